@@ -1,0 +1,9 @@
+"""Show exactly what a trained feed-forward network computes.
+
+The public names are listed in ``__init__.pyi`` and imported on first use, so that the command
+line starts without loading torch.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

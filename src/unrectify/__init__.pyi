@@ -1,0 +1,2 @@
+from .formats.loading import load as load
+from .support.errors import UnrectifyError as UnrectifyError

@@ -1,0 +1,1 @@
+"""Proven Lipschitz bounds, their witnesses, and level-by-level stability."""

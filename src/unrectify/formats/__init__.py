@@ -1,0 +1,1 @@
+"""Files and frameworks in, ONNX out."""

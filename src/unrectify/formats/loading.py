@@ -1,0 +1,53 @@
+"""``load``: one door for every kind of network."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+import torch
+
+from unrectify.formats.nnet import read_nnet
+from unrectify.formats.onnx_import.lowering import lower
+from unrectify.formats.onnx_import.reading import read_model
+from unrectify.formats.torch_modules import lower_module
+from unrectify.graph.network import Network
+from unrectify.support.errors import ModelError
+from unrectify.support.files import existing_file
+
+_PICKLES = (".pt", ".pth", ".pt2", ".pkl", ".ckpt")
+
+
+def load(
+    source: Any,
+    example_input: Any = None,
+    *,
+    input_shape: Sequence[int] | None = None,
+    normalize: bool = False,
+) -> Network:
+    """Load an ONNX file or model, a ``.nnet`` file, or a torch module with an example input.
+
+    ``input_shape`` fills in the axes that an ONNX model leaves open. ``normalize`` makes a
+    ``.nnet`` network work in raw units, by the means and ranges in its header.
+    """
+    path = existing_file(source, ModelError) if isinstance(source, str | os.PathLike) else None
+    suffix = path.suffix.lower() if path else ""
+    if normalize and suffix != ".nnet":
+        raise ModelError("Only a .nnet file has a header to normalize by. Leave the option out.")
+    if isinstance(source, torch.nn.Module):
+        return lower_module(source, example_input)
+    if isinstance(source, onnx.ModelProto):
+        return lower(source, input_shape)
+    if path is None:
+        raise ModelError(
+            f"Cannot load a {type(source).__name__}. Give the path of an ONNX or .nnet file, "
+            "or a torch module with an example input."
+        )
+    if suffix in _PICKLES:
+        raise ModelError(
+            f"{path} is not opened, because such files can run code when loaded. If you trust it, "
+            "load the module yourself and pass it in:\n"
+            "  module.load_state_dict(torch.load(path, weights_only=True))\n"
+            "  net = unrectify.load(module, example_input)"
+        )
+    return read_nnet(path, normalize) if suffix == ".nnet" else lower(read_model(path), input_shape)

@@ -1,0 +1,56 @@
+"""The ``.nnet`` text format: a dense ReLU network with a header of input ranges."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+
+from unrectify.graph.builder import Builder
+from unrectify.graph.network import Network
+from unrectify.graph.ops import Piecewise
+from unrectify.support.errors import ModelError, first_line
+
+_HEADER_LINES = 7
+
+
+def read_nnet(path: Path, normalize: bool) -> Network:
+    lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    try:
+        rows = [line.partition("//")[0].replace(",", " ").split() for line in lines]
+        numbers = [np.array(row, dtype=np.float64) for row in rows if row]
+        sizes = [int(size) for size in numbers[1][: int(numbers[0][0]) + 1]]
+        lowest, highest, means, ranges = numbers[3:_HEADER_LINES]
+        values = np.concatenate(numbers[_HEADER_LINES:])
+    except (ValueError, IndexError, OverflowError) as error:
+        raise ModelError(
+            f"{path} is not a readable .nnet file: {first_line(error)}. Download or export it again."
+        ) from error
+    expected = sum((inputs + 1) * outputs for inputs, outputs in zip(sizes, sizes[1:]))
+    if len(values) != expected or min(sizes) < 1:
+        raise ModelError(
+            f"{path} holds {len(values):,} weights, but its layer sizes call for {expected:,}. "
+            "Download or export it again."
+        )
+    has_units = len(means) == len(ranges) == sizes[0] + 1 and ranges.all()
+    if normalize and not (has_units and len(lowest) == len(highest) == sizes[0]):
+        raise ModelError(f"The header of {path} has no usable ranges. Load it without normalize.")
+
+    builder = Builder(sizes[0])
+    x = builder.input
+    if normalize:
+        ends = np.stack([lowest, highest])
+        x = builder.node(Piecewise.through(ends, ends, name="clip"), x)
+        x = builder.scale(x, 1 / ranges[:-1], -means[:-1] / ranges[:-1])
+    for layer, (inputs, outputs) in enumerate(zip(sizes, sizes[1:]), 1):
+        weight, bias, values = np.split(values, [inputs * outputs, (inputs + 1) * outputs])
+        x = builder.dense(x, weight.reshape(outputs, inputs), bias, name=f"dense{layer}")
+        if layer < len(sizes) - 1:
+            x = builder.relu(x, name=f"relu{layer}")
+    net = builder.build(builder.scale(x, ranges[-1], means[-1]) if normalize else x)
+    if normalize or not has_units or not (means.any() or (ranges != 1).any()):
+        return net
+    note = (
+        "Inputs and outputs are in the normalised units that .vnnlib files use. For the header's "
+        "raw units, load with normalize=True or --normalize."
+    )
+    return dataclasses.replace(net, notes=(note,))

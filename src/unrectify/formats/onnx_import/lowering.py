@@ -1,0 +1,171 @@
+"""From an ONNX model to a network."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from unrectify.formats.onnx_import import (  # noqa: F401  Importing them fills the registry.
+    activations,
+    arithmetic,
+    normalizing,
+    rearranging,
+    resizing,
+    survey,
+    windows,
+)
+from unrectify.formats.onnx_import.constants import as_array, evaluate
+from unrectify.formats.onnx_import.fusion import fuse
+from unrectify.formats.onnx_import.registry import LOWERINGS, Site, UnsupportedError, attributes_of
+from unrectify.graph.draft import MAX_TENSOR_VALUES, Draft, Value
+from unrectify.graph.network import Network, Port
+from unrectify.graph.ops import Shape
+from unrectify.support.errors import LimitError, ModelError, UnrectifyError, first_line
+
+_PRECISIONS = {onnx.TensorProto.DOUBLE: "float64", onnx.TensorProto.FLOAT16: "float16"}
+_MAX_COMPUTED_VALUES = 4 * MAX_TENSOR_VALUES
+
+
+def lower(model: onnx.ModelProto, input_shape: Sequence[int] | None = None) -> Network:
+    graph = model.graph
+    opset = max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=1)
+    if opset > onnx.defs.onnx_opset_version():
+        raise ModelError(f"The model's opset, {opset}, is newer than onnx knows. Upgrade onnx.")
+    tensors: dict[str, Any] = {weight.name: as_array(weight) for weight in graph.initializer}
+    inputs = [value for value in graph.input if value.name not in tensors]
+    if not inputs:
+        raise ModelError("The model has no input. Export it with one.")
+    ports = [Port(value.name, _shape_of(value, input_shape)) for value in inputs]
+    nodes = survey.in_order(graph.node, {*tensors, *(port.name for port in ports)})
+    varying = survey.variables(nodes, (port.name for port in ports))
+    outputs, notes = survey.without_labels(nodes, [value.name for value in graph.output], varying)
+    if fixed := [name for name in outputs if name not in varying]:
+        raise ModelError(f"The output {fixed[0]!r} does not depend on the input. Export without it.")
+    nodes = survey.needed(nodes, outputs)
+    survey.refuse_unsupported(nodes, opset, varying)
+
+    draft = _start(ports, tensors)
+    _lower_nodes(draft, nodes, opset, tensors, outputs)
+    ends = {tensors[name]: name for name in outputs}
+    precision = _PRECISIONS.get(inputs[0].type.tensor_type.elem_type, "float32")
+    net = draft.finish(
+        list(ends) if notes else [tensors[name] for name in outputs],
+        ports,
+        [Port(name, tensors[name].shape) for name in (ends.values() if notes else outputs)],
+        {name: value.index for name, value in tensors.items() if isinstance(value, Value)},
+        precision=precision,
+        notes=tuple(notes),
+    )
+    return fuse(net)
+
+
+def _shape_of(value: onnx.ValueInfoProto, given: Sequence[int] | None) -> Shape:
+    """The input's shape for one sample. An open first axis is the batch."""
+    declared = value.type.tensor_type
+    lengths = [max(0, dim.dim_value) for dim in declared.shape.dim]
+    if lengths:
+        lengths[0] = lengths[0] or 1
+    if given is not None:
+        shape = tuple(given) if len(given) == len(lengths) else (1, *given)
+        fits = len(shape) == len(lengths) and all(n in (0, m) for n, m in zip(lengths[1:], shape[1:]))
+        if min(shape) < 1 or (declared.HasField("shape") and not fits):
+            raise ModelError(
+                f"The input shape {tuple(given)} does not fit {value.name!r}, declared as "
+                f"{[length or '?' for length in lengths]}. Fill in the open axes only."
+            )
+        return shape
+    if not declared.HasField("shape") or 0 in lengths:
+        raise ModelError(
+            f"The input {value.name!r} has the open shape {[n or '?' for n in lengths] or '?'}. "
+            "Give one sample's shape with input_shape= or --input-shape."
+        )
+    return tuple(lengths)
+
+
+def _start(ports: Sequence[Port], tensors: dict[str, Any]) -> Draft:
+    if len(ports) == 1:
+        draft = Draft(ports[0].shape, ports[0].name)
+        tensors[ports[0].name] = draft.input
+        return draft
+    draft, start = Draft((sum(port.size for port in ports),), "inputs"), 0
+    for port in ports:
+        draft.scope = port.name
+        positions = np.arange(start, start + port.size).reshape(port.shape)
+        tensors[port.name] = draft.gather(draft.input, positions)
+        start += port.size
+    return draft
+
+
+def _lower_nodes(
+    draft: Draft,
+    nodes: Sequence[onnx.NodeProto],
+    opset: int,
+    tensors: dict[str, Any],
+    outputs: Sequence[str],
+) -> None:
+    readers: dict[str, set[str]] = defaultdict(set, {name: {"output"} for name in outputs})
+    for node in nodes:
+        for name in filter(None, node.input):
+            readers[name].add(node.op_type)
+    problems: dict[str, list[str]] = defaultdict(list)
+    computed = 0
+    for node in nodes:
+        if any(name and name not in tensors for name in node.input):
+            continue  # It follows a node that is already among the problems.
+        draft.scope = _name_of(node)
+        site = Site(draft, node, opset, readers.get(node.output[0]) == {"Softmax"})
+        try:
+            results = _lower_node(site, tensors)
+            if any(name in readers for name in node.output[len(results) :]):
+                raise UnsupportedError(f"the further outputs of {node.op_type}")
+        except UnsupportedError as problem:
+            problems[str(problem)].append(draft.scope)
+            continue
+        except (UnrectifyError, MemoryError):
+            raise
+        except Exception as error:  # A malformed node can fail in any way inside a library.
+            raise ModelError(
+                f"The node {draft.scope!r} ({node.op_type}) is malformed: {first_line(error)}. "
+                "Check the input shape, or export the model again."
+            ) from error
+        tensors.update(zip(node.output, results))
+        computed += sum(r.size for r in results if isinstance(r, np.ndarray) and r.flags.owndata)
+        if computed > _MAX_COMPUTED_VALUES:
+            raise LimitError(
+                f"The model computes more than {_MAX_COMPUTED_VALUES:,} constant values. "
+                "Use a smaller network."
+            )
+    if problems:
+        raise survey.unsupported(problems)
+
+
+def _is_variable(operand: Any) -> bool:
+    return any(map(_is_variable, operand)) if isinstance(operand, list) else isinstance(operand, Value)
+
+
+def _lower_node(site: Site, tensors: Mapping[str, Any]) -> list[Any]:
+    node = site.node
+    operands = [tensors[name] if name else None for name in node.input]
+    while operands and operands[-1] is None:
+        operands.pop()
+    if not _is_variable(operands):
+        return evaluate(node, site.opset, {name: tensors[name] for name in node.input if name})
+    results = LOWERINGS[node.op_type](site, *operands, **attributes_of(node))
+    return results if isinstance(results, list) else [results]
+
+
+def _name_of(node: onnx.NodeProto) -> str:
+    """The node's name or, where torch recorded it, that of the module that it came from."""
+    recorded = {entry.key: entry.value for entry in node.metadata_props}
+    try:
+        *modules, call = ast.literal_eval(recorded["pkg.torch.onnx.name_scopes"])
+        *classes, _ = ast.literal_eval(recorded["pkg.torch.onnx.class_hierarchy"])
+        is_layer = classes[-1].startswith("torch.nn.") and not classes[-1].endswith(
+            ("Sequential", "Layer", "Attention")
+        )
+        return modules[-1] if is_layer and modules[-1] else f"{modules[-1]}.{call}".lstrip(".")
+    except (KeyError, ValueError, SyntaxError, IndexError, TypeError, AttributeError):
+        return node.name or node.output[0]

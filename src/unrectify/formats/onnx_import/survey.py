@@ -1,0 +1,92 @@
+"""What must be known before lowering: which nodes matter, and all that is unsupported."""
+
+import graphlib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import onnx
+
+from unrectify.formats.onnx_import.constants import is_foldable
+from unrectify.formats.onnx_import.rearranging import SHAPE_READERS
+from unrectify.formats.onnx_import.registry import objections
+from unrectify.support.errors import ModelError
+
+_LABELLERS = ("ArgMax", "ArgMin", "ZipMap")
+
+
+def in_order(nodes: Sequence[onnx.NodeProto], given: set[str]) -> list[onnx.NodeProto]:
+    """The nodes as the file lists them or, where that is no valid order, sorted."""
+    maker = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    sources: dict[int, set[int]] = {}
+    for index, node in enumerate(nodes):
+        if missing := [n for n in node.input if n and n not in maker and n not in given]:
+            raise ModelError(f"The file never defines {missing[0]!r}. Export the model again.")
+        sources[index] = {maker[name] for name in node.input if name in maker}
+    if all(source < index for index in sources for source in sources[index]):
+        return list(nodes)
+    try:
+        return [nodes[index] for index in graphlib.TopologicalSorter(sources).static_order()]
+    except graphlib.CycleError as error:
+        raise ModelError("The graph has a cycle. Only feed-forward networks work.") from error
+
+
+def variables(nodes: Sequence[onnx.NodeProto], inputs: Iterable[str]) -> set[str]:
+    """The tensors whose values depend on the network's input."""
+    found = set(inputs)
+    for node in nodes:
+        read = node.input[:1] if node.op_type == "CastLike" else node.input
+        if node.op_type not in SHAPE_READERS and not found.isdisjoint(read):
+            found.update(filter(None, node.output))
+    return found
+
+
+def without_labels(
+    nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], varying: set[str]
+) -> tuple[list[str], list[str]]:
+    """Replace outputs that are labels by the scores that they come from, with a note if any."""
+    scores: dict[str, list[str]] = {}
+    for node in nodes:
+        behind = [score for name in node.input for score in scores.get(name, ())]
+        if not behind and node.op_type in _LABELLERS and node.input[0] in varying:
+            behind = [node.input[0]]
+        if behind:
+            scores |= dict.fromkeys(node.output, list(dict.fromkeys(behind)))
+    kept = list(dict.fromkeys(score for name in outputs for score in scores.get(name, [name])))
+    cut = [name for name in outputs if name in scores]
+    kinds = " and ".join(sorted({n.op_type for n in nodes if n.op_type in _LABELLERS}))
+    note = (
+        f"The tail that turns scores into labels ({kinds}, giving {', '.join(map(repr, cut))}) "
+        f"was cut off. The output is {', '.join(map(repr, kept))}."
+    )
+    return kept, [note] if cut else []
+
+
+def needed(nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[onnx.NodeProto]:
+    wanted, kept = set(outputs), []
+    for node in reversed(nodes):
+        if not wanted.isdisjoint(node.output):
+            kept.append(node)
+            wanted.update(filter(None, node.input))
+    return kept[::-1]
+
+
+def refuse_unsupported(nodes: Sequence[onnx.NodeProto], opset: int, varying: set[str]) -> None:
+    problems = defaultdict(list)
+    for node in nodes:
+        variable = [name in varying for name in node.input]
+        if any(variable) or not is_foldable(node):
+            for objection in objections(node, opset, variable):
+                problems[objection].append(node.name or node.output[0])
+    if problems:
+        raise unsupported(problems)
+
+
+def unsupported(problems: dict[str, list[str]]) -> ModelError:
+    lines = [
+        f"\n  - {problem}, at {names[0]!r}" + (f" and {len(names) - 1} more" if names[1:] else "")
+        for problem, names in problems.items()
+    ]
+    return ModelError(
+        f"The model uses what unrectify does not support:{''.join(lines)}\n"
+        "Export it without these, or only the part before them. docs/operations.md lists what works."
+    )

@@ -1,0 +1,1 @@
+"""The network as an immutable DAG, and the domains that it is studied on."""

@@ -1,0 +1,117 @@
+"""The public builder: a basis set, series connection, concatenation and duplication."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from unrectify.graph import ops
+from unrectify.graph.arrays import as_tensor
+from unrectify.graph.draft import Draft, Value
+from unrectify.graph.network import Network, Port
+from unrectify.graph.ops.smooth import CURVES
+from unrectify.support.errors import ModelError
+
+
+class Builder(Draft):
+    """Builds a network from its input onwards. Shapes are those of one sample.
+
+    Each method connects one element of the basis set in series and returns its value. Using a
+    value twice duplicates it, and ``concat`` concatenates.
+    """
+
+    def __init__(self, shape: int | Sequence[int]) -> None:
+        super().__init__(tuple(np.atleast_1d(shape).tolist()))
+
+    def dense(self, x: Value, weight: Any, bias: Any = None, name: str | None = None) -> Value:
+        """``weight @ x + bias`` along the last axis."""
+        matrix = as_tensor(weight)
+        if matrix.ndim != 2:
+            raise ModelError(f"A dense weight needs two axes, not the shape {tuple(matrix.shape)}.")
+        shift = None if bias is None else as_tensor(bias)
+        return self.node(ops.Dense(matrix, bias=shift), x, name=name)
+
+    def conv(
+        self,
+        x: Value,
+        weight: Any,
+        bias: Any = None,
+        stride: int = 1,
+        padding: int = 0,
+        name: str | None = None,
+    ) -> Value:
+        """Convolve (channels, *space) with a weight of shape (outputs, channels, *kernel)."""
+        kernel = as_tensor(weight)
+        rank = kernel.ndim - 2
+        shift = None if bias is None else as_tensor(bias).reshape(-1, *[1] * rank)
+        pads = (padding,) * rank
+        conv = ops.Conv(kernel, (stride,) * rank, (1,) * rank, pads, pads, bias=shift)
+        return self.node(conv, x, name=name)
+
+    def relu(self, x: Value, name: str | None = None) -> Value:
+        return self.node(ops.Piecewise.relu(), x, name=name)
+
+    def piecewise(
+        self,
+        x: Value,
+        breakpoints: Sequence[tuple[float, float]],
+        left: float = 0.0,
+        right: float = 0.0,
+        name: str | None = None,
+    ) -> Value:
+        """The activation through the (input, output) breakpoints, with these outer slopes."""
+        points = np.reshape(breakpoints, (-1, 2))
+        return self.node(ops.Piecewise.through(*points.T, left, right), x, name=name)
+
+    def max_pool(
+        self, x: Value, window: int | Sequence[int], rectify: bool = False, name: str | None = None
+    ) -> Value:
+        """The max over disjoint windows of the trailing axes.
+
+        With ``rectify`` zero competes too, and first: that is MaxLU as one operation.
+        """
+        sides = tuple(np.atleast_1d(window).tolist())
+        axes = tuple(range(-len(sides), 0))
+        views = np.lib.stride_tricks.sliding_window_view(x.positions(), sides, axes)  # type: ignore[call-overload]
+        views = views[(..., *(slice(None, None, side) for side in sides), *[slice(None)] * len(axes))]
+        candidates = np.moveaxis(views.reshape(*views.shape[: x.ndim], -1), -1, 0)
+        if rectify:
+            candidates = np.concatenate([np.full_like(candidates[:1], x.size), candidates])
+            x = self.concat([self.flatten(x), np.zeros(1)])
+        self.scope, outer = name or self.scope, self.scope
+        result = self.maximum(x, candidates)
+        self.scope = outer
+        return result
+
+    def transform(self, x: Value, function: str, name: str | None = None) -> Value:
+        """A smooth transformation: "softmax" along the last axis, or a pointwise curve."""
+        known = sorted({*CURVES, "softmax"} - {"power"})
+        if function not in known:
+            raise ModelError(f"Unknown transformation {function!r}. Use one of {', '.join(known)}.")
+        op = ops.Softmax(-1) if function == "softmax" else ops.Pointwise(function, 1.0)
+        return self.node(op, x, name=name)
+
+    def add(self, *values: Value) -> Value:
+        return functools.reduce(functools.partial(self.elementwise, ops.Add()), values)
+
+    def multiply(self, a: Value, b: Value) -> Value:
+        return self.elementwise(ops.Multiply(), a, b)
+
+    def matmul(self, a: Value, b: Value) -> Value:
+        return self.node(ops.MatMul(), a, b)
+
+    def duplicate(self, x: Value, copies: int = 2) -> tuple[Value, ...]:
+        return (x,) * copies
+
+    def series(self, x: Value, net: Network, name: str = "") -> Value:
+        """Feed a value to a whole network. ``name`` prefixes the names of its nodes."""
+        self.scope, outer = name, self.scope
+        result = self.insert(net, x)[-1]
+        self.scope = outer
+        return result
+
+    def build(self, *outputs: Value) -> Network:
+        if not outputs or any(output.owner is not self for output in outputs):
+            raise ModelError("build needs at least one output that this builder made.")
+        return self.finish(outputs, [Port("input", (1, *self.input.shape))])

@@ -1,0 +1,209 @@
+"""A graph under construction. A node can only read earlier ones, so it stays acyclic."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from unrectify.graph import ops
+from unrectify.graph.arrays import as_tensor
+from unrectify.graph.network import Network, Node, Port, ancestors
+from unrectify.graph.ops import Operation, Shape
+from unrectify.support.errors import LimitError, ModelError, first_line
+
+MAX_TENSOR_VALUES = 1 << 27
+
+
+def check_size(shape: Sequence[int], what: str = "A tensor") -> None:
+    if math.prod(map(int, shape)) > MAX_TENSOR_VALUES:
+        raise LimitError(
+            f"{what} has the shape {tuple(map(int, shape))}, more than the limit of "
+            f"{MAX_TENSOR_VALUES:,} values. Use a smaller input size or a smaller network."
+        )
+
+
+@dataclass(frozen=True)
+class Value:
+    """The output of a node, as a handle to connect further nodes to."""
+
+    index: int
+    shape: Shape
+    owner: object = field(repr=False)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def positions(self) -> np.ndarray:
+        """Each element's flat position, in the value's shape."""
+        return np.arange(self.size).reshape(self.shape)
+
+
+Operand = Value | np.ndarray
+Rewrite = Callable[[Node, list[Value]], Value | None]
+
+
+class Draft:
+    """Adds nodes one by one. Nodes without a name of their own are named after ``scope``."""
+
+    def __init__(self, shape: Shape, name: str = "input") -> None:
+        check_size(shape, "The input")
+        self.nodes = [Node(0, name, ops.Input(), (), tuple(shape))]
+        self.scope = ""
+        self._uses = {name: 1}
+        self.input = self.value(0)
+
+    def value(self, index: int) -> Value:
+        return Value(index, self.nodes[index].shape, self)
+
+    def node(self, op: Operation, *inputs: Value, name: str | None = None) -> Value:
+        """Connect an operation in series to earlier values."""
+        name = name or self.scope or op.label
+        if any(not isinstance(value, Value) or value.owner is not self for value in inputs):
+            raise ModelError(f"{name!r} reads a value that this builder did not make.")
+        if not all(np.isfinite(c.cpu().numpy()).all() for c in op.constants().values()):
+            raise ModelError(
+                f"{name!r} has NaN or infinite weights. Check whether training diverged."
+            )
+        try:
+            empty = [torch.empty(0, *value.shape, dtype=torch.float64) for value in inputs]
+            shape = tuple(op(*empty).shape[1:])
+        except (RuntimeError, IndexError) as error:
+            shapes = " and ".join(str(value.shape) for value in inputs)
+            raise ModelError(
+                f"{name!r} ({op.label}) does not fit an input of shape {shapes}: "
+                f"{first_line(error)}. Check the layer sizes."
+            ) from error
+        check_size(shape, f"The output of {name!r}")
+        sources = tuple(value.index for value in inputs)
+        self.nodes.append(Node(len(self.nodes), self._unique(name), op, sources, shape))
+        return self.value(len(self.nodes) - 1)
+
+    def _unique(self, name: str) -> str:
+        result = name
+        while result in self._uses:
+            self._uses[name] += 1
+            result = f"{name}#{self._uses[name]}"
+        self._uses[result] = 1
+        return result
+
+    def reshape(self, x: Value, shape: Sequence[int]) -> Value:
+        return x if tuple(shape) == x.shape else self.node(ops.Reshape(tuple(map(int, shape))), x)
+
+    def flatten(self, x: Value) -> Value:
+        return self.reshape(x, (x.size,))
+
+    def gather(self, x: Value, positions: np.ndarray, fill: Any = 0.0) -> Value:
+        """Pick flat positions. Where a position is -1, the result is ``fill``."""
+        if positions.size == x.size and (positions.ravel() == np.arange(x.size)).all():
+            return self.reshape(x, positions.shape)
+        bias = as_tensor(np.where(positions < 0, fill, 0.0)) if np.any(fill) else None
+        index = torch.from_numpy(np.array(positions, np.int64, order="C"))
+        return self.node(ops.Gather(index, bias=bias), x)
+
+    def broadcast(self, x: Value, shape: Sequence[int]) -> Value:
+        check_size(shape)
+        if tuple(shape) == x.shape:
+            return x
+        return self.gather(x, np.broadcast_to(x.positions(), shape))
+
+    def transpose(self, x: Value, order: Sequence[int]) -> Value:
+        return self.gather(x, x.positions().transpose(order))
+
+    def scale(self, x: Value, factor: Any = 1.0, shift: Any = None) -> Value:
+        """``factor * x + shift``, with NumPy's broadcasting."""
+        x = self.broadcast(x, np.broadcast_shapes(x.shape, np.shape(factor), np.shape(shift)))
+        bias = None if shift is None else as_tensor(shift)
+        return self.node(ops.Scale(as_tensor(factor), bias=bias), x)
+
+    def elementwise(self, op: Operation, a: Value, b: Value) -> Value:
+        shape = np.broadcast_shapes(a.shape, b.shape)
+        return self.node(op, self.broadcast(a, shape), self.broadcast(b, shape))
+
+    def concat(self, parts: Sequence[Operand], axis: int = -1) -> Value:
+        """Concatenate values, among which there may be constants."""
+        parts = [part for part in parts if part.size]
+        values = [part for part in parts if isinstance(part, Value)]
+        axis = axis % values[0].ndim - values[0].ndim
+        joined = values[0] if len(values) == 1 else self.node(ops.Concat(axis), *values)
+        if len(values) == len(parts):
+            return joined
+        ends = np.cumsum([value.shape[axis] for value in values])
+        blocks = iter(np.split(joined.positions(), ends[:-1], axis))
+        positions = [next(blocks) if isinstance(p, Value) else np.full(p.shape, -1) for p in parts]
+        fills = [np.zeros(p.shape) if isinstance(p, Value) else p for p in parts]
+        return self.gather(joined, np.concatenate(positions, axis), np.concatenate(fills, axis))
+
+    def maximum(self, x: Value, candidates: np.ndarray, sign: int = 1) -> Value:
+        """The max, or min, over the first axis of an array of flat positions."""
+        return self.node(ops.Max(torch.from_numpy(np.array(candidates, order="C")), sign), x)
+
+    def insert(self, net: Network, x: Value, rewrite: Rewrite | None = None) -> list[Value]:
+        """Connect a whole network in series, and return the value of each of its nodes.
+
+        ``rewrite`` may build a node in its own way, or return None to have it copied.
+        """
+        if x.size != net.input_size:
+            raise ModelError(f"A network of {net.input_size} inputs cannot read {x.size} values.")
+        values, outer = [self.reshape(x, net.nodes[0].shape)], self.scope
+        for node in net.nodes[1:]:
+            self.scope = f"{outer}.{node.name}" if outer else node.name
+            inputs = [values[source] for source in node.inputs]
+            values.append((rewrite and rewrite(node, inputs)) or self.node(node.op, *inputs))
+        self.scope = outer
+        return values
+
+    def finish(
+        self,
+        outputs: Sequence[Value],
+        input_ports: Sequence[Port],
+        output_ports: Sequence[Port] | None = None,
+        tensors: Mapping[str, int] | None = None,
+        **metadata: Any,
+    ) -> Network:
+        """The network that computes these outputs, without the nodes that they do not need."""
+        self.scope = "output"
+        end = outputs[0] if len(outputs) == 1 else self.concat([self.flatten(y) for y in outputs])
+        self.scope = ""
+        new = {old: index for index, old in enumerate(ancestors(self.nodes, [end.index]))}
+        nodes = tuple(
+            dataclasses.replace(
+                self.nodes[old], index=index, inputs=tuple(new[i] for i in self.nodes[old].inputs)
+            )
+            for old, index in new.items()
+        )
+        if output_ports is None:
+            batched = len(end.shape) > 1 and end.shape[0] == 1
+            output_ports = [Port("output", end.shape if batched else (1, *end.shape))]
+        kept = {name: new[old] for name, old in (tensors or {}).items() if old in new}
+        return Network(nodes, tuple(input_ports), tuple(output_ports), tensors=kept, **metadata)
+
+
+def derive(
+    net: Network,
+    outputs: Callable[[Draft, list[Value]], Sequence[Value]] | None = None,
+    rewrite: Rewrite | None = None,
+    draft: Draft | None = None,
+) -> Network:
+    """A network on the same input, with nodes rewritten or with other outputs.
+
+    ``rewrite`` adds its nodes to ``draft``, so the two are given together.
+    """
+    draft = draft or Draft(net.nodes[0].shape, net.nodes[0].name)
+    values = draft.insert(net, draft.input, rewrite)
+    return draft.finish(
+        outputs(draft, values) if outputs else values[-1:],
+        net.input_ports,
+        None if outputs else net.output_ports,
+        {name: values[index].index for name, index in net.tensors.items()},
+        precision=net.precision,
+        notes=net.notes,
+    )

@@ -1,0 +1,189 @@
+"""The network: an immutable DAG from one flat input vector to one flat output vector."""
+
+import dataclasses
+import difflib
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unrectify.graph.arrays import as_rows, as_tensor
+from unrectify.graph.ops import Max, Operation, Resample, Shape, flat
+from unrectify.support.errors import ModelError, UnrectifyError
+
+T = TypeVar("T")
+_BATCH_VALUES = 1 << 21
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One operation. ``inputs`` are the indices of earlier nodes."""
+
+    index: int
+    name: str
+    op: Operation
+    inputs: tuple[int, ...]
+    shape: Shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Port:
+    """A named input or output as a file has it, with any batch axis set to 1."""
+
+    name: str
+    shape: Shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_batched(self) -> bool:
+        return len(self.shape) > 1 and self.shape[0] == 1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Network:
+    """Nodes in evaluation order. The first is the input, the last the output, and none is unused.
+
+    Several inputs or outputs are laid end to end, and the ports say how. ``precision`` is the
+    source's number type, ``tensors`` maps the source's tensor names to nodes, and ``notes`` tell
+    the user what loading changed.
+    """
+
+    nodes: tuple[Node, ...]
+    input_ports: tuple[Port, ...]
+    output_ports: tuple[Port, ...]
+    precision: str = "float64"
+    tensors: Mapping[str, int] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    @property
+    def input_size(self) -> int:
+        return self.nodes[0].size
+
+    @property
+    def output_size(self) -> int:
+        return self.nodes[-1].size
+
+    @property
+    def input_shape(self) -> Shape:
+        """The shape of one sample."""
+        if len(self.input_ports) > 1:
+            return (self.input_size,)
+        (port,) = self.input_ports
+        return port.shape[1:] if port.is_batched else port.shape
+
+    def __repr__(self) -> str:
+        return f"Network({self.input_size} -> {self.output_size}, {len(self.nodes)} nodes)"
+
+    def __call__(self, x: Any) -> np.ndarray:
+        """Evaluate in float64: one row for each sample, or one vector for one flat vector."""
+        rows = as_rows(x, self.input_shape)
+        result = np.empty((len(rows), self.output_size))
+        for start in range(0, len(rows), self.batch_size):
+            part = slice(start, start + self.batch_size)
+            result[part] = self.forward(as_tensor(rows[part], self.device)).cpu().numpy()
+        is_one_vector = self.input_size > 1 and np.shape(x) == (self.input_size,)
+        return result[0] if is_one_vector else result
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """Evaluate flat rows as tensors, differentiably."""
+        return flat(self.walk(self.shaped(rows), lambda node, inputs: node.op(*inputs)))
+
+    def shaped(self, rows: Tensor) -> Tensor:
+        return rows.reshape(len(rows), *self.nodes[0].shape)
+
+    def walk(self, start: T, rule: Callable[[Node, list[T]], T]) -> T:
+        """Apply a rule to each node after the input, freeing what no later node needs."""
+        live = {0: start}
+        del start
+        for node in self.nodes[1:]:
+            live[node.index] = rule(node, [live[source] for source in node.inputs])
+            for source in set(node.inputs):
+                if self.consumers[source][-1] == node.index:
+                    del live[source]
+        return live[len(self.nodes) - 1]
+
+    @cached_property
+    def consumers(self) -> tuple[tuple[int, ...], ...]:
+        """For each node the nodes that read it, in order, once for each time that they do."""
+        readers: list[list[int]] = [[] for _ in self.nodes]
+        for node in self.nodes:
+            for source in node.inputs:
+                readers[source].append(node.index)
+        return tuple(map(tuple, readers))
+
+    @cached_property
+    def batch_size(self) -> int:
+        """How many samples to evaluate at once, so that temporaries stay small."""
+        sizes = [node.size for node in self.nodes]
+        sizes += [n.op.index.numel() for n in self.nodes if isinstance(n.op, Max)]
+        sizes += [n.size * n.op.terms for n in self.nodes if isinstance(n.op, Resample)]
+        return max(2, min(4096, _BATCH_VALUES // max(sizes)))
+
+    @cached_property
+    def cost(self) -> int:
+        """About how many multiply-adds one sample takes."""
+        return sum(node.size * (8 + getattr(node.op, "terms", 0)) for node in self.nodes)
+
+    @cached_property
+    def device(self) -> torch.device:
+        constants = (c for node in self.nodes for c in node.op.constants().values())
+        return next((constant.device for constant in constants), torch.device("cpu"))
+
+    def node(self, key: str | int) -> Node:
+        """The node with this name, source tensor name or index."""
+        if not isinstance(key, str):
+            if -len(self.nodes) <= key < len(self.nodes):
+                return self.nodes[key]
+            raise ModelError(f"There is no node {key}: the network has {len(self.nodes)} nodes.")
+        names = {**self.tensors, **{node.name: node.index for node in self.nodes}}
+        if key not in names:
+            close = difflib.get_close_matches(key, list(names))
+            hint = f"Did you mean {close[0]!r}?" if close else "`unrectify inspect` lists them."
+            raise ModelError(f"There is no node named {key!r}. {hint}")
+        return self.nodes[names[key]]
+
+    def with_operations(self, changes: Mapping[int, Operation]) -> "Network":
+        """The same graph with some operations replaced by others of the same shapes."""
+        nodes = (dataclasses.replace(n, op=changes.get(n.index, n.op)) for n in self.nodes)
+        return dataclasses.replace(self, nodes=tuple(nodes))
+
+    def to(self, device: str | torch.device) -> "Network":
+        """The network with its constants on a torch device."""
+        target = _usable_device(device)
+        if target == self.device:
+            return self
+        moved = {n.index: n.op.converted(lambda c: c.to(target)) for n in self.nodes}
+        return self.with_operations(moved)
+
+
+def ancestors(nodes: Sequence[Node], ends: Sequence[int]) -> list[int]:
+    """The input, the given nodes and all that they depend on, in order."""
+    needed = {0, *ends}
+    for node in reversed(nodes[: max(ends) + 1]):
+        if node.index in needed:
+            needed.update(node.inputs)
+    return sorted(needed)
+
+
+def _usable_device(name: str | torch.device) -> torch.device:
+    kind, _, number = str(name).partition(":")
+    if kind not in ("cpu", "cuda") or not (number or "0").isdecimal():
+        raise UnrectifyError(f"Unknown device {name!r}. Use 'cpu', 'cuda' or 'cuda:N'.")
+    if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
+        raise UnrectifyError(
+            f"The device {name!r} is not available: torch sees {torch.cuda.device_count()} CUDA "
+            "GPUs. Use the device 'cpu', or install a CUDA build of torch on a machine with a GPU."
+        )
+    return torch.device(name)

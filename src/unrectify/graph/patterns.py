@@ -1,0 +1,102 @@
+"""Activation patterns, and the affine forms that they select."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from unrectify.graph import ops
+from unrectify.graph.network import Network, Node
+from unrectify.graph.ops import flat
+from unrectify.graph.rounding import Tolerances
+
+States = dict[int, Tensor]
+
+
+def switching_nodes(net: Network) -> list[Node]:
+    return [node for node in net.nodes if isinstance(node.op, ops.Switching)]
+
+
+def states_at(
+    net: Network, rows: Tensor, tolerances: Tolerances, magnitudes: Tensor | None = None
+) -> States:
+    """For each switching node, the state of each unit at each input."""
+    states: States = {}
+    sizes = rows.abs().amax(1) if magnitudes is None else magnitudes
+
+    def rule(node: Node, inputs: list[Tensor]) -> Tensor:
+        if isinstance(node.op, ops.Switching):
+            states[node.index] = node.op.states(inputs[0], tolerances.of(node, sizes))
+        return node.op(*inputs)
+
+    net.walk(net.shaped(rows), rule)
+    return states
+
+
+def selected_piece(node: Node, states: Tensor) -> tuple[Tensor, Tensor]:
+    """The un-rectifying diagonal and offset of a piecewise node, for each row of states."""
+    assert isinstance(node.op, ops.Piecewise)
+    _, slopes, offsets = node.op.tables(node.shape)
+    return slopes.gather(0, states), offsets.gather(0, states)
+
+
+def push_forms(
+    net: Network,
+    forms: Tensor,
+    states: States,
+    visit: Callable[[Node, list[Tensor], Tensor], None] | None = None,
+) -> Tensor:
+    """Push affine forms through a piecewise-linear network whose states are held fixed.
+
+    Forms have the shape (patterns, coefficients, flat tensor), with the constant term last.
+    ``visit`` sees each node with its inputs and its output.
+    """
+    count, terms = forms.shape[:2]
+
+    def rule(node: Node, inputs: list[Tensor]) -> Tensor:
+        op = node.op
+        if isinstance(op, ops.Linear):
+            shapes = [net.nodes[source].shape for source in node.inputs]
+            moved = op.linear(*(x.reshape(-1, *shape) for x, shape in zip(inputs, shapes)))
+            result = moved.reshape(count, terms, node.size)
+            if op.bias is not None:
+                result = result.clone()
+                result[:, -1] += op.bias.expand(node.shape).flatten()
+        elif isinstance(op, ops.Max):
+            winners = op.candidates.gather(0, states[node.index])
+            result = inputs[0].gather(2, winners[:, None].expand(-1, terms, -1))
+        else:
+            slopes, offsets = selected_piece(node, states[node.index])
+            result = inputs[0] * slopes[:, None]
+            result[:, -1] += offsets
+        if visit:
+            visit(node, inputs, result)
+        return result
+
+    return net.walk(forms, rule)
+
+
+def margins(node: Node, inputs: Tensor, states: Tensor, constant: Tensor) -> tuple[Tensor, Tensor]:
+    """What must stay non-negative for a node to keep its states, and which of those count.
+
+    ``inputs`` is (patterns, rows, flat input), and ``constant`` weighs each row's breakpoint: 1
+    for values, 0 for directions. The results are (patterns, rows, rivals, units) and (patterns,
+    rivals, units), with a rival for each breakpoint or candidate.
+    """
+    op = node.op
+    if isinstance(op, ops.Max):
+        winners = op.candidates.gather(0, states)
+        best = inputs.gather(2, winners[:, None].expand(-1, inputs.shape[1], -1))
+        rivals = op.pick(inputs.flatten(0, 1)).unflatten(0, inputs.shape[:2])
+        return op.sign * (best[:, :, None] - rivals), op.candidates != winners[:, None]
+    assert isinstance(op, ops.Piecewise)
+    breaks, slopes, _ = op.tables(node.shape)
+    order = torch.arange(len(breaks), device=states.device)[:, None]
+    side = torch.where(order < states[:, None], 1.0, -1.0)
+    distances = inputs[:, :, None] - constant[:, None, None] * breaks
+    return side[:, None] * distances, (slopes[1:] != slopes[:-1]).expand(len(states), -1, -1)
+
+
+def top_class(outputs: Tensor) -> Tensor:
+    """The largest output of each row; for a single output, whether it is positive."""
+    return flat(outputs).argmax(1) if outputs.shape[1] > 1 else (outputs[:, 0] > 0).long()

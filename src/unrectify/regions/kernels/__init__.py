@@ -1,0 +1,1 @@
+"""Compiled geometry. These kernels see a folded system, never the DAG."""

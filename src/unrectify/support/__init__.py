@@ -1,0 +1,1 @@
+"""What every layer shares: errors, summaries, files, deadlines and workers."""

@@ -1,0 +1,38 @@
+"""Every refusal. A message names the cause and a remedy."""
+
+
+class UnrectifyError(Exception):
+    """The base of every refusal."""
+
+
+class ModelError(UnrectifyError):
+    """A network cannot be read, built or saved."""
+
+
+class DomainError(UnrectifyError):
+    """A domain is malformed or does not fit the network."""
+
+
+class DataError(UnrectifyError):
+    """Samples, labels or a stored result cannot be used."""
+
+
+class NotPiecewiseLinearError(UnrectifyError):
+    """A smooth operation or a product stands in the way of exact regions."""
+
+
+class LimitError(UnrectifyError):
+    """The work is past a stated limit.
+
+    Where a smaller domain would do, ``domain.scaled(error.scale)`` is expected to fit.
+    """
+
+    def __init__(self, message: str, scale: float | None = None) -> None:
+        super().__init__(message)
+        self.scale = scale
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a library's error, to quote inside one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300].rstrip(".") if lines else type(error).__name__

@@ -1,0 +1,148 @@
+"""Running jobs that share one large payload, on threads or on any executor."""
+
+import hashlib
+import os
+import pickle
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    BrokenExecutor,
+    Executor,
+    Future,
+    ThreadPoolExecutor,
+    wait,
+)
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from unrectify.support.errors import UnrectifyError
+
+_PAYLOADS_KEPT = 2
+_payloads: dict[str, Any] = {}
+_installing = threading.Lock()
+
+
+def thread_count(workers: int | None) -> int:
+    if workers is None:
+        affinity = getattr(os, "sched_getaffinity", None)
+        return len(affinity(0)) if affinity else os.cpu_count() or 1
+    if workers < 1:
+        raise UnrectifyError(f"workers is {workers}. Give 1 or more, or none to use every core.")
+    return workers
+
+
+def run_jobs(
+    function: Callable[[Any, Any], Any],
+    payload: Any,
+    jobs: Iterable[Any],
+    workers: int | None,
+    executor: Executor | None,
+    follow_ups: deque[Any] | None = None,
+) -> Iterator[tuple[Any, Any]]:
+    """Yield ``job, function(payload, job)`` as jobs finish, with only a few in flight.
+
+    The caller may add jobs to ``follow_ups`` while it iterates. They run first, newest first.
+    """
+    fresh = iter(jobs)
+    running: dict[Future[Any], Any] = {}
+    window = 2 * thread_count(workers)
+    with ExitStack() as stack:
+        if executor is None:
+            executor = ThreadPoolExecutor(thread_count(workers))
+            stack.callback(executor.shutdown, wait=False, cancel_futures=True)
+        courier = stack.enter_context(_Courier(executor, function, payload))
+        window = max(window, 2 * courier.capacity)
+        stack.callback(lambda: [future.cancel() for future in running])
+        while True:
+            while len(running) < window:
+                job = follow_ups.pop() if follow_ups else next(fresh, None)
+                if job is None:
+                    break
+                running[courier.submit(job)] = job
+            if not running:
+                return
+            for future in wait(running, timeout=0.2, return_when=FIRST_COMPLETED).done:
+                job = running.pop(future)
+                try:
+                    result = future.result()
+                except BrokenExecutor as error:
+                    raise UnrectifyError(
+                        "A worker died and the executor cannot go on. Check the workers' memory, "
+                        "or use Dask, which reruns lost work."
+                    ) from error
+                if isinstance(result, _Missing):
+                    running[courier.submit(job, with_payload=True)] = job
+                else:
+                    yield job, result
+
+
+class _Missing:
+    """The reply of a worker that has not seen the payload."""
+
+
+@dataclass(frozen=True)
+class _Parcel:
+    """Names a payload: its digest, and where workers on this machine can read it."""
+
+    digest: str
+    spool: Path
+
+
+class _Courier(ExitStack):
+    """Gets the payload to each worker once.
+
+    Threads share it. Dask workers are sent it directly. Other processes on this machine read it
+    from a private file. Any worker that still lacks it says so and gets it with its next job.
+    """
+
+    def __init__(self, executor: Any, function: Callable[[Any, Any], Any], payload: Any) -> None:
+        super().__init__()
+        client = getattr(executor, "_client", executor)
+        is_dask = hasattr(client, "get_executor")
+        self.executor = client.get_executor(pure=False) if is_dask else executor
+        self.function, self.payload = function, payload
+        self.capacity: int = getattr(executor, "_max_workers", 1)
+        self.parcel = None
+        if isinstance(executor, ThreadPoolExecutor):
+            return
+        self.content = pickle.dumps(payload)
+        folder = self.enter_context(tempfile.TemporaryDirectory(prefix="unrectify-"))
+        self.parcel = _Parcel(hashlib.sha256(self.content).hexdigest(), Path(folder) / "payload")
+        if is_dask:
+            self.capacity = sum(client.nthreads().values())
+            client.run(_install, self.parcel, self.content, on_error="ignore")
+        else:
+            self.parcel.spool.write_bytes(self.content)
+
+    def submit(self, job: Any, with_payload: bool = False) -> Future[Any]:
+        if self.parcel is None:
+            return self.executor.submit(self.function, self.payload, job)
+        content = self.content if with_payload else None
+        return self.executor.submit(_run_remotely, self.function, self.parcel, content, job)
+
+
+def _install(parcel: _Parcel, content: bytes) -> None:
+    import torch
+
+    if hashlib.sha256(content).hexdigest() != parcel.digest:
+        return
+    # Jobs are the unit of parallelism, and OpenMP's threads do not survive a fork.
+    torch.set_num_threads(1)
+    _payloads[parcel.digest] = pickle.loads(content)
+    for stale in list(_payloads)[:-_PAYLOADS_KEPT]:
+        del _payloads[stale]
+
+
+def _run_remotely(
+    function: Callable[[Any, Any], Any], parcel: _Parcel, content: bytes | None, job: Any
+) -> Any:
+    with _installing:
+        if parcel.digest not in _payloads and (content or parcel.spool.is_file()):
+            _install(parcel, content or parcel.spool.read_bytes())
+        payload = _payloads.get(parcel.digest)
+    return _Missing() if payload is None else function(payload, job)
