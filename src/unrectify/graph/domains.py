@@ -1,5 +1,6 @@
 """The sets of inputs that a network is studied on. Each is an affine image of a box."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -71,6 +72,12 @@ class Domain:
         """The coordinates of flat inputs, or of their projections where they lie outside."""
         moves = as_numbers(points) - self.origin
         return np.linalg.lstsq(self.directions.T, moves.T, rcond=None)[0].T
+
+    def window(self, low: np.ndarray, high: np.ndarray) -> "Domain":
+        """The part of the domain between two corners, given in unit coordinates."""
+        part = copy.copy(self)
+        part.low, part.high = self.from_unit(low), self.from_unit(high)
+        return part
 
     def from_unit(self, unit: np.ndarray) -> np.ndarray:
         return np.clip((1 - unit) / 2 * self.low + (1 + unit) / 2 * self.high, self.low, self.high)
@@ -192,7 +199,7 @@ class Box(Domain):
 
     @property
     def reach(self) -> np.ndarray:
-        return self.upper / 2 - self.lower / 2
+        return np.bincount(self.axes, self.half, self.origin.size)
 
     def points(self, coordinates: Any) -> np.ndarray:
         result = np.tile(self.origin, (*np.shape(coordinates)[:-1], 1))
@@ -203,7 +210,7 @@ class Box(Domain):
         return as_numbers(points)[..., self.axes].astype(np.float64)
 
     def scaled(self, factor: float) -> "Box":
-        return Box(self.centre - factor * self.reach, self.centre + factor * self.reach)
+        return Box(*(self.points(self.middle + side * factor * self.half) for side in (-1, 1)))
 
     def definition(self) -> list[np.ndarray]:
         return [self.lower, self.upper]

@@ -17,12 +17,10 @@ def switching_nodes(net: Network) -> list[Node]:
     return [node for node in net.nodes if isinstance(node.op, ops.Switching)]
 
 
-def states_at(
-    net: Network, rows: Tensor, tolerances: Tolerances, magnitudes: Tensor | None = None
-) -> States:
+def states_at(net: Network, rows: Tensor, tolerances: Tolerances) -> States:
     """For each switching node, the state of each unit at each input."""
     states: States = {}
-    sizes = rows.abs().amax(1) if magnitudes is None else magnitudes
+    sizes = rows.abs().amax(1)
 
     def rule(node: Node, inputs: list[Tensor]) -> Tensor:
         if isinstance(node.op, ops.Switching):

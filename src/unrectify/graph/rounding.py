@@ -53,14 +53,19 @@ def linear_scale(op: ops.Linear, squares: list[Tensor]) -> Tensor:
 class Tolerances:
     """The tolerance of every switch's input, for samples of any size.
 
-    It is linear in a sample's largest magnitude, so it is the same in every batch.
+    It is linear in a sample's largest magnitude, so it is the same in every batch. Given the
+    ``extent`` of each input on a domain, it is that domain's tolerance times ``share`` instead.
     """
 
-    def __init__(self, net: Network) -> None:
+    def __init__(self, net: Network, extent: Tensor | None = None, share: float = 1.0) -> None:
         self.coefficients: dict[int, Tensor] = {}
         self._depths = switch_depths(net)
         start = torch.zeros(2, *net.nodes[0].shape, dtype=torch.float64, device=net.device)
-        start[0] = 1
+        if extent is None:
+            start[0] = 1
+        else:
+            start[1] = extent.square().reshape(net.nodes[0].shape)
+        self._factor = TOLERANCE * share
         net.walk(start, self._squared_scales)
 
     def of(self, node: Node, magnitudes: Tensor) -> Tensor:
@@ -73,7 +78,7 @@ class Tolerances:
         if isinstance(op, ops.Linear):
             return linear_scale(op, inputs)
         if isinstance(op, ops.Switching):
-            self.coefficients[node.index] = TOLERANCE * squares.sqrt()
+            self.coefficients[node.index] = self._factor * squares.sqrt()
         if isinstance(op, ops.Piecewise):
             _, slopes, offsets = op.tables(node.shape)
             result = squares * unknown_gain(node, slopes, self._depths[node.index])

@@ -20,6 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from unrectify.support.deadline import NEVER, Deadline
 from unrectify.support.errors import UnrectifyError
 
 _PAYLOADS_KEPT = 2
@@ -43,6 +44,7 @@ def run_jobs(
     workers: int | None,
     executor: Executor | None,
     follow_ups: deque[Any] | None = None,
+    deadline: Deadline = NEVER,
 ) -> Iterator[tuple[Any, Any]]:
     """Yield ``job, function(payload, job)`` as jobs finish, with only a few in flight.
 
@@ -66,7 +68,8 @@ def run_jobs(
                 running[courier.submit(job)] = job
             if not running:
                 return
-            for future in wait(running, timeout=0.2, return_when=FIRST_COMPLETED).done:
+            deadline.check()
+            for future in wait(running, timeout=0.05, return_when=FIRST_COMPLETED).done:
                 job = running.pop(future)
                 try:
                     result = future.result()

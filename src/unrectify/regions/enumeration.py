@@ -1,0 +1,67 @@
+"""Running all the jobs of a partition."""
+
+import dataclasses
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass
+
+from unrectify.graph.domains import Domain
+from unrectify.graph.network import Network
+from unrectify.regions.jobs import Job, Outcome, Task, run_job, whole_domain
+from unrectify.support.deadline import NEVER, Deadline
+from unrectify.support.workers import run_jobs, thread_count
+
+MAX_MEMORY = 8e9
+# A fold holds about three tensors of doubles at once.
+_BYTES_PER_FOLD_VALUE = 3 * 8
+
+
+@dataclass(frozen=True)
+class Resources:
+    """Where the work runs, and what it may use. ``progress`` is told the regions so far."""
+
+    workers: int | None = None
+    executor: Executor | None = None
+    device: str = "cpu"
+    max_memory: float = MAX_MEMORY
+    deadline: Deadline = NEVER
+    progress: Callable[[int], None] | None = None
+
+
+def outcomes(
+    net: Network, domain: Domain, with_maps: bool, resources: Resources
+) -> Iterator[tuple[Job, Outcome]]:
+    """Each job with its outcome, as they finish. The network must be piecewise linear."""
+    threads, executor, deadline = resources.workers, resources.executor, resources.deadline
+    thread_count(threads)
+    max_values = int(resources.max_memory / _BYTES_PER_FOLD_VALUE)
+    task = Task(net.to(resources.device), domain, max_values, with_maps, deadline)
+    path = whole_domain(domain.dimension)
+    system = task.fold(path)
+    if system.is_complete:
+        task, first = dataclasses.replace(task, source=system), Job((), path)
+    else:  # Several folds run at once from here on.
+        task, first = dataclasses.replace(task, max_values=max_values // 8), Job((), path, system)
+    waiting = deque([first])
+    try:
+        if executor is None:  # Small partitions end here, without the cost of starting threads.
+            outcome = run_job(task, waiting.pop())
+            waiting += outcome.jobs[::-1]
+            yield first, outcome
+        if waiting:
+            for job, outcome in run_jobs(run_job, task, (), threads, executor, waiting, deadline):
+                waiting += outcome.jobs[::-1]
+                yield job, outcome
+    finally:
+        task.cancelled[0] = 1
+
+
+def count_up_to(net: Network, domain: Domain, limit: float, resources: Resources) -> int:
+    """The number of regions or, if that is above the limit, some number that is too."""
+    count = 0
+    for _, outcome in outcomes(net, domain, False, resources):
+        count += outcome.regions
+        if count > limit:
+            break
+    return count

@@ -1,0 +1,41 @@
+"""How kernels are compiled and cached."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# numba's cache misses edits to a callee in another file, so cache names carry all the sources.
+_SOURCES = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
+_DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:10]
+
+# Kernels allocate nothing, so they need no reference counting. None uses fastmath: it would let
+# the compiler change the outcome of a sign test.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+class OutOfRoomError(Exception):
+    """A buffer is too small. The caller enlarges its buffers and starts again."""
+
+
+class OutOfBitsError(Exception):
+    """A cell has more facets than its masks have bits. The caller widens them."""
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It releases the GIL and is cached on disk."""
+    function.__qualname__ += f"_{_DIGEST}"
+    try:
+        return cast(Function, numba.njit(function, nogil=True, cache=True, **_OPTIONS))
+    except RuntimeError:  # No cache folder is writable.
+        return cast(Function, numba.njit(function, nogil=True, **_OPTIONS))
+
+
+def inlined(function: Function) -> Function:
+    """Compile a function that only kernels call."""
+    options = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
+    return cast(Function, numba.njit(function, **options))

@@ -1,0 +1,331 @@
+"""A domain divided into linear regions."""
+
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+import torch
+
+from unrectify.graph.arrays import as_numbers, as_tensor
+from unrectify.graph.domains import Domain
+from unrectify.graph.network import Network
+from unrectify.graph.patterns import States, states_at
+from unrectify.graph.rounding import Tolerances
+from unrectify.graph.structure import subgraph
+from unrectify.regions import classes
+from unrectify.regions.cells import Cells
+from unrectify.regions.distinct import count_distinct
+from unrectify.regions.tree import CutTree
+from unrectify.support.errors import DomainError, LimitError
+from unrectify.support.files import PathLike
+from unrectify.support.summary import Field, Presentable, Status, Summary, Table
+from unrectify.support.workers import run_jobs
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+T = TypeVar("T")
+_MAX_PATTERN_VALUES = 4e9
+_OUTPUTS_SHOWN = 12
+# A region's centre lies nearer to a boundary than the vertex that showed the cut to be real.
+_CENTRE_SHARE = 1 / 16
+
+
+@dataclass(frozen=True, eq=False)
+class OutputRange:
+    """Each output's extremes, and the coordinates and the inputs that reach them."""
+
+    lower: np.ndarray
+    upper: np.ndarray
+    lower_at: np.ndarray
+    upper_at: np.ndarray
+    domain: Domain
+
+    @property
+    def lower_inputs(self) -> np.ndarray:
+        return self.domain.points(self.lower_at)
+
+    @property
+    def upper_inputs(self) -> np.ndarray:
+        return self.domain.points(self.upper_at)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Partition(Presentable):
+    """The regions as flat arrays. All else is derived on demand, in the domain's coordinates.
+
+    ``network`` is the piecewise-linear part that the maps describe, and ``tolerances`` says for
+    each output how small a value counts as zero.
+    """
+
+    network: Network
+    domain: Domain
+    tree: CutTree
+    tolerances: np.ndarray
+    notes: tuple[str, ...] = ()
+    workers: int | None = None
+
+    def __len__(self) -> int:
+        return len(self.tree.leaves)
+
+    def __getitem__(self, index: int) -> "Region":
+        return Region(self, range(len(self))[operator.index(index)])
+
+    def __iter__(self) -> Iterator["Region"]:
+        return (Region(self, index) for index in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"Partition({len(self):,} regions of {self.domain!r})"
+
+    def map_batches(self, function: Callable[[slice, Cells], T]) -> list[T]:
+        """Apply a function to runs of regions and their cells, on threads, and keep the order."""
+
+        def work(tree: CutTree, batch: slice) -> T:
+            return function(batch, tree.cells(batch))
+
+        batches = list(self.tree.batches())
+        if len(batches) == 1:
+            return [work(self.tree, batches[0])]
+        done = run_jobs(work, self.tree, batches, self.workers, None)
+        return [result for _, result in sorted(done, key=lambda pair: pair[0].start)]
+
+    def in_domain_coordinates(self, forms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The matrices and offsets of affine forms of the unit coordinates."""
+        matrices = forms[..., :-1] / self.domain.half
+        return matrices, forms[..., -1] - matrices @ self.domain.middle
+
+    @property
+    def matrices(self) -> np.ndarray:
+        """Of shape (regions, outputs, coordinates)."""
+        return self.in_domain_coordinates(self.tree.maps)[0]
+
+    @property
+    def offsets(self) -> np.ndarray:
+        return self.in_domain_coordinates(self.tree.maps)[1]
+
+    @cached_property
+    def volumes(self) -> np.ndarray:
+        parts = self.map_batches(lambda _, cells: cells.volumes)
+        return np.concatenate(parts) * np.prod(self.domain.half)
+
+    @cached_property
+    def centres(self) -> np.ndarray:
+        """A point inside each region: the mean of its vertices."""
+        parts = self.map_batches(lambda _, cells: cells.centres)
+        return self.domain.from_unit(np.concatenate(parts))
+
+    @cached_property
+    def vertices(self) -> tuple[np.ndarray, np.ndarray]:
+        """All vertices, and where each region's start. Polygons run anticlockwise."""
+        points, sizes = zip(*self.map_batches(self._outlines))
+        return np.concatenate(points), np.concatenate([[0], *sizes]).cumsum()
+
+    def _outlines(self, _: slice, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+        return self.domain.from_unit(cells.outlines), cells.sizes
+
+    def locate(self, coordinates: Any) -> np.ndarray:
+        """The region that holds each row of coordinates, or -1 outside the domain."""
+        points, dimension = as_numbers(coordinates, "Coordinates", DomainError), self.domain.dimension
+        if dimension > 1 and points.shape[-1:] != (dimension,):
+            raise DomainError(
+                f"locate takes rows of {dimension} coordinates, not the shape {points.shape}. "
+                "domain.coordinates(x) gives those of inputs."
+            )
+        points = points.reshape(-1, dimension)
+        unit, slack = self.domain.to_unit(points), 1e-12 * self.domain.half
+        inside = ((points >= self.domain.low - slack) & (points <= self.domain.high + slack)).all(1)
+        result = np.full(len(points), -1)
+        result[inside] = self.tree.locate(unit[inside].clip(-1, 1))
+        return result
+
+    def _adjacent(self, batch: slice, cells: Cells) -> np.ndarray:
+        owners, centres = cells.facets()
+        pairs = np.stack([owners + batch.start, self.tree.locate(centres, owners + batch.start)], 1)
+        return pairs[pairs[:, 1] >= 0]
+
+    def neighbours(self, index: int) -> np.ndarray:
+        """The regions that share a facet with one region."""
+        region = self[index]
+        return np.unique(self._adjacent(slice(region.index, None), region.cell)[:, 1])
+
+    @cached_property
+    def adjacency(self) -> np.ndarray:
+        """Every pair (i, j) of neighbours, with i < j."""
+        return np.unique(np.sort(np.concatenate(self.map_batches(self._adjacent))), axis=0)
+
+    @cached_property
+    def _unit_tolerances(self) -> Tolerances:
+        extent = np.abs(self.domain.centre) + self.domain.reach
+        return Tolerances(self.network, as_tensor(extent), _CENTRE_SHARE)
+
+    def states_at(self, unit: np.ndarray) -> States:
+        """The state of every switch at points inside regions, given in unit coordinates."""
+        rows = as_tensor(self.domain.points(self.domain.from_unit(unit)))
+        return states_at(self.network, rows, self._unit_tolerances)
+
+    def patterns(self, regions: Any = slice(None)) -> np.ndarray:
+        """One row for each region: the piece or winner of every unit, in graph order."""
+        chosen, order = np.unique(np.arange(len(self))[regions], return_inverse=True)
+        rows = []
+        for start in range(0, len(chosen), self.network.batch_size):
+            centres = self.tree.cells(chosen[start : start + self.network.batch_size]).centres
+            states = torch.cat([torch.zeros(len(centres), 0).long(), *self.states_at(centres).values()], 1)
+            if states.shape[1] * len(chosen) > _MAX_PATTERN_VALUES:
+                raise LimitError("That many patterns would not fit in memory. Ask for fewer regions.")
+            rows.append(states.numpy().astype(np.min_scalar_type(states.numpy().max(initial=0))))
+        return np.concatenate(rows)[order.ravel()]
+
+    def at(self, node: str | int) -> "Partition":
+        """The coarser partition that a node's computable subgraph makes, with that node's maps."""
+        from unrectify.regions.solving import partition
+
+        return partition(subgraph(self.network, node), self.domain, self.workers)
+
+    @cached_property
+    def distinct_maps(self) -> int:
+        """How many different affine maps there are. Several regions may share one."""
+        return count_distinct(self.tree.maps, self.tolerances)
+
+    @cached_property
+    def output_range(self) -> OutputRange:
+        def reach(batch: slice, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+            least, most = cells.extremes(self.tree.maps[batch])
+            both = np.stack([-least, most])
+            return both.max(1), both.argmax(1) + batch.start
+
+        values, regions = map(np.stack, zip(*self.map_batches(reach)))
+        best = np.take_along_axis(regions, values.argmax(0)[None], 0)[0]
+        places = np.empty((*best.shape, self.domain.dimension))
+        for region in np.unique(best):
+            points = self[region].cell.points
+            for side, output in np.argwhere(best == region):
+                heights = (2 * side - 1) * points @ self.tree.maps[region, output, :-1]
+                places[side, output] = self.domain.from_unit(points[heights.argmax()])
+        return OutputRange(0.0 - values.max(0)[0], values.max(0)[1], *places, self.domain)
+
+    @property
+    def class_tolerance(self) -> float:
+        return 2 * float(self.tolerances.max())
+
+    def class_pieces(self, batch: slice, cells: Cells) -> classes.Pieces:
+        return classes.class_pieces(cells, self.tree.maps[batch], self.class_tolerance)
+
+    @cached_property
+    def class_shares(self) -> np.ndarray:
+        """The share of the domain where each class is on top.
+
+        A single output has two classes: not positive, and positive.
+        """
+
+        def volumes(batch: slice, cells: Cells) -> np.ndarray:
+            pieces = self.class_pieces(batch, cells)
+            return np.bincount(pieces.labels, pieces.cells.volumes, max(2, self.tree.maps.shape[1]))
+
+        return np.sum(self.map_batches(volumes), axis=0) / 2**self.domain.dimension
+
+    @cached_property
+    def decision_boundary(self) -> np.ndarray:
+        """Where the top class changes: segments (n, 2, 2) in a plane, points (n, 1) on a line."""
+        if self.domain.dimension > 2:
+            raise DomainError(
+                "The decision boundary is drawn in one or two dimensions. Fix more axes, or use "
+                "class_shares."
+            )
+
+        def ties(batch: slice, cells: Cells) -> tuple[np.ndarray, ...]:
+            pieces = self.class_pieces(batch, cells)
+            return classes.tied_facets(pieces, self.tree.maps[batch], self.class_tolerance)
+
+        labels, centres, ends = map(np.concatenate, zip(*self.map_batches(ties)))
+        ends = self.domain.from_unit(ends[classes.facets_between_classes(labels, centres)])
+        return ends if self.domain.dimension == 2 else np.sort(ends[:, 0], axis=0)
+
+    def save(self, path: PathLike) -> None:
+        """Write one ``.npz`` file, the network included."""
+        from unrectify.regions.storage import save_partition
+
+        save_partition(self, path)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Partition":
+        from unrectify.regions.storage import load_partition
+
+        return load_partition(path)
+
+    def plot(self, path: PathLike | None = None, **options: Any) -> "Figure":
+        """Draw the regions, and write PNG or SVG if given a path. See ``draw_partition``."""
+        from unrectify.views.region_plot import draw_partition
+
+        return draw_partition(self, path, **options)
+
+    def summary(self) -> Summary:
+        summary = Summary("Linear regions", notes=list(self.notes))
+        summary.add("domain", "Domain", repr(self.domain))
+        summary.add("regions", "Regions", len(self), Status.EXACT)
+        summary.add("distinct_maps", "Distinct affine maps", self.distinct_maps, Status.EXACT)
+        reach, shares = self.output_range, self.class_shares
+        outputs = np.arange(len(reach.lower))
+        summary.details = {
+            "output_range": {key: at for key, at in vars(reach).items() if key != "domain"},
+            "class_shares": shares,
+        }
+        if len(outputs) > _OUTPUTS_SHOWN:
+            outputs = np.sort(np.lexsort((reach.upper, shares))[-_OUTPUTS_SHOWN:])
+            summary.notes.append(f"The table has the leading {_OUTPUTS_SHOWN} outputs.")
+        columns = [
+            Field("output", "Output"),
+            Field("lower", "Least", Status.EXACT),
+            Field("upper", "Largest", Status.EXACT),
+            Field("share", "Share on top" if len(outputs) > 1 else "Share positive", Status.EXACT),
+        ]
+        shares = shares[-len(reach.lower) :]
+        rows = [(i, reach.lower[i], reach.upper[i], shares[i]) for i in outputs]
+        summary.tables.append(Table("outputs", columns, rows))
+        return summary
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """A view of one region. On it, ``output = matrix @ coordinates + offset``."""
+
+    partition: Partition
+    index: int
+
+    @cached_property
+    def cell(self) -> Cells:
+        return self.partition.tree.cells(slice(self.index, self.index + 1))
+
+    @property
+    def vertices(self) -> np.ndarray:
+        return self.partition.domain.from_unit(self.cell.outlines)
+
+    @property
+    def volume(self) -> float:
+        return float(self.cell.volumes[0] * np.prod(self.partition.domain.half))
+
+    @property
+    def matrix(self) -> np.ndarray:
+        return self.partition.in_domain_coordinates(self.partition.tree.maps[self.index])[0]
+
+    @property
+    def offset(self) -> np.ndarray:
+        return self.partition.in_domain_coordinates(self.partition.tree.maps[self.index])[1]
+
+    @property
+    def pattern(self) -> np.ndarray:
+        return self.partition.patterns([self.index])[0]
+
+    @property
+    def halfspaces(self) -> tuple[np.ndarray, np.ndarray]:
+        """``A`` and ``b`` with ``A @ coordinates <= b`` on the region: one row for each facet."""
+        dimension = self.cell.dimension
+        sides = np.column_stack([np.vstack([np.eye(dimension), -np.eye(dimension)]), np.ones(2 * dimension)])
+        planes = np.vstack([sides, self.partition.tree.path(self.index)])
+        planes /= np.linalg.norm(planes[:, :-1], axis=1, keepdims=True)
+        _, centres = self.cell.facets(inner_only=False)
+        nearest = np.abs(centres @ planes[:, :-1].T + planes[:, -1]).argmin(1)
+        matrix, offset = self.partition.in_domain_coordinates(planes[np.unique(nearest)])
+        return -matrix, offset

@@ -1,0 +1,139 @@
+"""The public ways to enumerate regions: all in memory, counted, or streamed to disk."""
+
+import math
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+
+from unrectify.graph.domains import Domain, check_domain
+from unrectify.graph.network import Network
+from unrectify.graph.structure import linear_part
+from unrectify.regions.enumeration import MAX_MEMORY, Resources, outcomes
+from unrectify.regions.jobs import Job, Outcome
+from unrectify.regions.partition import Partition
+from unrectify.regions.sizing import Sizer, may_exceed, refusal
+from unrectify.regions.storage import write_stream
+from unrectify.regions.tree import CutTree
+from unrectify.support.deadline import Deadline
+from unrectify.support.errors import DomainError, UnrectifyError
+from unrectify.support.files import PathLike
+
+MAX_DIMENSION = 8
+MAX_REGIONS = 10_000_000
+MAX_STREAMED_REGIONS = 1_000_000_000
+
+Progress = Callable[[int], None] | None
+
+
+def partition(
+    net: Network,
+    domain: Domain,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    *,
+    device: str = "cpu",
+    max_regions: int = MAX_REGIONS,
+    max_memory: float = MAX_MEMORY,
+    seconds: float = math.inf,
+    progress: Progress = None,
+) -> Partition:
+    """Find every linear region of a network on a domain, with its affine map.
+
+    The result is the same for any number of ``workers`` threads and on any ``executor``. A domain
+    past ``max_regions``, ``max_memory`` bytes or ``seconds`` raises a ``LimitError``.
+    ``progress`` is called with the number of regions found so far.
+    """
+    resources = Resources(workers, executor, device, max_memory, Deadline.after(seconds), progress)
+    linear, notes = _prepared(net, domain, max_regions)
+    bytes_each = 8 * (linear.output_size + 2) * (domain.dimension + 1) + 48
+    limit = min((max_regions, "max_regions"), (max(1, int(max_memory / bytes_each)), "max_memory"))
+    found = sorted(_limited(linear, domain, True, *limit, resources), key=lambda pair: pair[0].key)
+    tolerances = max((outcome.tolerances for _, outcome in found), key=lambda t: t.sum())
+    trees = [outcome.tree for _, outcome in found if outcome.tree]
+    del found
+    return Partition(linear, domain, CutTree.joined(trees), tolerances, notes, workers)
+
+
+def count_regions(
+    net: Network,
+    domain: Domain,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    *,
+    device: str = "cpu",
+    max_regions: int = MAX_STREAMED_REGIONS,
+    seconds: float = math.inf,
+    progress: Progress = None,
+) -> int:
+    """The exact number of regions, in memory that does not grow with it."""
+    resources = Resources(workers, executor, device, MAX_MEMORY, Deadline.after(seconds), progress)
+    linear, _ = _prepared(net, domain, max_regions)
+    found = _limited(linear, domain, False, max_regions, "max_regions", resources)
+    return sum(outcome.regions for _, outcome in found)
+
+
+def stream_regions(
+    net: Network,
+    domain: Domain,
+    folder: PathLike,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    *,
+    device: str = "cpu",
+    max_regions: int = MAX_STREAMED_REGIONS,
+    progress: Progress = None,
+) -> int:
+    """Write the regions to a new folder as they are found, and return their number.
+
+    ``read_regions`` gives them back in parts.
+    """
+    resources = Resources(workers, executor, device, progress=progress)
+    linear, notes = _prepared(net, domain, max_regions)
+    found = _limited(linear, domain, True, max_regions, "max_regions", resources)
+    parts = (
+        (job.key, Partition(linear, domain, outcome.tree, outcome.tolerances, notes))
+        for job, outcome in found
+        if outcome.tree
+    )
+    return write_stream(folder, parts)
+
+
+def fit_domain(
+    net: Network, domain: Domain, regions: int, *, device: str = "cpu", seconds: float = math.inf
+) -> Domain:
+    """The domain shrunk about its centre, if need be, to hold at most about so many regions."""
+    linear, _ = _prepared(net, domain, regions)
+    sizer = Sizer(linear, Resources(device=device, deadline=Deadline.after(seconds)))
+    scale = sizer.fitting_scale(domain, regions)
+    return domain if scale >= 1 else domain.scaled(scale)
+
+
+def _prepared(net: Network, domain: Domain, limit: int) -> tuple[Network, tuple[str, ...]]:
+    check_domain(net, domain)
+    if domain.dimension > MAX_DIMENSION:
+        raise DomainError(
+            f"The box has {domain.dimension} free axes, and regions are found in at most "
+            f"{MAX_DIMENSION}. Fix some axes by making lower equal upper, or use a Slice."
+        )
+    if not limit >= 1:
+        raise UnrectifyError(f"The limit on regions is {limit}. Allow at least one.")
+    linear, note = linear_part(net)
+    return linear, (note,) if note else ()
+
+
+def _limited(
+    net: Network, domain: Domain, with_maps: bool, limit: int, option: str, resources: Resources
+) -> Iterator[tuple[Job, Outcome]]:
+    if may_exceed(net, domain.dimension, limit):
+        sizer = Sizer(net, resources)
+        if expected := sizer.surely_exceeds(domain, limit):
+            raise refusal(sizer, domain, limit, option, expected)
+    count = 0
+    for job, outcome in outcomes(net, domain, with_maps, resources):
+        count += outcome.regions
+        if count > limit:
+            break
+        if resources.progress:
+            resources.progress(count)
+        yield job, outcome
+    if count > limit:
+        raise refusal(Sizer(net, resources), domain, limit, option, None)
