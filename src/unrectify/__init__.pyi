@@ -9,7 +9,6 @@ from .bounds.region_slopes import region_constants as region_constants
 from .bounds.stability import Stability as Stability
 from .bounds.stability import stability as stability
 from .bounds.stabilizing import Stabilized as Stabilized
-from .bounds.stabilizing import stabilization as stabilization
 from .bounds.stabilizing import stabilize as stabilize
 from .empirical.audit import Audit as Audit
 from .empirical.audit import audit as audit

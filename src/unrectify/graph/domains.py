@@ -64,6 +64,11 @@ class Domain:
         """How far each input moves from the centre."""
         return self.half @ np.abs(self.directions)
 
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Proven bounds on each input."""
+        reach = self.reach + 1e-15 * (self.reach + np.abs(self.centre) + np.abs(self.origin))
+        return self.centre - reach, self.centre + reach
+
     def points(self, coordinates: Any) -> np.ndarray:
         """The flat inputs at these coordinates."""
         return self.origin + np.asarray(coordinates, dtype=np.float64) @ self.directions
@@ -200,6 +205,9 @@ class Box(Domain):
     @property
     def reach(self) -> np.ndarray:
         return np.bincount(self.axes, self.half, self.origin.size)
+
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.points(self.low), self.points(self.high)
 
     def points(self, coordinates: Any) -> np.ndarray:
         result = np.tile(self.origin, (*np.shape(coordinates)[:-1], 1))

@@ -66,7 +66,7 @@ class Tolerances:
         else:
             start[1] = extent.square().reshape(net.nodes[0].shape)
         self._factor = TOLERANCE * share
-        net.walk(start, self._squared_scales)
+        self.output = TOLERANCE * flat(net.walk(start, self._squared_scales)).sqrt()
 
     def of(self, node: Node, magnitudes: Tensor) -> Tensor:
         """One flat row for each sample of these magnitudes."""

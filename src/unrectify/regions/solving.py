@@ -1,10 +1,14 @@
 """The public ways to enumerate regions: all in memory, counted, or streamed to disk."""
 
+import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 
-from unrectify.graph.domains import Domain, check_domain
+import numpy as np
+
+from unrectify.graph.builder import Builder
+from unrectify.graph.domains import Box, Domain, check_domain
 from unrectify.graph.network import Network
 from unrectify.graph.structure import linear_part
 from unrectify.regions.enumeration import MAX_MEMORY, Resources, outcomes
@@ -14,12 +18,13 @@ from unrectify.regions.sizing import Sizer, may_exceed, refusal
 from unrectify.regions.storage import write_stream
 from unrectify.regions.tree import CutTree
 from unrectify.support.deadline import Deadline
-from unrectify.support.errors import DomainError, UnrectifyError
+from unrectify.support.errors import DomainError, LimitError, UnrectifyError
 from unrectify.support.files import PathLike
 
 MAX_DIMENSION = 8
 MAX_REGIONS = 10_000_000
 MAX_STREAMED_REGIONS = 1_000_000_000
+_REGIONS_A_SECOND = 1e6  # More than any partition achieves.
 
 Progress = Callable[[int], None] | None
 
@@ -44,13 +49,9 @@ def partition(
     """
     resources = Resources(workers, executor, device, max_memory, Deadline.after(seconds), progress)
     linear, notes = _prepared(net, domain, max_regions)
-    bytes_each = 8 * (linear.output_size + 2) * (domain.dimension + 1) + 48
-    limit = min((max_regions, "max_regions"), (max(1, int(max_memory / bytes_each)), "max_memory"))
-    found = sorted(_limited(linear, domain, True, *limit, resources), key=lambda pair: pair[0].key)
-    tolerances = max((outcome.tolerances for _, outcome in found), key=lambda t: t.sum())
-    trees = [outcome.tree for _, outcome in found if outcome.tree]
-    del found
-    return Partition(linear, domain, CutTree.joined(trees), tolerances, notes, workers)
+    by_memory = _limit_by_memory(linear, domain, max_memory)
+    limit = min((max_regions, "max_regions"), (by_memory, "max_memory"))
+    return _collected(linear, domain, notes, _limited(linear, domain, True, *limit, resources), workers)
 
 
 def count_regions(
@@ -107,6 +108,46 @@ def fit_domain(
     return domain if scale >= 1 else domain.scaled(scale)
 
 
+def try_partition(
+    net: Network, domain: Domain, deadline: Deadline, max_regions: float = math.inf
+) -> Partition | None:
+    """The partition, if it fits the deadline and the limit. Giving up costs no further time."""
+    limit = int(min(max_regions, _limit_by_memory(net, domain, MAX_MEMORY / 4), _REGIONS_A_SECOND * deadline.left))
+    resources = Resources(max_memory=MAX_MEMORY / 4, deadline=deadline)
+    try:
+        return _collected(net, domain, (), _limited(net, domain, True, max(1, limit), None, resources))
+    except LimitError:
+        return None
+
+
+@functools.cache
+def compile_kernels() -> None:
+    """Compile every kernel, or load it from the cache, ahead of work that runs against a clock."""
+    for dimension in (2, 3):
+        builder = Builder(dimension)
+        regions = partition(builder.build(builder.relu(builder.input)), Box(-np.ones(dimension), np.ones(dimension)))
+        regions.class_shares, regions.adjacency  # noqa: B018
+
+
+def _limit_by_memory(net: Network, domain: Domain, max_memory: float) -> int:
+    bytes_each = 8 * (net.output_size + 2) * (domain.dimension + 1) + 48
+    return max(1, int(max_memory / bytes_each))
+
+
+def _collected(
+    net: Network,
+    domain: Domain,
+    notes: tuple[str, ...],
+    found: Iterable[tuple[Job, Outcome]],
+    workers: int | None = None,
+) -> Partition:
+    done = [outcome for _, outcome in sorted(found, key=lambda pair: pair[0].key) if outcome.tree]
+    tolerances = np.max([outcome.tolerances for outcome in done], axis=0)
+    trees = [outcome.tree for outcome in done if outcome.tree]
+    del done
+    return Partition(net, domain, CutTree.joined(trees), tolerances, notes, workers)
+
+
 def _prepared(net: Network, domain: Domain, limit: int) -> tuple[Network, tuple[str, ...]]:
     check_domain(net, domain)
     if domain.dimension > MAX_DIMENSION:
@@ -121,12 +162,17 @@ def _prepared(net: Network, domain: Domain, limit: int) -> tuple[Network, tuple[
 
 
 def _limited(
-    net: Network, domain: Domain, with_maps: bool, limit: int, option: str, resources: Resources
+    net: Network, domain: Domain, with_maps: bool, limit: int, option: str | None, resources: Resources
 ) -> Iterator[tuple[Job, Outcome]]:
-    if may_exceed(net, domain.dimension, limit):
-        sizer = Sizer(net, resources)
-        if expected := sizer.surely_exceeds(domain, limit):
-            raise refusal(sizer, domain, limit, option, expected)
+    """Outcomes up to a limit. A refusal names the ``option`` and a size that fits, if there is one."""
+
+    def refused(expected: float | None) -> LimitError:
+        if option is None:
+            return LimitError(f"The domain has more than {limit:,} regions.")
+        return refusal(Sizer(net, resources), domain, limit, option, expected)
+
+    if may_exceed(net, domain.dimension, limit) and (expected := Sizer(net, resources).surely_exceeds(domain, limit)):
+        raise refused(expected)
     count = 0
     for job, outcome in outcomes(net, domain, with_maps, resources):
         count += outcome.regions
@@ -136,4 +182,4 @@ def _limited(
             resources.progress(count)
         yield job, outcome
     if count > limit:
-        raise refusal(Sizer(net, resources), domain, limit, option, None)
+        raise refused(None)

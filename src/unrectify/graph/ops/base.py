@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+import torch
 from torch import Tensor
 
 Shape = tuple[int, ...]
@@ -56,6 +57,12 @@ class Linear(Operation):
 
     def linear(self, *inputs: Tensor) -> Tensor:
         raise NotImplementedError
+
+    def adjoint(self, cotangents: Tensor, *shapes: Shape) -> tuple[Tensor, ...]:
+        """Apply the transpose of the linear part, for inputs of these shapes."""
+        with torch.enable_grad():
+            inputs = [cotangents.new_zeros(len(cotangents), *s).requires_grad_() for s in shapes]
+            return torch.autograd.grad((self.linear(*inputs) * cotangents).sum(), inputs)
 
     def map_weights(self, function: Callable[[Tensor], Tensor]) -> Self:
         """Apply a function, such as abs or square, to every weight. The bias stays."""

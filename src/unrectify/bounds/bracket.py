@@ -1,0 +1,55 @@
+"""The result of ``lipschitz``."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unrectify.support.summary import Presentable, Status, Summary
+
+EXACT_GAP = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Bracket(Presentable):
+    """The Lipschitz constant lies between ``lower``, the witness's gain, and the proven ``upper``.
+
+    ``paper`` and ``per_arc`` are the cheap bounds in the same norm. ``obstacle`` names the node
+    that makes ``upper`` infinite.
+    """
+
+    lower: float
+    upper: float
+    witness: np.ndarray
+    method: str
+    paper: float
+    per_arc: float
+    norm: float
+    is_global: bool
+    obstacle: str | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def exact(self) -> bool:
+        """Whether the two ends agree to six digits."""
+        return self.upper <= self.lower * (1 + EXACT_GAP)
+
+    def __repr__(self) -> str:
+        return f"Bracket({self.lower:.6g} to {self.upper:.6g}, by {self.method})"
+
+    def summary(self) -> Summary:
+        where = "Global" if self.is_global else "Local"
+        summary = Summary(f"{where} Lipschitz constant, {'ℓ2' if self.norm == 2 else 'ℓ∞'}")
+        ends = (Status.EXACT,) * 2 if self.exact else (Status.SAMPLED, Status.PROVEN)
+        summary.add("lower", "At least (the witness's gain)", self.lower, ends[0], -1)
+        summary.add("upper", "At most", self.upper, ends[1], +1)
+        summary.add("method", "Method", self.method)
+        summary.add("per_arc", "Norms along arcs", self.per_arc, Status.PROVEN, +1)
+        summary.add("paper", "The paper's bound", self.paper, Status.PROVEN, +1)
+        summary.details = {
+            "exact": self.exact,
+            "norm": self.norm,
+            "obstacle": self.obstacle,
+            "witness": self.witness,
+        }
+        summary.notes = list(self.notes)
+        return summary

@@ -1,0 +1,203 @@
+"""Tightening a bound by branching on switches, worst case first.
+
+The Lipschitz constant is the largest norm of a Jacobian, and every Jacobian has each unit on one
+piece. So the bound over all ways of fixing some units' pieces is still a bound.
+"""
+
+import heapq
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.optimize import linprog
+from torch import Tensor
+
+from unrectify.bounds.arc_bounds import Ranges
+from unrectify.bounds.ellipsoid import Ellipsoid, Problem, Solution
+from unrectify.bounds.witness import WitnessSearch
+from unrectify.graph import ops
+from unrectify.graph.arrays import as_tensor
+from unrectify.graph.intervals import pieces_reached, slope_range
+from unrectify.graph.network import Network, Node
+from unrectify.graph.ops import flat
+from unrectify.graph.patterns import margins, push_forms
+from unrectify.graph.rounding import Tolerances, gamma
+from unrectify.regions.fold import unit_forms
+from unrectify.support.deadline import Deadline, OutOfTimeError
+
+_EVALUATIONS = 8
+_MAX_JACOBIAN_WORK = 2e9
+
+Unit = tuple[int, int]  # A node's index, and a flat position in it.
+Choices = dict[Unit, int]
+Slopes = dict[int, tuple[Tensor, Tensor]]
+
+
+@dataclass(frozen=True, eq=False)
+class _Branch:
+    bound: float
+    choices: Choices
+    parameters: Tensor | None = None
+
+
+class Brancher:
+    def __init__(self, net: Network, ranges: Ranges, search: WitnessSearch) -> None:
+        self.net, self.search, self.metric = net, search, search.metric
+        pointwise = [n for n in net.nodes if isinstance(n.op, ops.Piecewise | ops.Pointwise)]
+        self.slopes = {n.index: slope_range(n, ranges[n.inputs[0]]) for n in pointwise}
+        piecewise = [node for node in pointwise if isinstance(node.op, ops.Piecewise)]
+        self.reached = {n.index: pieces_reached(n, ranges[n.inputs[0]]) for n in piecewise}
+        self.open = {i: self.slopes[i][0] != self.slopes[i][1] for i in self.reached}
+        self.open_count = sum(int(mask.sum()) for mask in self.open.values())
+        kinds = (ops.Input, ops.Linear, ops.Piecewise, ops.Pointwise)
+        is_small = net.output_size * net.cost <= _MAX_JACOBIAN_WORK
+        self.has_jacobian = is_small and all(isinstance(node.op, kinds) for node in net.nodes)
+        self.is_piecewise = self.has_jacobian and len(pointwise) == len(piecewise)
+
+    def _narrowed(self, choices: Choices) -> Slopes:
+        slopes = {index: (least.clone(), most.clone()) for index, (least, most) in self.slopes.items()}
+        for (index, unit), piece in choices.items():
+            node = self.net.nodes[index]
+            slopes[index][0][unit] = slopes[index][1][unit] = node.op.tables(node.shape)[1][piece, unit]  # type: ignore[attr-defined]
+        return slopes
+
+    def jacobian_bound(self, choices: Choices) -> tuple[float, np.ndarray]:
+        """A bound from an interval that holds every Jacobian, and that interval's middle."""
+        net, slopes = self.net, self._narrowed(choices)
+        identity = torch.eye(net.output_size, dtype=torch.float64)
+        rows = {len(net.nodes) - 1: (identity, 0 * identity)}
+        for node in reversed(net.nodes[1:]):
+            for source, (middle, radius) in zip(node.inputs, self._pull_back(node, *rows.pop(node.index), slopes)):
+                if source in rows:
+                    middle, radius = middle + rows[source][0], radius + rows[source][1]
+                    radius = radius + gamma(1) * (middle.abs() + radius)
+                rows[source] = middle, radius
+        middle, radius = (side.numpy() for side in rows[0])
+        if not np.isfinite(radius).all():
+            return math.inf, middle
+        if (domain := self.metric.domain) is not None:
+            directions = domain.directions
+            radius = (radius + gamma(net.input_size) * (np.abs(middle) + radius)) @ np.abs(directions).T
+            middle = middle @ directions.T
+        if self.metric.changes is None:
+            bound = min(self.metric.norms(np.stack([middle, radius])).sum(), self.metric.norms((np.abs(middle) + radius)[None])[0])
+        else:
+            bound = self.metric.norms(middle[None])[0] + np.linalg.norm(radius @ np.abs(self.metric.changes).T)
+        return float(bound) * (1 + gamma(8 * middle.size)), middle
+
+    def _pull_back(self, node: Node, middle: Tensor, radius: Tensor, slopes: Slopes) -> list[tuple[Tensor, Tensor]]:
+        if isinstance(node.op, ops.Linear):
+            shapes = [self.net.nodes[source].shape for source in node.inputs]
+            # An input feeds at most all of the outputs, each by at most all of its terms.
+            error = gamma(node.size * (1 + isinstance(node.op, ops.Resample) * node.op.terms))
+            radius = radius + error * (middle.abs() + radius)
+            middles = node.op.adjoint(middle.reshape(-1, *node.shape), *shapes)
+            radii = node.op.map_weights(torch.abs).adjoint(radius.reshape(-1, *node.shape), *shapes)
+            return [(flat(m), flat(r)) for m, r in zip(middles, radii)]
+        least, most = slopes[node.index]
+        corners = torch.stack([end * slope for end in (middle - radius, middle + radius) for slope in (least, most)])
+        low, high = corners.aminmax(dim=0)
+        return [((low + high) / 2, (high - low) / 2 + gamma(4) * corners.abs().amax(0))]
+
+    def enumerate(self, bound: float, deadline: Deadline) -> float:
+        """Fix units in graph order, dropping patterns that no input has. Exact if it finishes."""
+        order = [(i, unit) for i, mask in self.open.items() for unit in mask.nonzero()[:, 0].tolist()]
+        check = _Feasibility(self) if self.metric.domain and self.is_piecewise else None
+
+        def children(branch: _Branch) -> list[_Branch] | None:
+            is_feasible, point = check(branch.choices) if check and branch.choices else (True, None)
+            if not is_feasible:
+                return []
+            if len(branch.choices) == len(order):
+                if point is not None:
+                    self.search.offer(point, self.metric.steepest(self.jacobian_bound(branch.choices)[1]))
+                return None
+            options = self._options(branch, order[len(branch.choices)])
+            return [_Branch(self.jacobian_bound(choices)[0], choices) for choices in options]
+
+        # The true bounds order the search even while they are above the one already known.
+        return min(bound, self._run(_Branch(self.jacobian_bound({})[0], {}), children, deadline))
+
+    def refine(self, problem: Problem, solution: Solution, deadline: Deadline) -> float:
+        """Fix the units that the ellipsoid bound is most sensitive to, and solve again."""
+
+        def children(branch: _Branch) -> list[_Branch] | None:
+            assert branch.parameters is not None
+            slopes = self._narrowed(branch.choices)
+            widths = Ellipsoid.sensitivities(problem, slopes, branch.parameters, deadline)
+            scores = {i: widths[i].where(slopes[i][0] != slopes[i][1], -math.inf) for i in self.open}
+            index = max(scores, key=lambda i: float(scores[i].max()))
+            if scores[index].max() == -math.inf:
+                return None
+            result = []
+            for choices in self._options(branch, (index, int(scores[index].argmax()))):
+                solved = Ellipsoid(problem, self._narrowed(choices)).solve(deadline, deadline, branch.parameters, _EVALUATIONS)
+                parameters = branch.parameters if solved.parameters is None else solved.parameters
+                result.append(_Branch(min(branch.bound, solved.bound), choices, parameters))
+            return result
+
+        return self._run(_Branch(solution.bound, {}, solution.parameters), children, deadline)
+
+    def _options(self, branch: _Branch, unit: Unit) -> list[Choices]:
+        pieces = self.reached[unit[0]][:, unit[1]].nonzero()[:, 0].tolist()
+        return [branch.choices | {unit: piece} for piece in pieces]
+
+    def _run(self, root: _Branch, children: Callable[[_Branch], list[_Branch] | None], deadline: Deadline) -> float:
+        """``children`` returns None for a branch that cannot be divided."""
+        tickets = itertools.count()
+        heap = [(-root.bound, next(tickets), root)]
+        while not deadline.passed and heap[0][2].bound > self.search.best.gain * (1 + 1e-9):
+            try:
+                parts = children(heap[0][2])
+            except OutOfTimeError:
+                break
+            if parts is None or (not parts and len(heap) == 1):
+                break
+            heapq.heappop(heap)
+            for part in parts:
+                heapq.heappush(heap, (-part.bound, -next(tickets), part))
+        return heap[0][2].bound
+
+
+class _Feasibility:
+    """Whether some input has the chosen pieces. The units must have been fixed in graph order."""
+
+    def __init__(self, brancher: Brancher) -> None:
+        domain = brancher.metric.domain
+        assert domain is not None
+        self.net, self.domain = brancher.net, domain
+        self.forms = as_tensor(unit_forms(domain))[None]
+        self.first = {i: reached.long().argmax(0)[None] for i, reached in brancher.reached.items()}
+        self.tolerances = Tolerances(self.net, as_tensor(np.abs(domain.centre) + domain.reach), 4.0)
+        self.constant = as_tensor(np.arange(domain.dimension + 1) == domain.dimension)
+
+    def __call__(self, choices: Choices) -> tuple[bool, np.ndarray | None]:
+        """False only with a proof from the dual. The point lies deepest inside, if any does."""
+        states, rows, slack = {i: first.clone() for i, first in self.first.items()}, [], []
+        for (index, unit), piece in choices.items():
+            states[index][0, unit] = piece
+
+        def visit(node: Node, inputs: list[Tensor], _: Tensor) -> None:
+            if units := [unit for index, unit in choices if index == node.index]:
+                values = margins(node, inputs[0], states[node.index], self.constant)[0][0][:, :, units]
+                rows.append(flat(values).T.numpy())
+                slack.append(self.tolerances.coefficients[node.index][1][units].repeat(values.shape[1]).numpy())
+
+        push_forms(self.net, self.forms, states, visit)
+        forms = np.vstack(rows)
+        scale = np.abs(forms).sum(1) + 1e-300
+        forms, tolerance = forms / scale[:, None], np.concatenate(slack) / scale + 1e-14
+        size = self.domain.dimension
+        sides = np.column_stack([-forms[:, :-1], np.ones(len(forms))])
+        result = linprog(-np.eye(size + 1)[-1], sides, forms[:, -1], bounds=[(-1, 1)] * size + [(None, 1)])
+        if not result.success:
+            return True, None
+        weights = np.abs(result.ineqlin.marginals)
+        combined = weights @ forms
+        if np.abs(combined[:-1]).sum() + combined[-1] < -weights @ tolerance:
+            return False, None
+        depth = result.x[-1]
+        return True, self.domain.from_unit(result.x[:-1] * (1 - depth / 2)) if depth > 0 else None

@@ -1,0 +1,275 @@
+"""Tuning the multipliers of the ellipsoid recursion, and then proving the bound that they give.
+
+With s = diag(G)·exp(u), the multiplier D = s·‖G/√(s sᵀ)‖_p·(1 + exp(t)) is feasible for every u
+and t, where ‖·‖_p is the Schatten norm. Tuning may round as it likes: it only suggests D.
+"""
+
+import dataclasses
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from unrectify.bounds.descent import descend, new_history
+from unrectify.bounds.gram import BallStep, Chooser, Gram, InfeasibleError, LinearStep, SlopeStep
+from unrectify.bounds.programs import Plan, Program
+from unrectify.graph.rounding import gamma
+from unrectify.graph.spectra import diagonal, plus_diagonal, top_eigenvalue
+from unrectify.support.deadline import Deadline, OutOfTimeError
+
+# Squarings of the matrix, so p = 2^m + 1, with evaluations and share of the remaining time.
+_STAGES = ((3, 12, 0.15), (4, 20, 0.25), (6, 50, 0.45), (8, 120, 0.6), (11, 400, 0.9), (16, 200, 1))
+_FLOPS_A_SECOND = 2.5e10  # For each thread: a cautious rate, to leave the proof its time.
+_PATIENCE, _STALL = 25, 2e-6
+
+
+class _LogSchatten(torch.autograd.Function):
+    """The log of the p-norm of all eigenvalues in a batch. Its gradient is the last power."""
+
+    @staticmethod
+    def forward(context: Any, matrices: Tensor, squarings: int) -> Tensor:
+        power, log_scale, tiny = matrices, 0.0, torch.finfo(matrices.dtype).tiny
+        for _ in range(squarings):
+            size = float(diagonal(power).max()) + tiny
+            power, log_scale = power / size, 2 * (log_scale + math.log(size))
+            parts = torch.view_as_real(power.contiguous()) if power.is_complex() else power
+            parts = torch.nn.functional.hardshrink(parts, tiny**0.4)  # Subnormals are very slow.
+            power = torch.view_as_complex(parts) if power.is_complex() else parts
+            power = power @ power.mH
+        trace = (power * matrices.conj()).real.sum().clamp(min=tiny)
+        context.gradient = power / trace
+        return (log_scale + trace.double().log()) / (2**squarings + 1)
+
+    @staticmethod
+    def backward(context: Any, *outer: Any) -> tuple[Tensor, None]:
+        return context.gradient * float(outer[0]), None
+
+
+@dataclass(frozen=True, eq=False)
+class Ends:
+    """The norms at the two ends of a network.
+
+    With ``directions``, its input is coordinates c, and the norm is that of ``c @ directions``.
+    """
+
+    input_norm: float = 2
+    output_norm: float = 2
+    directions: Tensor | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the recursion starts from the identity."""
+        return self.input_norm == 2 and self.directions is None
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """``rows`` picks some outputs of an ℓ∞ norm."""
+
+    plan: Plan
+    ends: Ends
+    rows: list[int] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """A proven bound, each output's own for the ℓ∞ norm, and the parameters that gave it."""
+
+    bound: float
+    by_row: Tensor | None = None
+    parameters: Tensor | None = None
+
+
+def proof_seconds(plan: Plan) -> float:
+    return plan.work / (_FLOPS_A_SECOND * min(4, torch.get_num_threads()))
+
+
+class Ellipsoid:
+    """One problem, optionally with narrower slope ranges on some nodes than its plan has."""
+
+    def __init__(self, problem: Problem, slopes: dict[int, tuple[Tensor, Tensor]] | None = None) -> None:
+        self.problem, self.slopes = problem, slopes or {}
+        self.program = self._narrowed(problem.plan.tuning())
+        inputs = self.program.size if problem.ends.directions is None else problem.ends.directions.shape[1]
+        self.weights = slice(0, inputs if problem.ends.input_norm != 2 else 0)
+        self.places, count = {}, self.weights.stop
+        for step in self.program.steps:
+            if not isinstance(step, LinearStep):
+                units = len(step.least) if isinstance(step, SlopeStep) else 0
+                self.places[step.target], count = slice(count, count + 1 + units), count + 1 + units
+        self.count = count
+        self._prefix: tuple[Gram, int] | None = None
+        self._best: tuple[float, dict[int, tuple[Tensor, float]]] = (math.inf, {})
+
+    def _narrowed(self, program: Program) -> Program:
+        steps = [
+            SlopeStep(step.sources[:1], step.target, *self.slopes[step.target]) if step.target in self.slopes else step
+            for step in program.steps
+        ]
+        return dataclasses.replace(program, steps=steps)
+
+    def solve(
+        self, aim: Deadline, deadline: Deadline, start: Tensor | None = None, evaluations: int = 0
+    ) -> Solution:
+        """Tune and prove by ``aim``, or give up at ``deadline``.
+
+        From a ``start``, take only so many evaluations.
+        """
+        point = torch.zeros(self.count, dtype=torch.float64) if start is None else start
+        tuning = Deadline(aim.moment - proof_seconds(self.problem.plan) - 0.01)
+        stages = _STAGES if start is None else [(9, evaluations, 1)]
+        try:
+            if self.count and not tuning.passed:
+                point = self._tune(point, stages, tuning, deadline)
+            for caution in (0.0, 1e-3, 0.3):
+                try:
+                    return self._prove(point, caution, deadline)
+                except InfeasibleError:
+                    continue
+        except OutOfTimeError:
+            pass
+        return Solution(math.inf)
+
+    @classmethod
+    def sensitivities(
+        cls,
+        problem: Problem,
+        slopes: dict[int, tuple[Tensor, Tensor]],
+        parameters: Tensor,
+        deadline: Deadline,
+    ) -> dict[int, Tensor]:
+        """For each unit, about how much the log bound falls in the worse half of a branching."""
+        ends = {i: torch.stack(pair).requires_grad_() for i, pair in slopes.items()}
+        try:
+            with torch.enable_grad():
+                solver = cls(problem, {i: (pair[0], pair[1]) for i, pair in ends.items()})
+                value = solver._value(parameters, 6, deadline)
+                gradients = torch.autograd.grad(value, list(ends.values()), materialize_grads=True)
+        except InfeasibleError:
+            gradients = tuple(map(torch.zeros_like, ends.values()))
+        return {
+            i: (slopes[i][1] - slopes[i][0]) * torch.minimum(-gradient[0], gradient[1]).nan_to_num(0)
+            for i, gradient in zip(ends, gradients)
+        }
+
+    def _tune(self, point: Tensor, stages: Any, tuning: Deadline, deadline: Deadline) -> Tensor:
+        best, history, longest = (math.inf, point), new_history(), 0.0
+        for squarings, evaluations, share in stages:
+            stage, values, last = tuning.share(share), [], time.time()
+            if tuning.left < 3 * longest:
+                break
+            if stage.left < 6 * longest:  # Too few steps would remain to repay a fresh start.
+                stage = tuning
+            objective = lambda x, m=squarings: self._objective(x, m, deadline)  # noqa: E731
+            for point, value in descend(objective, best[1], history):
+                values.append(value)
+                best = min(best, (value, point), key=lambda pair: pair[0])
+                longest, last = time.time() - last, time.time()
+                has_stalled = len(values) > _PATIENCE and values[-_PATIENCE] - value < _STALL
+                if len(values) >= evaluations or has_stalled or stage.left < longest:
+                    break
+        return best[1]
+
+    def _start(self, program: Program, parameters: Tensor, is_proof: bool) -> Gram:
+        """For the ℓ∞ norm, any weights q that sum to 1 give Σ q_i dx_i² <= 1."""
+        directions, block = self.problem.ends.directions, None
+        weights = parameters[self.weights].softmax(0) if self.weights.stop else None
+        if weights is not None:
+            weights = weights * (1 - gamma(len(weights)))
+            block = torch.diag(1 / weights) if directions is None else None
+        if directions is not None:
+            metric = (directions if weights is None else directions * weights) @ directions.T
+            slack = len(metric) * gamma(directions.shape[1] + 16) * metric.diagonal()
+            lower, failed = torch.linalg.cholesky_ex(plus_diagonal(metric, -4 * slack))
+            if failed:
+                raise InfeasibleError
+            block = torch.cholesky_inverse(lower)
+            block = plus_diagonal(block, gamma(16) * block.diagonal())
+        block = None if block is None else block[None].to(program.like.dtype)
+        return Gram(program.start, program.size, block, program.like, is_proof)
+
+    def _run(
+        self, program: Program, gram: Gram, steps: range, choose: Chooser, deadline: Deadline
+    ) -> None:
+        last_use = {source: i for i, step in enumerate(program.steps) for source in step.sources}
+        for i in steps:
+            deadline.check()
+            gram.run(program.steps[i], {t for t in gram.sizes if last_use.get(t, -1) > i}, choose)
+
+    def _value(self, parameters: Tensor, squarings: int, deadline: Deadline) -> Tensor:
+        """The log of a smoothed bound. The multipliers of the best so far are remembered."""
+        program, chosen = self.program, {}
+        least_margin = -16.0 if program.like.dtype == torch.float64 else -7.0
+
+        def choose(step: SlopeStep | BallStep, units: Tensor, g: Tensor, log_scale: float) -> Tensor:
+            own = parameters[self.places[step.target]]
+            shape = _starting_shape(step, g)
+            if isinstance(step, SlopeStep):
+                shape = shape * own[1:][units].exp().to(shape.dtype)
+            root = shape.rsqrt()
+            margin = (own[0] - 1).exp() + math.exp(least_margin)
+            size = _LogSchatten.apply(g * (root[:, None] * root), squarings).clamp(min=-20).exp()
+            d = shape * (size * (1 + margin)).to(shape.dtype)
+            chosen[step.target] = d.detach().double().log() + log_scale, float(margin.detach())
+            return d
+
+        if self._prefix is None or self.weights.stop:
+            first = next((i for i, s in enumerate(program.steps) if s.target in self.places), 0)
+            self._prefix = self._start(program, parameters, False), first
+            self._run(program, self._prefix[0], range(first), choose, deadline)
+        gram = self._prefix[0].copy()
+        self._run(program, gram, range(self._prefix[1], len(program.steps)), choose, deadline)
+        output = gram.block(program.end, program.end)
+        if self.problem.ends.output_norm == 2:
+            log_top = _LogSchatten.apply(output, squarings + 2 * (output.shape[-1] < 100))
+        else:
+            logs = (diagonal(output)[0, self.problem.rows or slice(None)] + 1e-30).log()
+            log_top = (logs * 2**squarings).logsumexp(0) / 2**squarings
+        value = log_top / 2 + math.log(2) * gram.exponents[program.end]
+        if value < self._best[0]:
+            self._best = float(value.detach()), chosen
+        return value
+
+    def _objective(self, point: Tensor, squarings: int, deadline: Deadline) -> tuple[float, Tensor]:
+        point = point.detach().requires_grad_()
+        try:
+            with torch.enable_grad():
+                value = self._value(point, squarings, deadline)
+                gradient = torch.autograd.grad(value, point)[0] if value.requires_grad else 0 * point
+        except InfeasibleError:
+            return math.inf, point.detach()
+        is_sound = value.isfinite() and gradient.isfinite().all()
+        return float(value.detach()) if is_sound else math.inf, gradient.detach()
+
+    def _prove(self, parameters: Tensor, caution: float, deadline: Deadline) -> Solution:
+        program, tuned = self._narrowed(self.problem.plan.proof()), self._best[1]
+
+        def choose(step: SlopeStep | BallStep, units: Tensor, g: Tensor, log_scale: float) -> Tensor:
+            """The tuned D, raised as far as the full problem needs for it to be feasible."""
+            if step.target in tuned:
+                log_d, margin = tuned[step.target]
+                shape, floor = (log_d - log_scale).exp(), 1 / (1 + margin)
+            else:
+                shape, floor, margin = _starting_shape(step, g), 1e-9, 0.5
+            root = shape.rsqrt()
+            needed = top_eigenvalue(g * (root[:, None] * root), floor)
+            return shape * needed * (1 + max(margin, caution))
+
+        gram = self._start(program, parameters, True)
+        self._run(program, gram, range(len(program.steps)), choose, deadline)
+        output, exponent = gram.block(program.end, program.end), gram.exponents[program.end]
+        scale = (1 + gamma(2)) * (math.ldexp(1.0, max(exponent, -1000)) if exponent < 1000 else math.inf)
+        if self.problem.ends.output_norm == 2:
+            return Solution(scale * math.sqrt(top_eigenvalue(output)), None, parameters)
+        by_row = scale * diagonal(output)[0].sqrt()
+        return Solution(float(by_row[self.problem.rows or slice(None)].max()), by_row, parameters)
+
+
+def _starting_shape(step: SlopeStep | BallStep, g: Tensor) -> Tensor:
+    """The diagonal of G, kept away from zero; a constant for a scalar multiplier."""
+    shape = diagonal(g).mean(0)
+    shape = shape + 1e-12 * shape.detach().max() + 1e-30
+    return shape if isinstance(step, SlopeStep) else shape.mean().expand(len(shape))

@@ -1,0 +1,169 @@
+"""Bracketing a Lipschitz constant by the best methods that fit the time."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from unrectify.bounds.arc_bounds import ArcBounds, Ranges, absolute_bound, times
+from unrectify.bounds.bracket import EXACT_GAP, Bracket
+from unrectify.bounds.branching import Brancher
+from unrectify.bounds.ellipsoid import Ends, Problem, Solution
+from unrectify.bounds.metric import Metric
+from unrectify.bounds.region_slopes import checked_norm, offer_steepest, pool_first, proven_largest_slope
+from unrectify.bounds.stretches import bound_by_stretches, plan_stretches
+from unrectify.bounds.witness import WitnessSearch
+from unrectify.graph import ops
+from unrectify.graph.arrays import as_tensor
+from unrectify.graph.domains import Box, Domain, check_domain
+from unrectify.graph.draft import Draft
+from unrectify.graph.intervals import input_ranges
+from unrectify.graph.network import Network, Port
+from unrectify.graph.rounding import gamma
+from unrectify.graph.selection import with_outputs
+from unrectify.regions.solving import MAX_DIMENSION, compile_kernels, try_partition
+from unrectify.support.deadline import Deadline, OutOfTimeError
+
+_ENUMERABLE = 64  # Open units on a domain, where linear programs prune the patterns,
+_ENUMERABLE_GLOBALLY = 12  # and without one.
+_SEARCHED_DIMENSIONS = 3
+_SEARCHED_RADII = (2.0, 200.0)
+
+
+def lipschitz(
+    net: Network,
+    domain: Domain | None = None,
+    norm: float = 2,
+    outputs: Sequence[int] | int | None = None,
+    seconds: float = 10,
+) -> Bracket:
+    """Bracket the Lipschitz constant, everywhere or between inputs in a domain.
+
+    ``norm``, 2 or ``math.inf``, measures both inputs and outputs. ``outputs`` picks flat output
+    indices. The time of compiling kernels on the very first run is not counted in ``seconds``.
+    """
+    checked_norm(norm)
+    Deadline.after(seconds)
+    if domain is not None:
+        check_domain(net, domain)
+    net = with_outputs(net.to("cpu"), outputs)
+    is_piecewise = not any(isinstance(node.op, ops.Smooth | ops.Product) for node in net.nodes)
+    dimension = domain.dimension if domain else net.input_size
+    has_regions = is_piecewise and dimension <= (MAX_DIMENSION if domain else _SEARCHED_DIMENSIONS)
+    if has_regions:
+        compile_kernels()
+    deadline = Deadline.after(0.97 * seconds)
+    work = _Bracketing(net, domain, norm, deadline)
+    if has_regions:
+        work.use_regions(deadline.share(0.7 if domain else 0.1))
+    if not work.is_settled:
+        work.search.search(deadline.share(0.15 if work.upper < math.inf else 0.8), work.target)
+    if not work.is_settled and work.upper < math.inf:
+        work.tighten(deadline)
+    if not work.is_settled and deadline.left > 0.2 * seconds:
+        work.search.search(deadline.share(0.8), work.target)
+    return work.bracket()
+
+
+class _Bracketing:
+    def __init__(self, net: Network, domain: Domain | None, norm: float, deadline: Deadline) -> None:
+        self.net, self.domain, self.norm = net, domain, norm
+        self.ranges = input_ranges(net, domain)
+        self.arcs = ArcBounds(net, self.ranges, deadline.share(0.7))
+        self.search = WitnessSearch(net, Metric(domain, norm))
+        self.brancher = Brancher(net, self.ranges, self.search)
+        self.upper, self.method = math.inf, "none"
+
+        free = as_tensor(domain.reach > 0 if domain else np.ones(net.input_size))
+        length = 1.0 if norm == 2 else math.sqrt(float(free.sum())) * (1 + gamma(1))
+        self.paper = times(length, self.arcs.by_the_paper()[-1])
+        self.per_arc = times(length, self.arcs.along_arcs()[len(net.nodes) - 1])
+        self.offer(self.per_arc, "norms along arcs")
+        if norm != 2:
+            self.offer(absolute_bound(net, self.ranges, free), "absolute weights")
+        if self.brancher.has_jacobian and not deadline.passed:
+            self.offer(self.brancher.jacobian_bound({})[0], "interval Jacobian")
+
+    def offer(self, bound: float, method: str) -> None:
+        if bound < self.upper:
+            self.upper, self.method = bound, method
+
+    @property
+    def target(self) -> float:
+        return self.upper / (1 + EXACT_GAP / 10)
+
+    @property
+    def is_settled(self) -> bool:
+        return self.search.best.gain >= self.target
+
+    def use_regions(self, deadline: Deadline) -> None:
+        """On a domain the regions give the constant. Without one they only suggest witnesses."""
+        net, size = pool_first(self.net), self.net.input_size
+        if self.domain is None:
+            for radius in _SEARCHED_RADII:
+                box = Box(np.full(size, -radius), np.full(size, radius))
+                if regions := try_partition(net, box, deadline):
+                    offer_steepest(regions, self.search)
+        elif regions := try_partition(net, self.domain, deadline.share(0.6)):
+            with contextlib.suppress(OutOfTimeError):
+                self.offer(proven_largest_slope(regions, self.search, deadline), "exact partition")
+
+    def tighten(self, deadline: Deadline) -> None:
+        brancher = self.brancher
+        limit = _ENUMERABLE if self.domain else _ENUMERABLE_GLOBALLY
+        can_enumerate = brancher.has_jacobian and brancher.open_count <= limit
+        net, ranges, ends = restricted(self.net, self.domain, self.ranges, Ends(self.norm, self.norm))
+        arcs = self.arcs if net is self.net else ArcBounds(net, ranges, deadline.share(0.3))
+        stretches = plan_stretches(arcs, ranges, ends.is_plain, deadline.left)
+        bound, method, solution = bound_by_stretches(arcs, stretches, ends, deadline.share(0.3 if can_enumerate else 1))
+        self.offer(bound, method)
+        if self.is_settled:
+            return
+        if can_enumerate:
+            self.offer(brancher.enumerate(self.upper, deadline), "branching on switches")
+        elif self.domain and solution and solution.parameters is not None and brancher.open_count:
+            self._branch_on_ellipsoid(net, ranges, Problem(stretches[0].plan, ends), solution, deadline)  # type: ignore[arg-type]
+
+    def _branch_on_ellipsoid(
+        self, net: Network, ranges: Ranges, problem: Problem, solution: Solution, deadline: Deadline
+    ) -> None:
+        if problem.plan.method == "ellipsoid":
+            bound = Brancher(net, ranges, self.search).refine(problem, solution, deadline.share(0.95))
+            self.offer(bound, "ellipsoid with branching")
+
+    def bracket(self) -> Bracket:
+        witness, notes, obstacle = self.search.best, [], None
+        if self.upper == math.inf and (obstacle := self.arcs.obstacle):
+            remedy = "A smaller domain may have one." if self.domain else "A box may have one."
+            notes.append(f"{obstacle.name!r} ({obstacle.op.label}) has no finite bound here. {remedy}")
+        return Bracket(
+            min(witness.gain, self.upper),
+            self.upper,
+            witness.inputs,
+            self.method,
+            self.paper,
+            self.per_arc,
+            self.norm,
+            self.domain is None,
+            obstacle.name if obstacle else None,
+            tuple(notes),
+        )
+
+
+def restricted(net: Network, domain: Domain | None, ranges: Ranges, ends: Ends) -> tuple[Network, Ranges, Ends]:
+    """The network as a function of the domain's coordinates, so that no other change counts."""
+    if domain is None or (isinstance(domain, Box) and domain.dimension == net.input_size):
+        return net, ranges, ends
+    draft = Draft((domain.dimension,), "coordinates")
+    if isinstance(domain, Box):
+        positions = np.full(net.input_size, -1)
+        positions[domain.axes] = np.arange(domain.dimension)
+        inputs = draft.gather(draft.input, positions, domain.origin)
+    else:
+        ends = Ends(ends.input_norm, ends.output_norm, torch.from_numpy(domain.directions))
+        inputs = draft.node(ops.Dense(as_tensor(domain.directions.T), bias=as_tensor(domain.origin)), draft.input)
+    values = draft.insert(net, inputs)
+    result = draft.finish(values[-1:], [Port("coordinates", (1, domain.dimension))])
+    return result, {values[index].index: bounds for index, bounds in ranges.items()}, ends

@@ -1,0 +1,57 @@
+"""Measuring slopes within a domain: only the changes that stay inside it count."""
+
+import math
+
+import numpy as np
+from scipy.spatial import ConvexHull
+
+from unrectify.graph.domains import Box, Domain
+
+
+class Metric:
+    """Norms of matrices that act on a domain's coordinates, or on all inputs if there is none."""
+
+    def __init__(self, domain: Domain | None, norm: float) -> None:
+        self.domain, self.norm = domain, norm
+        # Changes of the coordinates: orthonormal ones for ℓ2, the unit ball's corners for ℓ∞.
+        self.changes: np.ndarray | None = None
+        if domain is not None and not isinstance(domain, Box):
+            directions = domain.directions
+            triangle = np.linalg.qr(directions.T, mode="r")
+            self.changes = np.linalg.inv(triangle).T
+            if norm != 2:
+                self.changes = _ball_corners(self.changes @ directions) @ self.changes
+
+    def norms(self, matrices: np.ndarray) -> np.ndarray:
+        """The operator norm of each matrix in a batch."""
+        if self.changes is not None:
+            matrices = matrices @ self.changes.T
+        if self.norm != 2:
+            sizes = np.abs(matrices)
+            return (sizes.sum(-1) if self.changes is None else sizes.max(-1)).max(-1)
+        if min(matrices.shape[-2:]) == 1:
+            return np.hypot.reduce(np.abs(matrices.reshape(len(matrices), -1)), axis=1)
+        return np.linalg.norm(matrices, 2, axis=(-2, -1))
+
+    def steepest(self, matrix: np.ndarray) -> np.ndarray:
+        """The change of the coordinates, of norm 1, that a matrix stretches most."""
+        if self.changes is not None:
+            matrix = matrix @ self.changes.T
+        if self.norm == 2:
+            best = np.linalg.svd(matrix, full_matrices=False)[2][0]
+            return best if self.changes is None else best @ self.changes
+        if self.changes is not None:
+            return self.changes[np.abs(matrix).max(0).argmax()]
+        return np.where(matrix[np.abs(matrix).sum(1).argmax()] < 0, -1.0, 1.0)
+
+    def length(self, vectors: np.ndarray) -> np.ndarray:
+        sizes = np.abs(vectors)
+        return sizes.max(-1) if self.norm == math.inf else np.hypot.reduce(sizes, axis=-1)
+
+
+def _ball_corners(directions: np.ndarray) -> np.ndarray:
+    """The corners of the set of c with ‖c @ directions‖∞ <= 1: the facets of its polar."""
+    if len(directions) == 1:
+        return 1 / np.abs(directions).max(1, keepdims=True)
+    facets = ConvexHull(np.vstack([directions.T, -directions.T])).equations
+    return facets[:, :-1] / -facets[:, -1:]
