@@ -14,8 +14,9 @@ _BACKTRACKS = 8
 Objective = Callable[[Tensor], tuple[float, Tensor]]
 
 
-def descend(objective: Objective, point: Tensor, history: deque[tuple[Tensor, Tensor]]) -> Iterator[tuple[Tensor, float]]:
+def descend(objective: Objective, point: Tensor) -> Iterator[tuple[Tensor, float]]:
     """Yield the best point and value after every evaluation, until no step helps."""
+    history: deque[tuple[Tensor, Tensor]] = deque(maxlen=_MEMORY)
     value, gradient = objective(point)
     yield point, value
     while math.isfinite(value) and gradient.any():
@@ -40,10 +41,6 @@ def descend(objective: Objective, point: Tensor, history: deque[tuple[Tensor, Te
             history.append((move, change))
         point, value, gradient = trial, new_value, new_gradient
         yield point, value
-
-
-def new_history() -> deque[tuple[Tensor, Tensor]]:
-    return deque(maxlen=_MEMORY)
 
 
 def _precondition(gradient: Tensor, history: deque[tuple[Tensor, Tensor]]) -> Tensor:

@@ -4,7 +4,9 @@ With s = diag(G)·exp(u), the multiplier D = s·‖G/√(s sᵀ)‖_p·(1 + exp(
 and t, where ‖·‖_p is the Schatten norm. Tuning may round as it likes: it only suggests D.
 """
 
+import contextlib
 import dataclasses
+import functools
 import math
 import time
 from dataclasses import dataclass
@@ -13,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from unrectify.bounds.descent import descend, new_history
+from unrectify.bounds.descent import descend
 from unrectify.bounds.gram import BallStep, Chooser, Gram, InfeasibleError, LinearStep, SlopeStep
 from unrectify.bounds.programs import Plan, Program
 from unrectify.graph.rounding import gamma
@@ -32,13 +34,13 @@ class _LogSchatten(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, matrices: Tensor, squarings: int) -> Tensor:
         power, log_scale, tiny = matrices, 0.0, torch.finfo(matrices.dtype).tiny
-        for _ in range(squarings):
-            size = float(diagonal(power).max()) + tiny
-            power, log_scale = power / size, 2 * (log_scale + math.log(size))
-            parts = torch.view_as_real(power.contiguous()) if power.is_complex() else power
-            parts = torch.nn.functional.hardshrink(parts, tiny**0.4)  # Subnormals are very slow.
-            power = torch.view_as_complex(parts) if power.is_complex() else parts
-            power = power @ power.mH
+        for squaring in range(squarings):
+            if tiny > 1e-100 or squaring % 4 == 0:  # Doubles have the range for several squarings.
+                size = float(diagonal(power).max()) + tiny
+                power, log_scale = (power / size).resolve_conj(), log_scale + math.log(size)
+                parts = torch.view_as_real(power) if power.is_complex() else power
+                torch.hardshrink(parts, 1e-15, out=parts)  # Subnormal numbers are very slow.
+            power, log_scale = torch.bmm(power, power), 2 * log_scale
         trace = (power * matrices.conj()).real.sum().clamp(min=tiny)
         context.gradient = power / trace
         return (log_scale + trace.double().log()) / (2**squarings + 1)
@@ -156,22 +158,26 @@ class Ellipsoid:
         }
 
     def _tune(self, point: Tensor, stages: Any, tuning: Deadline, deadline: Deadline) -> Tensor:
-        best, history, longest = (math.inf, point), new_history(), 0.0
+        pace = 0.0  # The time of an evaluation.
         for squarings, evaluations, share in stages:
-            stage, values, last = tuning.share(share), [], time.time()
-            if tuning.left < 3 * longest:
+            stage, values = tuning.share(share), []
+            if tuning.left < 4 * pace:
                 break
-            if stage.left < 6 * longest:  # Too few steps would remain to repay a fresh start.
-                stage = tuning
-            objective = lambda x, m=squarings: self._objective(x, m, deadline)  # noqa: E731
-            for point, value in descend(objective, best[1], history):
+            if stage.left < 10 * pace:  # Too few steps would remain to repay a fresh start.
+                stage, evaluations = tuning, 10 * evaluations
+            if self._best[1]:
+                point = point.clone()
+                with contextlib.suppress(InfeasibleError):
+                    self._value(point, squarings, deadline, rebase=True)
+            last = time.time()
+            objective = functools.partial(self._objective, squarings=squarings, deadline=deadline)
+            for point, value in descend(objective, point):  # noqa: B020
                 values.append(value)
-                best = min(best, (value, point), key=lambda pair: pair[0])
-                longest, last = time.time() - last, time.time()
+                pace, last = max(0.7 * pace, time.time() - last), time.time()
                 has_stalled = len(values) > _PATIENCE and values[-_PATIENCE] - value < _STALL
-                if len(values) >= evaluations or has_stalled or stage.left < longest:
+                if len(values) >= evaluations or has_stalled or stage.passed or tuning.left < 1.5 * pace:
                     break
-        return best[1]
+        return point
 
     def _start(self, program: Program, parameters: Tensor, is_proof: bool) -> Gram:
         """For the ℓ∞ norm, any weights q that sum to 1 give Σ q_i dx_i² <= 1."""
@@ -199,8 +205,11 @@ class Ellipsoid:
             deadline.check()
             gram.run(program.steps[i], {t for t in gram.sizes if last_use.get(t, -1) > i}, choose)
 
-    def _value(self, parameters: Tensor, squarings: int, deadline: Deadline) -> Tensor:
-        """The log of a smoothed bound. The multipliers of the best so far are remembered."""
+    def _value(self, parameters: Tensor, squarings: int, deadline: Deadline, rebase: bool = False) -> Tensor:
+        """The log of a smoothed bound. The multipliers of the best so far are remembered.
+
+        A sharper norm lowers every D. ``rebase`` raises each t in place to get the best D back.
+        """
         program, chosen = self.program, {}
         least_margin = -16.0 if program.like.dtype == torch.float64 else -7.0
 
@@ -210,8 +219,11 @@ class Ellipsoid:
             if isinstance(step, SlopeStep):
                 shape = shape * own[1:][units].exp().to(shape.dtype)
             root = shape.rsqrt()
+            size = _LogSchatten.apply(g * root.outer(root), squarings).clamp(min=-20).exp()
+            if rebase and step.target in self._best[1]:
+                ratio = (self._best[1][step.target][0] - log_scale - (shape * size).log()).mean()
+                own[0] = 1 + ratio.expm1().clamp(min=math.exp(least_margin)).log()
             margin = (own[0] - 1).exp() + math.exp(least_margin)
-            size = _LogSchatten.apply(g * (root[:, None] * root), squarings).clamp(min=-20).exp()
             d = shape * (size * (1 + margin)).to(shape.dtype)
             chosen[step.target] = d.detach().double().log() + log_scale, float(margin.detach())
             return d
@@ -255,7 +267,7 @@ class Ellipsoid:
             else:
                 shape, floor, margin = _starting_shape(step, g), 1e-9, 0.5
             root = shape.rsqrt()
-            needed = top_eigenvalue(g * (root[:, None] * root), floor)
+            needed = top_eigenvalue(g * root.outer(root), floor)
             return shape * needed * (1 + max(margin, caution))
 
         gram = self._start(program, parameters, True)

@@ -11,6 +11,7 @@ N γ diag(s²), which is added to Σ.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -65,6 +66,30 @@ class BallStep:
 Step = LinearStep | SlopeStep | BallStep
 # Given a step, the units that need one, their G and its log scale, chooses the diagonal D ≻ G.
 Chooser = Callable[[SlopeStep | BallStep, Tensor, Tensor, float], Tensor]
+
+
+class _InverseGap(torch.autograd.Function):
+    """(diag(d) - g)⁻¹. Differentiating through the Cholesky factor would cost three times more."""
+
+    @staticmethod
+    def forward(context: Any, d: Tensor, g: Tensor) -> Tensor:
+        gap = -g
+        gap.diagonal(dim1=-2, dim2=-1).add_(d)
+        lower, failures = torch.linalg.cholesky_ex(gap)
+        if failures.any():
+            raise InfeasibleError
+        inverse = torch.cholesky_inverse(lower)
+        context.save_for_backward(inverse)
+        return inverse
+
+    @staticmethod
+    def backward(context: Any, *outer: Any) -> tuple[Tensor, Tensor | None]:
+        (inverse,) = context.saved_tensors
+        left = inverse @ outer[0]
+        if not context.needs_input_grad[1]:
+            return -(left * inverse.mT).real.sum((0, 2)), None
+        both = left @ inverse
+        return -diagonal(both).sum(0), both
 
 
 class Gram:
@@ -150,34 +175,30 @@ class Gram:
 
     def _widen(
         self, step: SlopeStep | BallStep, units: Tensor, factor: float, others: list[int], choose: Chooser
-    ) -> tuple[Tensor, Tensor, dict[int, Tensor], float]:
+    ) -> tuple[Tensor, Tensor, dict[int, Tensor], dict[int, Tensor]]:
         """The part that both nonlinear steps share. With H = factor·z on some units, G = Σ[H, H].
 
-        Every other tensor gains C (D - G)⁻¹ Cᴴ, where C = Σ[t, H]. Returns D, L⁻¹ for LLᴴ ⪯ D - G,
-        each tensor's L⁻¹Cᴴ, and the relative error of products of these.
+        Every other tensor gains C K Cᴴ, where C = Σ[t, H] and K ⪰ (D - G)⁻¹. Returns D, K, each
+        tensor's C K and, in a proof, the spreads that bound the rounding of these products.
         """
-        (z,) = step.sources
-        is_all = len(units) == self.sizes[z]
-        rows = {t: self.block(z, t) if is_all else self.block(z, t)[:, units] for t in {z, *others}}
-        g = factor**2 * (rows[z] if is_all else rows[z][:, :, units])
+        (z,), count = step.sources, len(units)
+        is_all = count == self.sizes[z]
+        columns = {t: self.block(t, z) if is_all else self.block(t, z)[..., units] for t in {z, *others}}
+        g = factor**2 * (columns[z] if is_all else columns[z][:, units])
         d = choose(step, units, g, 2 * math.log(2) * self.exponents[z])
-        count = len(units)
-        shrunk = d * (1 - count * gamma(4 * count)) if self.is_proof else d
-        lower, failures = torch.linalg.cholesky_ex(plus_diagonal(-g, shrunk))
-        if failures.any():
-            raise InfeasibleError
-        identity = torch.eye(count, dtype=g.dtype)
-        inverse = torch.linalg.solve_triangular(lower, identity, upper=False)
-        solved = {t: torch.linalg.solve_triangular(lower, factor * rows[t], upper=False) for t in others}
-        for a, b in [pair for pair in self.blocks if set(pair) <= set(others)]:
-            self.blocks[a, b] = torch.baddbmm(self.block(a, b), solved[a].mH, solved[b])
-        error = 0.0
-        if self.is_proof:  # A triangular solve's error grows with the condition of D^(-1/2) L.
-            condition = math.sqrt(count) * float(torch.linalg.matrix_norm(inverse * d.sqrt()).max())
-            error = gamma(2 * count) * (4 * condition + 2)
+        k = _InverseGap.apply(d * (1 - count * gamma(4 * count)) if self.is_proof else d, g)
+        spreads = {}
+        if self.is_proof:  # The inverse's error grows with the condition of D^(-1/2) L.
+            error = gamma(2 * count) * (4 * math.sqrt(count * (diagonal(k) * d).sum(-1).max()) + 2)
             if not error < 0.01:
                 raise InfeasibleError
-        return d, inverse, solved, error
+            k = plus_diagonal(k, count * error * diagonal(k))
+            roots = factor * diagonal(k).sqrt()[..., None]
+            spreads = {t: self._deviations(t) + (columns[t].abs() @ roots)[..., 0] for t in others}
+        weighted = {t: factor * (columns[t] @ k) for t in others}
+        for a, b in [pair for pair in self.blocks if set(pair) <= set(others)]:
+            self.blocks[a, b] = torch.baddbmm(self.block(a, b), weighted[a], columns[b].mH, alpha=factor)
+        return d, k, weighted, spreads
 
     def _slopes(self, step: SlopeStep, keep: set[int], choose: Chooser) -> None:
         """y = least·z + (most - least)·w, where w has slopes in [0, 1]."""
@@ -189,11 +210,11 @@ class Gram:
         is_plain = not passes and len(units) == size and bool((width == 1).all())
         if len(units):
             others = [t for t in self.sizes if t in keep or (t == z and passes)]
-            d, inverse, solved, error = self._widen(step, units, 0.5, others, choose)
-            own, w = inverse * d, step.target if is_plain else _SCRATCH
-            self._store(w, own.mH @ own, {t: solved[t].mH @ own for t in others}, self.exponents[z])
+            d, k, weighted, spreads = self._widen(step, units, 0.5, others, choose)
+            w, cross = step.target if is_plain else _SCRATCH, {t: weighted[t] * d for t in others}
+            self._store(w, k * d.outer(d), cross, self.exponents[z])
             if self.is_proof:
-                self._cover({t: self._deviations(t) for t in self.sizes}, error)
+                self._cover(spreads | {w: self._deviations(w)}, gamma(4 * len(units)))
         if is_plain:
             return
         sources = (z,) * passes + (_SCRATCH,) * bool(len(units))
@@ -207,9 +228,9 @@ class Gram:
     def _ball(self, step: BallStep, keep: set[int], choose: Chooser) -> None:
         """‖y‖ <= c‖z‖. One scalar multiplier δ leaves y a ball of radius c√δ, apart from the rest."""
         (z,), others = step.sources, [t for t in self.sizes if t in keep]
-        d, _, _, error = self._widen(step, torch.arange(self.sizes[z]), 1.0, others, choose)
+        d, _, _, spreads = self._widen(step, torch.arange(self.sizes[z]), 1.0, others, choose)
         own = torch.diag_embed((step.constant**2 * d[0]).expand(1, step.size))
         cross = {t: own.new_zeros(1, self.sizes[t], step.size) for t in others}
         self._store(step.target, own, cross, self.exponents[z])
         if self.is_proof:
-            self._cover({t: self._deviations(t) for t in self.sizes}, error)
+            self._cover(spreads | {step.target: self._deviations(step.target)}, gamma(4 * len(d)))

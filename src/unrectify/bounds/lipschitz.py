@@ -23,11 +23,13 @@ from unrectify.graph.intervals import input_ranges
 from unrectify.graph.network import Network, Port
 from unrectify.graph.rounding import gamma
 from unrectify.graph.selection import with_outputs
+from unrectify.graph.structure import is_piecewise_linear
 from unrectify.regions.solving import MAX_DIMENSION, compile_kernels, try_partition
 from unrectify.support.deadline import Deadline, OutOfTimeError
 
 _ENUMERABLE = 64  # Open units on a domain, where linear programs prune the patterns,
 _ENUMERABLE_GLOBALLY = 12  # and without one.
+_NARROW = 50_000  # Multiply-adds for one sample.
 _SEARCHED_DIMENSIONS = 3
 _SEARCHED_RADII = (2.0, 200.0)
 
@@ -49,20 +51,21 @@ def lipschitz(
     if domain is not None:
         check_domain(net, domain)
     net = with_outputs(net.to("cpu"), outputs)
-    is_piecewise = not any(isinstance(node.op, ops.Smooth | ops.Product) for node in net.nodes)
     dimension = domain.dimension if domain else net.input_size
-    has_regions = is_piecewise and dimension <= (MAX_DIMENSION if domain else _SEARCHED_DIMENSIONS)
+    has_regions = is_piecewise_linear(net) and dimension <= (MAX_DIMENSION if domain else _SEARCHED_DIMENSIONS)
     if has_regions:
         compile_kernels()
-    deadline = Deadline.after(0.97 * seconds)
+    deadline = Deadline.after(0.95 * seconds)
     work = _Bracketing(net, domain, norm, deadline)
     if has_regions:
         work.use_regions(deadline.share(0.7 if domain else 0.1))
     if not work.is_settled:
-        work.search.search(deadline.share(0.15 if work.upper < math.inf else 0.8), work.target)
+        # The upper end of a wide network needs nearly all the time.
+        share = 0.8 if work.upper == math.inf else 0.3 if net.cost < _NARROW else 0.1
+        work.search.search(deadline.share(share), work.target)
     if not work.is_settled and work.upper < math.inf:
         work.tighten(deadline)
-    if not work.is_settled and deadline.left > 0.2 * seconds:
+    if not work.is_settled and deadline.left > 0.1 * seconds:
         work.search.search(deadline.share(0.8), work.target)
     return work.bracket()
 

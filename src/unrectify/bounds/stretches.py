@@ -76,6 +76,8 @@ def bound_by_stretches(
         bounds[stretch.start] = arcs.along_arcs(stretch.start, stretch.end)[stretch.end]
         methods[stretch.start] = "norms along arcs"
     bounds[0] = times(bounds[0], _longest_change(net, ends))
+    # A proof that is cut short is worth nothing, so one may run slightly over.
+    last_moment = Deadline(deadline.moment + 0.1 + 0.05 * deadline.left)
     useful = [s for s in stretches if s.plan and _can_gain(net, s, ends)]
     useful.sort(key=lambda stretch: stretch.plan.work)  # type: ignore[union-attr]
     for place, stretch in enumerate(useful):
@@ -94,7 +96,7 @@ def bound_by_stretches(
             ends.output_norm if is_last and is_dense else 2,
             ends.directions if is_first else None,
         )
-        solution = _solve(Problem(stretch.plan, own_ends), net.output_size, deadline.share(share), deadline)
+        solution = _solve(Problem(stretch.plan, own_ends), net.output_size, deadline.share(share), last_moment)
         if solution.bound < bounds[stretch.start]:
             bounds[stretch.start], methods[stretch.start] = solution.bound, stretch.plan.method
     total = 1.0

@@ -1,6 +1,7 @@
 """Users' arrays in: NumPy or torch, flat or in the input's shape."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -51,8 +52,33 @@ def check_layout(given: Shape, wanted: Shape, error: type[UnrectifyError] = Data
         )
 
 
-def as_rows(values: Any, shape: Shape) -> np.ndarray:
+class LazyRows:
+    """Flat samples that are prepared only as they are read, so a memory map stays on disk."""
+
+    def __init__(self, raw: np.ndarray, prepare: Callable[[np.ndarray], np.ndarray]) -> None:
+        self.raw, self.prepare = raw, prepare
+        self.shape = len(raw), math.prod(raw.shape[1:])
+
+    def __len__(self) -> int:
+        return len(self.raw)
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        if isinstance(key, int | np.integer):
+            return self[[key]][0]
+        return self.prepare(self.raw[key]).reshape(-1, self.shape[1])
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
+
+Rows = np.ndarray | LazyRows
+
+
+def as_rows(values: Any, shape: Shape) -> Rows:
     """A batch, or a single sample, as one flat row for each sample."""
+    if isinstance(values, LazyRows):
+        check_layout(values.shape[1:], shape)
+        return values
     array, size = as_numbers(values), math.prod(shape)
     if array.size == 0:
         return np.empty((0, size))
@@ -65,12 +91,12 @@ def as_point(values: Any, shape: Shape) -> np.ndarray:
     rows = as_rows(values, shape)
     if len(rows) != 1:
         raise DataError(f"Expected one input but got {len(rows)}. Pick one of them.")
-    return finite_rows(rows)[0]
+    return finite_rows(rows[:])[0]
 
 
 def finite_rows(rows: np.ndarray, first: int = 0) -> np.ndarray:
-    """A float64 copy. ``first`` is the number of the first row, for the message."""
-    result = np.array(rows, dtype=np.float64, order="C")
+    """The rows in float64. ``first`` is the number of the first row, for the message."""
+    result = np.require(rows, np.float64, ["C", "W", "E"])
     if rows.dtype.kind == "f" and not np.isfinite(result).all():
         row, column = np.argwhere(~np.isfinite(result))[0]
         raise DataError(
@@ -80,7 +106,7 @@ def finite_rows(rows: np.ndarray, first: int = 0) -> np.ndarray:
     return result
 
 
-def as_samples(samples: Any, labels: Any, shape: Shape) -> tuple[np.ndarray, np.ndarray | None]:
+def as_samples(samples: Any, labels: Any, shape: Shape) -> tuple[Rows, np.ndarray | None]:
     """A data set of at least one sample, with one label for each if there are labels."""
     rows = as_rows(samples, shape)
     if not len(rows):

@@ -79,10 +79,8 @@ class Builder(Draft):
         if rectify:
             candidates = np.concatenate([np.full_like(candidates[:1], x.size), candidates])
             x = self.concat([self.flatten(x), np.zeros(1)])
-        self.scope, outer = name or self.scope, self.scope
-        result = self.maximum(x, candidates)
-        self.scope = outer
-        return result
+        with self.named(name):
+            return self.maximum(x, candidates)
 
     def transform(self, x: Value, function: str, name: str | None = None) -> Value:
         """A smooth transformation: "softmax" along the last axis, or a pointwise curve."""
@@ -92,8 +90,9 @@ class Builder(Draft):
         op = ops.Softmax(-1) if function == "softmax" else ops.Pointwise(function, 1.0)
         return self.node(op, x, name=name)
 
-    def add(self, *values: Value) -> Value:
-        return functools.reduce(functools.partial(self.elementwise, ops.Add()), values)
+    def add(self, *values: Value, name: str | None = None) -> Value:
+        with self.named(name):
+            return functools.reduce(functools.partial(self.elementwise, ops.Add()), values)
 
     def multiply(self, a: Value, b: Value) -> Value:
         return self.elementwise(ops.Multiply(), a, b)
@@ -106,10 +105,8 @@ class Builder(Draft):
 
     def series(self, x: Value, net: Network, name: str = "") -> Value:
         """Feed a value to a whole network. ``name`` prefixes the names of its nodes."""
-        self.scope, outer = name, self.scope
-        result = self.insert(net, x)[-1]
-        self.scope = outer
-        return result
+        with self.named(name):
+            return self.insert(net, x)[-1]
 
     def build(self, *outputs: Value) -> Network:
         if not outputs or any(output.owner is not self for output in outputs):

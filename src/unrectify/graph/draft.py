@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,6 +61,14 @@ class Draft:
         self.scope = ""
         self._uses = {name: 1}
         self.input = self.value(0)
+
+    @contextmanager
+    def named(self, name: str | None) -> Iterator[None]:
+        outer, self.scope = self.scope, name or self.scope
+        try:
+            yield
+        finally:
+            self.scope = outer
 
     def value(self, index: int) -> Value:
         return Value(index, self.nodes[index].shape, self)
@@ -153,12 +162,11 @@ class Draft:
         """
         if x.size != net.input_size:
             raise ModelError(f"A network of {net.input_size} inputs cannot read {x.size} values.")
-        values, outer = [self.reshape(x, net.nodes[0].shape)], self.scope
+        values = [self.reshape(x, net.nodes[0].shape)]
         for node in net.nodes[1:]:
-            self.scope = f"{outer}.{node.name}" if outer else node.name
             inputs = [values[source] for source in node.inputs]
-            values.append((rewrite and rewrite(node, inputs)) or self.node(node.op, *inputs))
-        self.scope = outer
+            with self.named(f"{self.scope}.{node.name}" if self.scope else node.name):
+                values.append((rewrite and rewrite(node, inputs)) or self.node(node.op, *inputs))
         return values
 
     def finish(
@@ -170,9 +178,8 @@ class Draft:
         **metadata: Any,
     ) -> Network:
         """The network that computes these outputs, without the nodes that they do not need."""
-        self.scope = "output"
-        end = outputs[0] if len(outputs) == 1 else self.concat([self.flatten(y) for y in outputs])
-        self.scope = ""
+        with self.named("output"):
+            end = outputs[0] if len(outputs) == 1 else self.concat([*map(self.flatten, outputs)])
         new = {old: index for index, old in enumerate(ancestors(self.nodes, [end.index]))}
         nodes = tuple(
             dataclasses.replace(

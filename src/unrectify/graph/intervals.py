@@ -3,6 +3,7 @@
 Each tensor is enclosed twice, by intervals and by a zonotope, and the tighter bound wins.
 """
 
+import dataclasses
 import math
 from dataclasses import dataclass
 
@@ -18,7 +19,8 @@ from unrectify.graph.ops.product import Range, magnitude
 from unrectify.graph.rounding import gamma
 
 _MAX_VALUES = 1 << 24  # In one tensor's generators.
-_MAX_WORK = 1e10  # Multiply-adds for all generators.
+_MAX_WORK = 1e10  # Multiply-adds for all generators, and again for tightening.
+_TIGHTENING_STEPS = 25
 
 
 @dataclass(frozen=True)
@@ -61,21 +63,21 @@ def _widened(lower: Tensor, upper: Tensor) -> Range:
 
 def input_ranges(net: Network, domain: Domain | None) -> dict[int, Range]:
     """Bounds on each tensor that a nonlinear node reads, by node index, as batches of one."""
-    read = {i for node in net.nodes if not isinstance(node.op, ops.Linear) for i in node.inputs}
     if domain is None:
+        read = {i for node in net.nodes if not isinstance(node.op, ops.Linear) for i in node.inputs}
         ends, shapes = as_tensor([-math.inf, math.inf]), {i: (1, *net.nodes[i].shape) for i in read}
         return {i: (ends[0].expand(shape), ends[1].expand(shape)) for i, shape in shapes.items()}
     walker = _Walker(net)
-    start = walker.start(net, domain)
-    ranges = {0: (start.lower, start.upper)}
+    ranges = {}
 
     def rule(node: Node, inputs: list[_Enclosure]) -> _Enclosure:
-        result = walker.step(node, inputs)
-        if node.index in read:
-            ranges[node.index] = result.lower, result.upper
-        return result
+        if isinstance(node.op, ops.Piecewise) and walker.constraints:
+            inputs = [walker.tightened(node, inputs[0])]
+        if not isinstance(node.op, ops.Linear):
+            ranges.update({i: (x.lower, x.upper) for i, x in zip(node.inputs, inputs)})
+        return walker.step(node, inputs)
 
-    net.walk(start, rule)
+    net.walk(walker.start(net, domain), rule)
     return ranges
 
 
@@ -104,6 +106,9 @@ class _Walker:
         widest = max(node.size for node in net.nodes)
         self.room = int(min(_MAX_VALUES / widest, _MAX_WORK / net.cost))
         self.count = 0
+        self.work = _MAX_WORK
+        # Forms of the e_i that are never negative, as columns: the constant, then the generators.
+        self.constraints: list[Tensor] = []
 
     def start(self, net: Network, domain: Domain) -> _Enclosure:
         centre, reach = (net.shaped(as_tensor(x[None])) for x in (domain.centre, domain.reach))
@@ -162,7 +167,49 @@ class _Walker:
             stray = stray * (least == most).reshape(node.shape)
             self.count += len(units)
         centre = slope * x.centre + (above + below) / 2
-        return _Enclosure.meet(centre, generators, radius + stray, lower, upper)
+        result = _Enclosure.meet(centre, generators, radius + stray, lower, upper)
+        if isinstance(op, ops.Piecewise) and op.is_relu and len(generators) > len(x.generators):
+            above_zero, z = _forms(result, units, self.count), _forms(x, units, self.count)
+            above_z = above_zero - z
+            above_z[0] += (2 * x.radius + gamma(4) * (x.size + result.size)).flatten()[units]
+            self.constraints += [above_zero, above_z]
+        return result
+
+    def tightened(self, node: Node, x: _Enclosure) -> _Enclosure:
+        """Tighten the units of unknown state by the constraints relu(z) >= 0 and relu(z) >= z.
+
+        Adding any non-negative multiples of them to a form can only raise it, so a bound on the
+        sum is a bound on the form. The multiples are tuned by gradient descent.
+        """
+        least, most = slope_range(node, (x.lower, x.upper))
+        (units,) = (least != most).nonzero().T
+        constraints = torch.cat([_padded(forms, self.count + 1) for forms in self.constraints], 1)
+        work = 4.0 * _TIGHTENING_STEPS * len(units) * constraints.numel()
+        if not 0 < work < self.work:
+            return x
+        self.work -= work
+        mirrored = dataclasses.replace(x, centre=-x.centre, generators=-x.generators)
+        targets = torch.cat([_forms(side, units, self.count) for side in (mirrored, x)], 1)
+        lengths = constraints[1:].norm(dim=0)[:, None] + 1e-300
+        stride = targets[1:].norm(dim=0) / lengths / math.sqrt(len(lengths))
+        multiples, best = 0 * stride, torch.full_like(targets[0], math.inf)
+        momentum, spread = 0 * stride, 0 * stride
+        for step in range(1, _TIGHTENING_STEPS + 1):
+            sums = torch.addmm(targets, constraints, multiples)
+            size = targets.abs().sum(0) + constraints.abs().sum(0) @ multiples
+            best = torch.fmin(best, sums[0] + sums[1:].abs().sum(0) + gamma(sum(constraints.shape)) * size)
+            slope = (constraints[0][:, None] + constraints[1:].T @ sums[1:].sign()) / lengths
+            momentum, spread = momentum.lerp(slope, 0.4), spread.lerp(slope.square(), 1 / step)
+            multiples = (multiples - 0.5 * 0.9**step * stride * momentum / (spread.sqrt() + 1e-30)).clamp(min=0)
+        lower, upper = x.lower.flatten().clone(), x.upper.flatten().clone()
+        lower[units] = torch.maximum(lower[units], -best[: len(units)])
+        upper[units] = torch.minimum(upper[units], best[len(units) :])
+        return dataclasses.replace(x, lower=lower.view_as(x.lower), upper=upper.view_as(x.upper))
+
+
+def _forms(x: _Enclosure, units: Tensor, count: int) -> Tensor:
+    """Forms of ``count`` unknowns that are at least these units."""
+    return _padded(torch.cat([flat(x.centre + x.radius), flat(x.generators)])[:, units], count + 1)
 
 
 def _padded(generators: Tensor, count: int) -> Tensor:

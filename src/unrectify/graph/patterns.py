@@ -93,8 +93,3 @@ def margins(node: Node, inputs: Tensor, states: Tensor, constant: Tensor) -> tup
     side = torch.where(order < states[:, None], 1.0, -1.0)
     distances = inputs[:, :, None] - constant[:, None, None] * breaks
     return side[:, None] * distances, (slopes[1:] != slopes[:-1]).expand(len(states), -1, -1)
-
-
-def top_class(outputs: Tensor) -> Tensor:
-    """The largest output of each row; for a single output, whether it is positive."""
-    return flat(outputs).argmax(1) if outputs.shape[1] > 1 else (outputs[:, 0] > 0).long()

@@ -16,7 +16,7 @@ def to_relu(net: Network) -> Network:
 
     def rewrite(node: Node, inputs: list[Value]) -> Value | None:
         if isinstance(node.op, ops.Piecewise) and not node.op.is_relu:
-            return _sum_of_ramps(draft, node.op, inputs[0])
+            return sum_of_ramps(draft, node.op, inputs[0])
         if isinstance(node.op, ops.Max):
             return _tournament(draft, node.op, inputs[0])
         return None
@@ -24,7 +24,7 @@ def to_relu(net: Network) -> Network:
     return derive(net, rewrite=rewrite, draft=draft)
 
 
-def _sum_of_ramps(draft: Draft, op: ops.Piecewise, x: Value) -> Value:
+def sum_of_ramps(draft: Draft, op: ops.Piecewise, x: Value) -> Value:
     """The first piece, plus each jump in slope times a ReLU that starts at its breakpoint."""
     total = draft.scale(x, op.slopes[0], op.offsets[0])
     for at, jump in zip(op.breaks, op.slopes.diff(dim=0)):

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from unrectify.graph import ops
-from unrectify.graph.draft import derive
-from unrectify.graph.network import Network, Node
+from unrectify.graph.draft import Draft, derive
+from unrectify.graph.network import Network, Node, Port
 from unrectify.graph.ops.affine import Weighted
 from unrectify.support.errors import ModelError, NotPiecewiseLinearError
 
@@ -105,6 +105,14 @@ def subgraph(net: Network, nodes: str | int | Sequence[str | int]) -> Network:
     return derive(net, lambda _, values: [values[end] for end in ends])
 
 
+def between(net: Network, start: int, end: int) -> Network:
+    """The part between two nodes that every path passes, as a network of its own."""
+    draft = Draft(net.nodes[start].shape, net.nodes[start].name)
+    for node in net.nodes[start + 1 : end + 1]:
+        draft.node(node.op, *(draft.value(source - start) for source in node.inputs), name=node.name)
+    return draft.finish([draft.value(end - start)], [Port("input", (1, *draft.input.shape))])
+
+
 def level_function(net: Network, level: int) -> Network:
     """The network that stacks the outputs of all nodes at one level."""
     members = level_nodes(net)
@@ -189,6 +197,21 @@ def linear_part(net: Network) -> tuple[Network, str | None]:
                 frontier.append(index)
     names = ", ".join(sorted({f"{n.name!r} ({n.op.label})" for n in curved.values()}))
     return subgraph(net, frontier), f"Maps, ranges and classes are those of the input of {names}."
+
+
+def scores_of(net: Network) -> Network:
+    """The network without a final softmax, sigmoid or the like, whatever comes before it."""
+    try:
+        return linear_part(net)[0]
+    except NotPiecewiseLinearError:
+        last = net.nodes[-1]
+        while isinstance(last.op, ops.Reshape):
+            last = net.nodes[last.inputs[0]]
+        return subgraph(net, last.inputs[0]) if _squashes(last.op) else net
+
+
+def is_piecewise_linear(net: Network) -> bool:
+    return not any(isinstance(node.op, ops.Smooth | ops.Product) for node in net.nodes)
 
 
 def _squashes(op: ops.Operation) -> bool:

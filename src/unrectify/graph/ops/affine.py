@@ -1,6 +1,7 @@
 """Affine operations of one tensor."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,7 +33,9 @@ class Dense(Weighted):
     """Multiplies the last axis by ``weight``, of shape (outputs, inputs)."""
 
     def linear(self, *inputs: Tensor) -> Tensor:
-        return inputs[0] @ self.weight.T
+        (x,) = inputs
+        rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+        return (rows @ self.weight.T).reshape(*x.shape[:-1], len(self.weight))
 
     @property
     def terms(self) -> int:

@@ -1,0 +1,91 @@
+"""Local complexity: the regions and switches near chosen samples."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from unrectify.graph import ops
+from unrectify.graph.arrays import as_samples, as_tensor, finite_rows
+from unrectify.graph.domains import Box, Domain, Slice
+from unrectify.graph.intervals import input_ranges, pieces_reached
+from unrectify.graph.network import Network, Node
+from unrectify.graph.ops.product import Range
+from unrectify.graph.patterns import states_at, switching_nodes
+from unrectify.graph.rounding import Tolerances
+from unrectify.regions.solving import MAX_DIMENSION, MAX_REGIONS, count_regions
+from unrectify.support.errors import DomainError, NotPiecewiseLinearError
+from unrectify.support.summary import Field, Presentable, Status, Summary, Table
+
+_CORNERS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Complexity(Presentable):
+    """One entry for each sample, about the box of ℓ∞ ``radius`` around it.
+
+    ``regions`` is exact for up to 8 inputs. For more it counts a random plane through the box, and
+    it is None if regions were not asked for or are curved. The number of units that switch in the
+    box lies between ``switches_seen`` and ``switches_upper``.
+    """
+
+    radius: float
+    regions: np.ndarray | None
+    is_whole_box: bool
+    switches_seen: np.ndarray
+    switches_upper: np.ndarray
+
+    def summary(self) -> Summary:
+        summary = Summary("Local complexity")
+        summary.add("radius", "ℓ∞ radius", self.radius)
+        columns = [
+            Field("sample", "Sample"),
+            Field("switches_seen", "Switches seen", Status.SAMPLED),
+            Field("switches_upper", "At most", Status.PROVEN),
+        ]
+        values = [range(len(self.switches_seen)), self.switches_seen, self.switches_upper]
+        if self.regions is not None:
+            columns.append(Field("regions", "Regions" if self.is_whole_box else "Regions on a random plane", Status.EXACT))
+            values.append(self.regions)
+        summary.tables.append(Table("samples", columns, list(zip(*values))))  # type: ignore[call-overload]
+        return summary
+
+
+def local_complexity(
+    net: Network, samples: Any, radius: float, regions: bool = True, max_regions: int = MAX_REGIONS
+) -> Complexity:
+    """Count the regions, and the units that switch, within an ℓ∞ radius of each sample."""
+    if not 0 < radius < np.inf:
+        raise DomainError(f"The radius is {radius}. Give a positive one.")
+    net = net.to("cpu")
+    points = finite_rows(as_samples(samples, None, net.input_shape)[0][:])
+    random, tolerances = np.random.default_rng(0), Tolerances(net)
+    is_whole_box = net.input_size <= MAX_DIMENSION
+    corners = radius * random.choice([-1.0, 1.0], (min(_CORNERS, net.batch_size), net.input_size))
+    # Two corners with disjoint supports span a square that lies inside the box.
+    halves = corners[0] * (random.permutation(net.input_size) % 2 == np.arange(2)[:, None])
+    seen, upper, counts = [], [], []
+    for point in points:
+        box = Box(point - radius, point + radius)
+        states = states_at(net, as_tensor(point + np.vstack([corners, -corners])), tolerances)
+        seen.append(sum(int((state != state[0]).any(0).sum()) for state in states.values()))
+        ranges = input_ranges(net, box)
+        upper.append(sum(_may_switch(node, ranges[node.inputs[0]]) for node in switching_nodes(net)))
+        domain: Domain = box if is_whole_box else Slice(point, *halves)
+        try:
+            counts += [count_regions(net, domain, max_regions=max_regions)] if regions else []
+        except NotPiecewiseLinearError:
+            regions = False
+    return Complexity(radius, np.array(counts) if regions else None, is_whole_box, np.array(seen), np.array(upper))
+
+
+def _may_switch(node: Node, bounds: Range) -> int:
+    if not isinstance(node.op, ops.Max):
+        return int((pieces_reached(node, bounds).sum(0) > 1).sum())
+    lower, upper = (node.op.sign * node.op.pick(side)[0] for side in bounds[:: node.op.sign])
+    floor, leader = lower.max(0, keepdim=True)
+    # The leader keeps the max unless a later candidate can pass it, or an earlier one can tie.
+    is_earlier = torch.arange(len(lower))[:, None] < leader
+    is_other = node.op.candidates != node.op.candidates.gather(0, leader)
+    return int((torch.where(is_earlier, upper >= floor, upper > floor) & is_other).any(0).sum())

@@ -1,0 +1,70 @@
+"""The largest distance between two samples of one region."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unrectify.graph.arrays import Rows, as_tensor
+
+_CHUNK_VALUES = 1 << 22
+_SMALL_REGION = 256
+_EXACT_WORK = 1e10  # Multiply-adds for the pairs of one region.
+_BLOCK = 1024
+
+
+def largest_diameter(rows: Rows, regions: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
+    """A lower and an upper bound, which are equal unless some region is too large."""
+    members, starts = np.argsort(regions, kind="stable"), counts.cumsum() - counts
+    lower = upper = 0.0
+    for count in np.unique(counts[counts > 1])[::-1]:
+        groups = starts[counts == count]
+        if count > _SMALL_REGION:
+            for start in groups:
+                lower, reach = _large_region(rows, members[start : start + count], lower)
+                upper = max(upper, reach)
+            continue
+        step = max(1, _CHUNK_VALUES // (count * max(count, rows.shape[1])))
+        for first in range(0, len(groups), step):
+            chosen = members[groups[first : first + step, None] + np.arange(count)]
+            points = as_tensor(rows[chosen.ravel()]).reshape(*chosen.shape, -1)
+            points = points - points[:, :1]
+            lower = max(lower, _farthest(points, points))
+    return lower, max(lower, upper)
+
+
+def _farthest(a: Tensor, b: Tensor) -> float:
+    """The largest distance within any of a batch of pairs of point sets near the origin."""
+    sizes = a.square().sum(2)[:, :, None] + b.square().sum(2)[:, None]
+    squares = torch.baddbmm(sizes, a, b.mT, alpha=-2)
+    group, i, j = np.unravel_index(int(squares.argmax()), squares.shape)
+    return float((a[group, i] - b[group, j]).norm())
+
+
+def _large_region(rows: Rows, members: np.ndarray, lower: float) -> tuple[float, float]:
+    """Two points are no farther apart than the sum of their distances from the centre.
+
+    So only the outermost can beat ``lower``, and those left untried give the upper bound.
+    """
+
+    def chunks() -> Iterator[Tensor]:
+        step = max(1, _CHUNK_VALUES // rows.shape[1])
+        return (as_tensor(rows[members[s : s + step]]) for s in range(0, len(members), step))
+
+    centre = sum(chunk.sum(0) for chunk in chunks()) / len(members)
+    radii = torch.cat([(chunk - centre).norm(dim=1) for chunk in chunks()]).numpy()
+    order = np.argsort(-radii, kind="stable")
+    radii = np.append(radii[order], -math.inf)
+    count = min(len(members), max(2, int(math.sqrt(_EXACT_WORK / (rows.shape[1] + 16)))))
+    step = max(1, min(_BLOCK, _CHUNK_VALUES // rows.shape[1]))
+
+    def block(start: int) -> Tensor:
+        return (as_tensor(rows[np.sort(members[order[start : min(start + step, count)]])]) - centre)[None]
+
+    for first in range(0, count, step):
+        for second in range(first, count, step):
+            if radii[first] + radii[second] > lower:
+                lower = max(lower, _farthest(block(first), block(second)))
+    return lower, float(radii[0] + radii[count]) * (1 + 1e-12)

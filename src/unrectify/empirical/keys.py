@@ -1,0 +1,88 @@
+"""One batch of a census: each sample's key at every switching node."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unrectify.empirical.hashing import hash_rows, max_states, piece_states
+from unrectify.graph import ops
+from unrectify.graph.arrays import finite_rows
+from unrectify.graph.labels import decision_level, top_class
+from unrectify.graph.network import Network, Node
+from unrectify.graph.ops import flat
+from unrectify.graph.patterns import switching_nodes
+from unrectify.graph.rounding import Tolerances
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """By node: keys as (samples, channels, 2), and each unit's least and largest state."""
+
+    keys: dict[int, np.ndarray]
+    extremes: dict[int, np.ndarray]
+    classes: np.ndarray
+
+
+class Keyer:
+    """A key is a sum over a node's units, so the key of a set of nodes is the sum of theirs."""
+
+    def __init__(self, net: Network, channels: dict[int, int], batch_size: int) -> None:
+        self.net, self.channels, self.batch_size = net, channels, batch_size
+        tolerances = Tolerances(net).coefficients
+        self.tables = {n.index: self._tables(n, tolerances[n.index]) for n in switching_nodes(net)}
+
+    def _tables(self, node: Node, tolerance: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """The node's breakpoints or candidates, and its tolerances."""
+        if isinstance(node.op, ops.Max):
+            candidates = node.op.candidates.cpu().numpy().astype(np.uint32)
+            return candidates, node.op.pick(tolerance).amax(1).cpu().numpy()
+        assert isinstance(node.op, ops.Piecewise)
+        breaks, slopes, _ = node.op.tables(node.shape)
+        bends = breaks.where(slopes.diff(dim=0) != 0, torch.inf)
+        return bends.contiguous().cpu().numpy(), tolerance.contiguous().cpu().numpy()
+
+    def tally(self, job: tuple[int, np.ndarray]) -> Tally:
+        first, rows = job
+        starts = range(0, len(rows), self.batch_size)
+        parts = [self._batch(finite_rows(rows[s : s + self.batch_size], first + s)) for s in starts]
+        keys = {i: np.concatenate([part.keys[i] for part in parts]) for i in self.tables}
+        extremes = {i: ends(np.vstack([part.extremes[i] for part in parts])) for i in self.tables}
+        return Tally(keys, extremes, np.concatenate([part.classes for part in parts]))
+
+    def _batch(self, rows: np.ndarray) -> Tally:
+        inputs, keys, extremes = torch.from_numpy(rows), {}, {}
+        magnitudes = torch.maximum(inputs.amax(1), -inputs.amin(1)).numpy()
+
+        def rule(node: Node, inputs: list[Tensor]) -> Tensor:
+            if node.index not in self.tables:
+                return node.op(*inputs)
+            table, tolerance = self.tables[node.index]
+            z = flat(inputs[0]).contiguous().cpu().numpy()
+            states = np.empty((len(z), node.size), np.min_scalar_type(len(table)))
+            if isinstance(node.op, ops.Max):
+                outputs = torch.empty(len(z), node.size, dtype=torch.float64)
+                max_states(z, table, float(node.op.sign), tolerance, magnitudes, states, outputs.numpy())
+                result = outputs.to(self.net.device).reshape(len(z), *node.shape)
+            else:
+                piece_states(z, table, tolerance, magnitudes, states)
+                result = node.op(*inputs)
+            keys[node.index], extremes[node.index] = self._keys(node, states), ends(states)
+            return result
+
+        outputs = flat(self.net.walk(self.net.shaped(inputs.to(self.net.device)), rule))
+        return Tally(keys, extremes, top_class(outputs.cpu().numpy(), decision_level(self.net)))
+
+    def _keys(self, node: Node, states: np.ndarray) -> np.ndarray:
+        channels = self.channels.get(node.index, 1)
+        content = states.reshape(len(states) * channels, -1).view(np.uint8)
+        if spare := -content.shape[1] % 8:
+            content = np.pad(content, ((0, 0), (0, spare)))
+        words, keys = content.view(np.uint64), np.empty((len(content), 2), np.uint64)
+        hash_rows(words, np.random.PCG64(node.index).random_raw((channels, words.shape[1])), keys)
+        return keys.reshape(len(states), channels, 2)
+
+
+def ends(states: np.ndarray) -> np.ndarray:
+    return np.stack([states.min(0), states.max(0)])
