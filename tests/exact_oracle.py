@@ -114,7 +114,11 @@ def _constant(value, like):
 
 def _pieces(cell, z, points, left, right):
     """For one unit: each part of the cell, with the unit's form there."""
-    slopes = [left, *(Fraction(d - b, c - a) for (a, b), (c, d) in itertools.pairwise(points)), right]
+    slopes = [
+        left,
+        *(Fraction(d - b, c - a) for (a, b), (c, d) in itertools.pairwise(points)),
+        right,
+    ]
     for j, slope in enumerate(slopes):
         part = cell
         if j:
@@ -138,7 +142,9 @@ def _winners(cell, candidates, sign):
 
 def exact_regions(steps, dimension):
     """Each region of [-1, 1]^d, as its vertices and its outputs' forms."""
-    identity = np.array([[Fraction(int(x)) for x in row] for row in np.eye(dimension, dimension + 1)])
+    identity = np.array(
+        [[Fraction(int(x)) for x in row] for row in np.eye(dimension, dimension + 1)]
+    )
     sides = [tuple(sign * row + _constant(1, row)) for row in identity for sign in (1, -1)]
     corners = list(itertools.product((Fraction(-1), Fraction(1)), repeat=dimension))
     states = [((sides, corners), [identity])]

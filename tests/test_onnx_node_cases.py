@@ -37,7 +37,9 @@ def with_constants(case, varying):
     model.CopyFrom(case.model)
     for position, (value, array) in enumerate(zip(model.graph.input, case.data_sets[0][0])):
         if position not in varying:
-            model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), value.name))
+            model.graph.initializer.append(
+                onnx.numpy_helper.from_array(np.asarray(array), value.name)
+            )
     if model.graph.node[0].op_type != "Split":
         del model.graph.output[1:]
     return model
@@ -71,7 +73,9 @@ def test_right_or_refused(operation):
                 continue
             x = np.concatenate([np.ravel(inputs[i]) for i in varying])
             expected = outputs[: len(net.output_ports)]
-            assert [port.shape for port in net.output_ports] == [y.shape for y in expected], case.name
+            assert [port.shape for port in net.output_ports] == [y.shape for y in expected], (
+                case.name
+            )
             flat = np.concatenate([np.ravel(y) for y in expected])
             np.testing.assert_allclose(net(x[None])[0], flat, 1e-3, 1e-5, err_msg=case.name)
             right += 1

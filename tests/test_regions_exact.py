@@ -53,7 +53,10 @@ def test_random_dag(dimension, seed, activations, width):
     corners, pairs = [set(map(tuple, vertices)) for vertices, _ in exact], set()
     for i, j in itertools.combinations(range(len(exact)), 2):
         shared = np.array(list(corners[i] & corners[j]), dtype=float)
-        if len(shared) >= dimension and np.linalg.matrix_rank(shared - shared[0], 1e-9) == dimension - 1:
+        if (
+            len(shared) >= dimension
+            and np.linalg.matrix_rank(shared - shared[0], 1e-9) == dimension - 1
+        ):
             pairs.add(tuple(sorted((found[i], found[j]))))
     assert set(map(tuple, partition.adjacency)) == pairs
 

@@ -43,7 +43,11 @@ def constant_of(node: Node, ranges: Ranges, norm: float = 2) -> float:
         return math.sqrt(node.shape[op.axis]) * (1 + gamma(1)) if norm == 2 else 2.0
     assert isinstance(op, ops.Normalize)
     divisor = op.least_divisor(*bounds)
-    return (1 if norm == 2 else math.sqrt(node.shape[-1])) * (1 + gamma(2)) / divisor if divisor else math.inf
+    return (
+        (1 if norm == 2 else math.sqrt(node.shape[-1])) * (1 + gamma(2)) / divisor
+        if divisor
+        else math.inf
+    )
 
 
 def _product_gains(node: Node, ranges: Ranges, norm: float) -> list[float]:
@@ -89,7 +93,11 @@ class ArcBounds:
         for measured in self.arcs:
             if math.inf in (measured.activation, measured.entry):
                 is_activation = measured.activation == math.inf
-                return measured.arc.activation if is_activation else self.net.nodes[measured.arc.target]
+                return (
+                    measured.arc.activation
+                    if is_activation
+                    else self.net.nodes[measured.arc.target]
+                )
         return None
 
     def along_arcs(self, start: int = 0, end: float = math.inf) -> dict[int, float]:
@@ -132,7 +140,11 @@ def absolute_bound(net: Network, ranges: Ranges, free: Tensor) -> float:
             result = moves[0].flatten() * slopes * (1 + gamma(1))
         else:
             is_product = isinstance(op, ops.Product)
-            gains = _product_gains(node, ranges, math.inf) if is_product else [constant_of(node, ranges, math.inf)]
+            gains = (
+                _product_gains(node, ranges, math.inf)
+                if is_product
+                else [constant_of(node, ranges, math.inf)]
+            )
             total = sum(times(gain, float(move.max())) for gain, move in zip(gains, moves))
             result = moves[0].new_full(node.shape, total * (1 + gamma(1)))
         return result.reshape(1, *node.shape).nan_to_num(math.inf, math.inf)

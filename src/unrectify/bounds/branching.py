@@ -58,10 +58,14 @@ class Brancher:
         self.is_piecewise = self.has_jacobian and len(pointwise) == len(piecewise)
 
     def _narrowed(self, choices: Choices) -> Slopes:
-        slopes = {index: (least.clone(), most.clone()) for index, (least, most) in self.slopes.items()}
+        slopes = {
+            index: (least.clone(), most.clone()) for index, (least, most) in self.slopes.items()
+        }
         for (index, unit), piece in choices.items():
             node = self.net.nodes[index]
-            slopes[index][0][unit] = slopes[index][1][unit] = node.op.tables(node.shape)[1][piece, unit]  # type: ignore[attr-defined]
+            slopes[index][0][unit] = slopes[index][1][unit] = node.op.tables(node.shape)[1][
+                piece, unit
+            ]  # type: ignore[attr-defined]
         return slopes
 
     def jacobian_bound(self, choices: Choices) -> tuple[float, np.ndarray]:
@@ -70,7 +74,9 @@ class Brancher:
         identity = torch.eye(net.output_size, dtype=torch.float64)
         rows = {len(net.nodes) - 1: (identity, 0 * identity)}
         for node in reversed(net.nodes[1:]):
-            for source, (middle, radius) in zip(node.inputs, self._pull_back(node, *rows.pop(node.index), slopes)):
+            for source, (middle, radius) in zip(
+                node.inputs, self._pull_back(node, *rows.pop(node.index), slopes)
+            ):
                 if source in rows:
                     middle, radius = middle + rows[source][0], radius + rows[source][1]
                     radius = radius + gamma(1) * (middle.abs() + radius)
@@ -80,15 +86,24 @@ class Brancher:
             return math.inf, middle
         if (domain := self.metric.domain) is not None:
             directions = domain.directions
-            radius = (radius + gamma(net.input_size) * (np.abs(middle) + radius)) @ np.abs(directions).T
+            radius = (radius + gamma(net.input_size) * (np.abs(middle) + radius)) @ np.abs(
+                directions
+            ).T
             middle = middle @ directions.T
         if self.metric.changes is None:
-            bound = min(self.metric.norms(np.stack([middle, radius])).sum(), self.metric.norms((np.abs(middle) + radius)[None])[0])
+            bound = min(
+                self.metric.norms(np.stack([middle, radius])).sum(),
+                self.metric.norms((np.abs(middle) + radius)[None])[0],
+            )
         else:
-            bound = self.metric.norms(middle[None])[0] + np.linalg.norm(radius @ np.abs(self.metric.changes).T)
+            bound = self.metric.norms(middle[None])[0] + np.linalg.norm(
+                radius @ np.abs(self.metric.changes).T
+            )
         return float(bound) * (1 + gamma(8 * middle.size)), middle
 
-    def _pull_back(self, node: Node, middle: Tensor, radius: Tensor, slopes: Slopes) -> list[tuple[Tensor, Tensor]]:
+    def _pull_back(
+        self, node: Node, middle: Tensor, radius: Tensor, slopes: Slopes
+    ) -> list[tuple[Tensor, Tensor]]:
         if isinstance(node.op, ops.Linear):
             shapes = [self.net.nodes[source].shape for source in node.inputs]
             # An input feeds at most all of the outputs, each by at most all of its terms.
@@ -98,13 +113,17 @@ class Brancher:
             radii = node.op.map_weights(torch.abs).adjoint(radius.reshape(-1, *node.shape), *shapes)
             return [(flat(m), flat(r)) for m, r in zip(middles, radii)]
         least, most = slopes[node.index]
-        corners = torch.stack([end * slope for end in (middle - radius, middle + radius) for slope in (least, most)])
+        corners = torch.stack(
+            [end * slope for end in (middle - radius, middle + radius) for slope in (least, most)]
+        )
         low, high = corners.aminmax(dim=0)
         return [((low + high) / 2, (high - low) / 2 + gamma(4) * corners.abs().amax(0))]
 
     def enumerate(self, bound: float, deadline: Deadline) -> float:
         """Fix units in graph order, dropping patterns that no input has. Exact if it finishes."""
-        order = [(i, unit) for i, mask in self.open.items() for unit in mask.nonzero()[:, 0].tolist()]
+        order = [
+            (i, unit) for i, mask in self.open.items() for unit in mask.nonzero()[:, 0].tolist()
+        ]
         check = _Feasibility(self) if self.metric.domain and self.is_piecewise else None
 
         def children(branch: _Branch) -> list[_Branch] | None:
@@ -113,7 +132,9 @@ class Brancher:
                 return []
             if len(branch.choices) == len(order):
                 if point is not None:
-                    self.search.offer(point, self.metric.steepest(self.jacobian_bound(branch.choices)[1]))
+                    self.search.offer(
+                        point, self.metric.steepest(self.jacobian_bound(branch.choices)[1])
+                    )
                 return None
             options = self._options(branch, order[len(branch.choices)])
             return [_Branch(self.jacobian_bound(choices)[0], choices) for choices in options]
@@ -128,13 +149,17 @@ class Brancher:
             assert branch.parameters is not None
             slopes = self._narrowed(branch.choices)
             widths = Ellipsoid.sensitivities(problem, slopes, branch.parameters, deadline)
-            scores = {i: widths[i].where(slopes[i][0] != slopes[i][1], -math.inf) for i in self.open}
+            scores = {
+                i: widths[i].where(slopes[i][0] != slopes[i][1], -math.inf) for i in self.open
+            }
             index = max(scores, key=lambda i: float(scores[i].max()))
             if scores[index].max() == -math.inf:
                 return None
             result = []
             for choices in self._options(branch, (index, int(scores[index].argmax()))):
-                solved = Ellipsoid(problem, self._narrowed(choices)).solve(deadline, deadline, branch.parameters, _EVALUATIONS)
+                solved = Ellipsoid(problem, self._narrowed(choices)).solve(
+                    deadline, deadline, branch.parameters, _EVALUATIONS
+                )
                 parameters = branch.parameters if solved.parameters is None else solved.parameters
                 result.append(_Branch(min(branch.bound, solved.bound), choices, parameters))
             return result
@@ -145,7 +170,9 @@ class Brancher:
         pieces = self.reached[unit[0]][:, unit[1]].nonzero()[:, 0].tolist()
         return [branch.choices | {unit: piece} for piece in pieces]
 
-    def _run(self, root: _Branch, children: Callable[[_Branch], list[_Branch] | None], deadline: Deadline) -> float:
+    def _run(
+        self, root: _Branch, children: Callable[[_Branch], list[_Branch] | None], deadline: Deadline
+    ) -> float:
         """``children`` returns None for a branch that cannot be divided."""
         tickets = itertools.count()
         heap = [(-root.bound, next(tickets), root)]
@@ -182,9 +209,15 @@ class _Feasibility:
 
         def visit(node: Node, inputs: list[Tensor], _: Tensor) -> None:
             if units := [unit for index, unit in choices if index == node.index]:
-                values = margins(node, inputs[0], states[node.index], self.constant)[0][0][:, :, units]
+                values = margins(node, inputs[0], states[node.index], self.constant)[0][0][
+                    :, :, units
+                ]
                 rows.append(flat(values).T.numpy())
-                slack.append(self.tolerances.coefficients[node.index][1][units].repeat(values.shape[1]).numpy())
+                slack.append(
+                    self.tolerances.coefficients[node.index][1][units]
+                    .repeat(values.shape[1])
+                    .numpy()
+                )
 
         push_forms(self.net, self.forms, states, visit)
         forms = np.vstack(rows)
@@ -192,7 +225,9 @@ class _Feasibility:
         forms, tolerance = forms / scale[:, None], np.concatenate(slack) / scale + 1e-14
         size = self.domain.dimension
         sides = np.column_stack([-forms[:, :-1], np.ones(len(forms))])
-        result = linprog(-np.eye(size + 1)[-1], sides, forms[:, -1], bounds=[(-1, 1)] * size + [(None, 1)])
+        result = linprog(
+            -np.eye(size + 1)[-1], sides, forms[:, -1], bounds=[(-1, 1)] * size + [(None, 1)]
+        )
         if not result.success:
             return True, None
         weights = np.abs(result.ineqlin.marginals)

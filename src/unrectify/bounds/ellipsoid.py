@@ -92,10 +92,16 @@ def proof_seconds(plan: Plan) -> float:
 class Ellipsoid:
     """One problem, optionally with narrower slope ranges on some nodes than its plan has."""
 
-    def __init__(self, problem: Problem, slopes: dict[int, tuple[Tensor, Tensor]] | None = None) -> None:
+    def __init__(
+        self, problem: Problem, slopes: dict[int, tuple[Tensor, Tensor]] | None = None
+    ) -> None:
         self.problem, self.slopes = problem, slopes or {}
         self.program = self._narrowed(problem.plan.tuning())
-        inputs = self.program.size if problem.ends.directions is None else problem.ends.directions.shape[1]
+        inputs = (
+            self.program.size
+            if problem.ends.directions is None
+            else problem.ends.directions.shape[1]
+        )
         self.weights = slice(0, inputs if problem.ends.input_norm != 2 else 0)
         self.places, count = {}, self.weights.stop
         for step in self.program.steps:
@@ -108,7 +114,9 @@ class Ellipsoid:
 
     def _narrowed(self, program: Program) -> Program:
         steps = [
-            SlopeStep(step.sources[:1], step.target, *self.slopes[step.target]) if step.target in self.slopes else step
+            SlopeStep(step.sources[:1], step.target, *self.slopes[step.target])
+            if step.target in self.slopes
+            else step
             for step in program.steps
         ]
         return dataclasses.replace(program, steps=steps)
@@ -153,7 +161,8 @@ class Ellipsoid:
         except InfeasibleError:
             gradients = tuple(map(torch.zeros_like, ends.values()))
         return {
-            i: (slopes[i][1] - slopes[i][0]) * torch.minimum(-gradient[0], gradient[1]).nan_to_num(0)
+            i: (slopes[i][1] - slopes[i][0])
+            * torch.minimum(-gradient[0], gradient[1]).nan_to_num(0)
             for i, gradient in zip(ends, gradients)
         }
 
@@ -175,7 +184,12 @@ class Ellipsoid:
                 values.append(value)
                 pace, last = max(0.7 * pace, time.time() - last), time.time()
                 has_stalled = len(values) > _PATIENCE and values[-_PATIENCE] - value < _STALL
-                if len(values) >= evaluations or has_stalled or stage.passed or tuning.left < 1.5 * pace:
+                if (
+                    len(values) >= evaluations
+                    or has_stalled
+                    or stage.passed
+                    or tuning.left < 1.5 * pace
+                ):
                     break
         return point
 
@@ -205,7 +219,9 @@ class Ellipsoid:
             deadline.check()
             gram.run(program.steps[i], {t for t in gram.sizes if last_use.get(t, -1) > i}, choose)
 
-    def _value(self, parameters: Tensor, squarings: int, deadline: Deadline, rebase: bool = False) -> Tensor:
+    def _value(
+        self, parameters: Tensor, squarings: int, deadline: Deadline, rebase: bool = False
+    ) -> Tensor:
         """The log of a smoothed bound. The multipliers of the best so far are remembered.
 
         A sharper norm lowers every D. ``rebase`` raises each t in place to get the best D back.
@@ -213,7 +229,9 @@ class Ellipsoid:
         program, chosen = self.program, {}
         least_margin = -16.0 if program.like.dtype == torch.float64 else -7.0
 
-        def choose(step: SlopeStep | BallStep, units: Tensor, g: Tensor, log_scale: float) -> Tensor:
+        def choose(
+            step: SlopeStep | BallStep, units: Tensor, g: Tensor, log_scale: float
+        ) -> Tensor:
             own = parameters[self.places[step.target]]
             shape = _starting_shape(step, g)
             if isinstance(step, SlopeStep):
@@ -250,7 +268,9 @@ class Ellipsoid:
         try:
             with torch.enable_grad():
                 value = self._value(point, squarings, deadline)
-                gradient = torch.autograd.grad(value, point)[0] if value.requires_grad else 0 * point
+                gradient = (
+                    torch.autograd.grad(value, point)[0] if value.requires_grad else 0 * point
+                )
         except InfeasibleError:
             return math.inf, point.detach()
         is_sound = value.isfinite() and gradient.isfinite().all()
@@ -259,7 +279,9 @@ class Ellipsoid:
     def _prove(self, parameters: Tensor, caution: float, deadline: Deadline) -> Solution:
         program, tuned = self._narrowed(self.problem.plan.proof()), self._best[1]
 
-        def choose(step: SlopeStep | BallStep, units: Tensor, g: Tensor, log_scale: float) -> Tensor:
+        def choose(
+            step: SlopeStep | BallStep, units: Tensor, g: Tensor, log_scale: float
+        ) -> Tensor:
             """The tuned D, raised as far as the full problem needs for it to be feasible."""
             if step.target in tuned:
                 log_d, margin = tuned[step.target]
@@ -273,7 +295,9 @@ class Ellipsoid:
         gram = self._start(program, parameters, True)
         self._run(program, gram, range(len(program.steps)), choose, deadline)
         output, exponent = gram.block(program.end, program.end), gram.exponents[program.end]
-        scale = (1 + gamma(2)) * (math.ldexp(1.0, max(exponent, -1000)) if exponent < 1000 else math.inf)
+        scale = (1 + gamma(2)) * (
+            math.ldexp(1.0, max(exponent, -1000)) if exponent < 1000 else math.inf
+        )
         if self.problem.ends.output_norm == 2:
             return Solution(scale * math.sqrt(top_eigenvalue(output)), None, parameters)
         by_row = scale * diagonal(output)[0].sqrt()

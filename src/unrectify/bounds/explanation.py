@@ -60,7 +60,9 @@ def certified_radius(net: Network, x: Any, seconds: float = 10) -> float:
         # The ball lies inside the box, where fewer units can flip than anywhere.
         radius = math.sqrt(best * too_far) if best else too_far / 100
         reach = radius + 1e-15 * np.abs(point)
-        proven = radius_within(Box(point - reach, point + reach), deadline.share(1 / (_TRIALS - trial)))
+        proven = radius_within(
+            Box(point - reach, point + reach), deadline.share(1 / (_TRIALS - trial))
+        )
         best, too_far = max(best, min(radius, proven)), radius if proven < radius else too_far
     return float(best)
 
@@ -75,11 +77,21 @@ def _leads(net: Network, point: np.ndarray) -> Network:
         scores, others = values[-1], np.delete(np.arange(net.output_size), top)
         last = draft.nodes[scores.index]
         if isinstance(last.op, ops.Dense) and last.size == len(last.op.weight):
-            bias = torch.zeros(last.size).double() if last.op.bias is None else last.op.bias.expand(last.shape).flatten()
-            gaps = ops.Dense(last.op.weight[top] - last.op.weight[others], bias=bias[top] - bias[others])
+            bias = (
+                torch.zeros(last.size).double()
+                if last.op.bias is None
+                else last.op.bias.expand(last.shape).flatten()
+            )
+            gaps = ops.Dense(
+                last.op.weight[top] - last.op.weight[others], bias=bias[top] - bias[others]
+            )
             return [draft.flatten(draft.node(gaps, draft.value(last.inputs[0])))]
         pairs = torch.from_numpy(np.column_stack([np.full_like(others, top), others]))
-        return [draft.node(ops.Resample(as_tensor([[1, -1]] * len(others)), pairs, -1), draft.flatten(scores))]
+        return [
+            draft.node(
+                ops.Resample(as_tensor([[1, -1]] * len(others)), pairs, -1), draft.flatten(scores)
+            )
+        ]
 
     return derive(net, outputs)
 
@@ -98,14 +110,27 @@ class Explanation(Presentable):
         piece = self.piece
         summary = Summary(f"The {piece.kind} map at one input", notes=list(self.notes))
         summary.add("top_class", "Top class", self.top_class, Status.EXACT)
-        summary.add("certified_radius", "ℓ2 radius that keeps the class", self.certified_radius, Status.PROVEN, -1)
+        summary.add(
+            "certified_radius",
+            "ℓ2 radius that keeps the class",
+            self.certified_radius,
+            Status.PROVEN,
+            -1,
+        )
         if boundary := self.boundary:
-            summary.add("radius", "ℓ2 distance to the region's edge", boundary.distance, boundary.status)
+            summary.add(
+                "radius", "ℓ2 distance to the region's edge", boundary.distance, boundary.status
+            )
             summary.add("boundary_node", "Set by the node", boundary.node)
             summary.add("boundary_unit", "and its unit", boundary.unit)
         slopes = np.linalg.norm(piece.matrix, axis=1)
-        columns = [Field("output", "Output"), *(Field(key, key.capitalize(), Status.EXACT) for key in ("value", "offset", "slope"))]
-        summary.tables.append(Table("outputs", columns, list(zip(piece.outputs, piece.value, piece.offset, slopes))))
+        columns = [
+            Field("output", "Output"),
+            *(Field(key, key.capitalize(), Status.EXACT) for key in ("value", "offset", "slope")),
+        ]
+        summary.tables.append(
+            Table("outputs", columns, list(zip(piece.outputs, piece.value, piece.offset, slopes)))
+        )
         row = int(piece.value.argmax())
         parts = piece.contributions[row]
         columns = [

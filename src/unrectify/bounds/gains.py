@@ -34,7 +34,9 @@ def level_gains(net: Network, samples: Any) -> np.ndarray:
 
     @functools.lru_cache(max(2, _CACHED_VALUES // (step * width)))
     def block(start: int) -> list[Tensor]:
-        values = {0: torch.from_numpy(finite_rows(rows[start : start + step], start)).to(net.device)}
+        values = {
+            0: torch.from_numpy(finite_rows(rows[start : start + step], start)).to(net.device)
+        }
 
         def rule(node: Node, inputs: list[Tensor]) -> Tensor:
             result = node.op(*inputs)

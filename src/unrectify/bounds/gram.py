@@ -95,7 +95,9 @@ class _InverseGap(torch.autograd.Function):
 class Gram:
     """Σ as blocks. Tensor t is stored divided by 2 ** exponents[t], so nothing overflows."""
 
-    def __init__(self, start: int, size: int, block: Tensor | None, like: Tensor, is_proof: bool) -> None:
+    def __init__(
+        self, start: int, size: int, block: Tensor | None, like: Tensor, is_proof: bool
+    ) -> None:
         self.blocks: dict[tuple[int, int], Tensor | None] = {(start, start): block}
         self.sizes, self.exponents = {start: size}, {start: 0}
         self.like, self.is_proof = like, is_proof
@@ -135,7 +137,10 @@ class Gram:
             raise InfeasibleError
         shift = math.frexp(largest)[1] // 2
         if abs(shift) > 6 and largest > 100 * _UNDERFLOW:
-            own, cross = own * 2.0**-shift * 2.0**-shift, {t: c * 2.0**-shift for t, c in cross.items()}
+            own, cross = (
+                own * 2.0**-shift * 2.0**-shift,
+                {t: c * 2.0**-shift for t, c in cross.items()},
+            )
             exponent += shift
         self.blocks = {pair: b for pair, b in self.blocks.items() if set(pair) <= cross.keys()}
         self.blocks |= {(t, target): block for t, block in cross.items()} | {(target, target): own}
@@ -167,14 +172,21 @@ class Gram:
         is_rounded = self.is_proof and step.error > 0
         if is_rounded:
             spreads = {t: self._deviations(t) for t in others}
-            reach = step.magnitudes([f * self._deviations(s)[:, None] for f, s in zip(factors, step.sources)])
+            reach = step.magnitudes(
+                [f * self._deviations(s)[:, None] for f, s in zip(factors, step.sources)]
+            )
         self._store(step.target, own, {t: cross[t] for t in others}, exponent)
         if is_rounded:
             spreads[step.target] = reach[:, 0] * 2.0 ** (exponent - self.exponents[step.target])
             self._cover(spreads, 3 * step.error)
 
     def _widen(
-        self, step: SlopeStep | BallStep, units: Tensor, factor: float, others: list[int], choose: Chooser
+        self,
+        step: SlopeStep | BallStep,
+        units: Tensor,
+        factor: float,
+        others: list[int],
+        choose: Chooser,
     ) -> tuple[Tensor, Tensor, dict[int, Tensor], dict[int, Tensor]]:
         """The part that both nonlinear steps share. With H = factor·z on some units, G = Σ[H, H].
 
@@ -183,7 +195,9 @@ class Gram:
         """
         (z,), count = step.sources, len(units)
         is_all = count == self.sizes[z]
-        columns = {t: self.block(t, z) if is_all else self.block(t, z)[..., units] for t in {z, *others}}
+        columns = {
+            t: self.block(t, z) if is_all else self.block(t, z)[..., units] for t in {z, *others}
+        }
         g = factor**2 * (columns[z] if is_all else columns[z][:, units])
         d = choose(step, units, g, 2 * math.log(2) * self.exponents[z])
         k = _InverseGap.apply(d * (1 - count * gamma(4 * count)) if self.is_proof else d, g)
@@ -197,7 +211,9 @@ class Gram:
             spreads = {t: self._deviations(t) + (columns[t].abs() @ roots)[..., 0] for t in others}
         weighted = {t: factor * (columns[t] @ k) for t in others}
         for a, b in [pair for pair in self.blocks if set(pair) <= set(others)]:
-            self.blocks[a, b] = torch.baddbmm(self.block(a, b), weighted[a], columns[b].mH, alpha=factor)
+            self.blocks[a, b] = torch.baddbmm(
+                self.block(a, b), weighted[a], columns[b].mH, alpha=factor
+            )
         return d, k, weighted, spreads
 
     def _slopes(self, step: SlopeStep, keep: set[int], choose: Chooser) -> None:
@@ -220,10 +236,15 @@ class Gram:
         sources = (z,) * passes + (_SCRATCH,) * bool(len(units))
 
         def combine(blocks: Sequence[Tensor], least: Tensor = least) -> Tensor:
-            result = blocks[0] * least if passes else blocks[0].new_zeros(*blocks[0].shape[:2], size)
+            result = (
+                blocks[0] * least if passes else blocks[0].new_zeros(*blocks[0].shape[:2], size)
+            )
             return result.index_add(2, units, blocks[-1] * width[units]) if len(units) else result
 
-        self._linear(LinearStep(sources, step.target, combine, lambda s: combine(s, least.abs()), gamma(4)), keep)
+        self._linear(
+            LinearStep(sources, step.target, combine, lambda s: combine(s, least.abs()), gamma(4)),
+            keep,
+        )
 
     def _ball(self, step: BallStep, keep: set[int], choose: Chooser) -> None:
         """‖y‖ <= c‖z‖. One scalar multiplier δ leaves y a ball of radius c√δ, apart from the rest."""

@@ -12,7 +12,12 @@ from unrectify.bounds.bracket import EXACT_GAP, Bracket
 from unrectify.bounds.branching import Brancher
 from unrectify.bounds.ellipsoid import Ends, Problem, Solution
 from unrectify.bounds.metric import Metric
-from unrectify.bounds.region_slopes import checked_norm, offer_steepest, pool_first, proven_largest_slope
+from unrectify.bounds.region_slopes import (
+    checked_norm,
+    offer_steepest,
+    pool_first,
+    proven_largest_slope,
+)
 from unrectify.bounds.stretches import bound_by_stretches, plan_stretches
 from unrectify.bounds.witness import WitnessSearch
 from unrectify.graph import ops
@@ -52,7 +57,9 @@ def lipschitz(
         check_domain(net, domain)
     net = with_outputs(net.to("cpu"), outputs)
     dimension = domain.dimension if domain else net.input_size
-    has_regions = is_piecewise_linear(net) and dimension <= (MAX_DIMENSION if domain else _SEARCHED_DIMENSIONS)
+    has_regions = is_piecewise_linear(net) and dimension <= (
+        MAX_DIMENSION if domain else _SEARCHED_DIMENSIONS
+    )
     if has_regions:
         compile_kernels()
     deadline = Deadline.after(0.95 * seconds)
@@ -71,7 +78,9 @@ def lipschitz(
 
 
 class _Bracketing:
-    def __init__(self, net: Network, domain: Domain | None, norm: float, deadline: Deadline) -> None:
+    def __init__(
+        self, net: Network, domain: Domain | None, norm: float, deadline: Deadline
+    ) -> None:
         self.net, self.domain, self.norm = net, domain, norm
         self.ranges = input_ranges(net, domain)
         self.arcs = ArcBounds(net, self.ranges, deadline.share(0.7))
@@ -117,30 +126,40 @@ class _Bracketing:
         brancher = self.brancher
         limit = _ENUMERABLE if self.domain else _ENUMERABLE_GLOBALLY
         can_enumerate = brancher.has_jacobian and brancher.open_count <= limit
-        net, ranges, ends = restricted(self.net, self.domain, self.ranges, Ends(self.norm, self.norm))
+        net, ranges, ends = restricted(
+            self.net, self.domain, self.ranges, Ends(self.norm, self.norm)
+        )
         arcs = self.arcs if net is self.net else ArcBounds(net, ranges, deadline.share(0.3))
         stretches = plan_stretches(arcs, ranges, ends.is_plain, deadline.left)
-        bound, method, solution = bound_by_stretches(arcs, stretches, ends, deadline.share(0.3 if can_enumerate else 1))
+        bound, method, solution = bound_by_stretches(
+            arcs, stretches, ends, deadline.share(0.3 if can_enumerate else 1)
+        )
         self.offer(bound, method)
         if self.is_settled:
             return
         if can_enumerate:
             self.offer(brancher.enumerate(self.upper, deadline), "branching on switches")
         elif self.domain and solution and solution.parameters is not None and brancher.open_count:
-            self._branch_on_ellipsoid(net, ranges, Problem(stretches[0].plan, ends), solution, deadline)  # type: ignore[arg-type]
+            self._branch_on_ellipsoid(
+                net, ranges, Problem(stretches[0].plan, ends), solution, deadline
+            )  # type: ignore[arg-type]
 
     def _branch_on_ellipsoid(
         self, net: Network, ranges: Ranges, problem: Problem, solution: Solution, deadline: Deadline
     ) -> None:
         if problem.plan.method == "ellipsoid":
-            bound = Brancher(net, ranges, self.search).refine(problem, solution, deadline.share(0.95))
+            bound = Brancher(net, ranges, self.search).refine(
+                problem, solution, deadline.share(0.95)
+            )
             self.offer(bound, "ellipsoid with branching")
 
     def bracket(self) -> Bracket:
         witness, notes, obstacle = self.search.best, [], None
         if self.upper == math.inf and (obstacle := self.arcs.obstacle):
             remedy = "A smaller domain may have one." if self.domain else "A box may have one."
-            notes.append(f"{obstacle.name!r} ({obstacle.op.label}) has no finite bound here. {remedy}")
+            notes.append(
+                f"{obstacle.name!r} ({obstacle.op.label}) has no finite bound here. {remedy}"
+            )
         return Bracket(
             min(witness.gain, self.upper),
             self.upper,
@@ -155,7 +174,9 @@ class _Bracketing:
         )
 
 
-def restricted(net: Network, domain: Domain | None, ranges: Ranges, ends: Ends) -> tuple[Network, Ranges, Ends]:
+def restricted(
+    net: Network, domain: Domain | None, ranges: Ranges, ends: Ends
+) -> tuple[Network, Ranges, Ends]:
     """The network as a function of the domain's coordinates, so that no other change counts."""
     if domain is None or (isinstance(domain, Box) and domain.dimension == net.input_size):
         return net, ranges, ends
@@ -166,7 +187,9 @@ def restricted(net: Network, domain: Domain | None, ranges: Ranges, ends: Ends) 
         inputs = draft.gather(draft.input, positions, domain.origin)
     else:
         ends = Ends(ends.input_norm, ends.output_norm, torch.from_numpy(domain.directions))
-        inputs = draft.node(ops.Dense(as_tensor(domain.directions.T), bias=as_tensor(domain.origin)), draft.input)
+        inputs = draft.node(
+            ops.Dense(as_tensor(domain.directions.T), bias=as_tensor(domain.origin)), draft.input
+        )
     values = draft.insert(net, inputs)
     result = draft.finish(values[-1:], [Port("coordinates", (1, domain.dimension))])
     return result, {values[index].index: bounds for index, bounds in ranges.items()}, ends

@@ -48,11 +48,16 @@ class Plan:
 
 
 def _is_alias(node: Node) -> bool:
-    return isinstance(node.op, ops.Reshape) or (isinstance(node.op, ops.Scale) and node.op.only_shifts)
+    return isinstance(node.op, ops.Reshape) or (
+        isinstance(node.op, ops.Scale) and node.op.only_shifts
+    )
 
 
 def _program(
-    nodes: Sequence[Node], size: int, like: Tensor, step_for: Callable[[Node, tuple[int, ...]], Step]
+    nodes: Sequence[Node],
+    size: int,
+    like: Tensor,
+    step_for: Callable[[Node, tuple[int, ...]], Step],
 ) -> Program:
     names, steps = {nodes[0].index: nodes[0].index}, []
     for node in nodes[1:]:
@@ -69,7 +74,9 @@ def _is_bounded(node: Node, ranges: Ranges) -> bool:
     return isinstance(node.op, ops.Linear) or constant_of(node, ranges) < math.inf
 
 
-def dense_plan(net: Network, start: int, end: int, ranges: Ranges, plain_start: bool) -> Plan | None:
+def dense_plan(
+    net: Network, start: int, end: int, ranges: Ranges, plain_start: bool
+) -> Plan | None:
     """One multiplier for each unit. A wide input is fine if it has a plain ℓ2 norm and only dense
     layers read it.
     """
@@ -89,7 +96,9 @@ def dense_plan(net: Network, start: int, end: int, ranges: Ranges, plain_start: 
             if isinstance(node.op, ops.Linear):
                 return _dense_linear(net, node, sources, dtype)
             if isinstance(node.op, ops.Piecewise | ops.Pointwise):
-                return SlopeStep(sources[:1], node.index, *slope_range(node, ranges[node.inputs[0]]))
+                return SlopeStep(
+                    sources[:1], node.index, *slope_range(node, ranges[node.inputs[0]])
+                )
             return BallStep(sources[:1], node.index, constant_of(node, ranges), node.size)
 
         return _program(nodes, nodes[0].size, torch.zeros(1, dtype=dtype), step_for)
@@ -136,7 +145,9 @@ def spectral_plan(net: Network, start: int, end: int, ranges: Ranges) -> Plan | 
     first = convs[0][1]
     axis, phases = -first.rank - 1, math.prod(first.strides)
     tori = [torus_for(conv, net.nodes[node.inputs[0]].shape, node.shape) for node, conv in convs]
-    torus = [max(lengths) for lengths in zip(*tori, *(node.shape[-first.rank :] for node in nodes[1:]))]
+    torus = [
+        max(lengths) for lengths in zip(*tori, *(node.shape[-first.rank :] for node in nodes[1:]))
+    ]
     size, channels = nodes[0].shape[axis] * phases, max(node.shape[axis] for node in nodes[1:])
     count = math.prod(torus[:-1]) * (torus[-1] // 2 + 1)
     if count * channels * max(size, channels) > _MAX_SYMBOL_VALUES:
@@ -146,12 +157,18 @@ def spectral_plan(net: Network, start: int, end: int, ranges: Ranges) -> Plan | 
         def step_for(node: Node, sources: tuple[int, ...]) -> Step:
             if isinstance(node.op, ops.Linear):
                 return _spectral_linear(node, sources, axis, turns, dtype)
-            least, most = (s.reshape(node.shape[axis], -1) for s in slope_range(node, ranges[node.inputs[0]]))
-            return SlopeStep(sources[:1], node.index, least.amin(1).clamp(max=0), most.amax(1).clamp(min=0))
+            least, most = (
+                s.reshape(node.shape[axis], -1) for s in slope_range(node, ranges[node.inputs[0]])
+            )
+            return SlopeStep(
+                sources[:1], node.index, least.amin(1).clamp(max=0), most.amax(1).clamp(min=0)
+            )
 
         return _program(nodes, size, torch.zeros(len(turns), dtype=dtype), step_for)
 
-    coarse = torch.cat([frequencies([_TUNING_TORUS] * first.rank)[1:], frequencies([2] * first.rank)])
+    coarse = torch.cat(
+        [frequencies([_TUNING_TORUS] * first.rank)[1:], frequencies([2] * first.rank)]
+    )
     return Plan(
         "ellipsoid by frequency",
         lambda: build(coarse, torch.complex64),
@@ -202,7 +219,9 @@ def _spectral_linear(
         def magnitudes(rows: Sequence[Tensor]) -> Tensor:
             return rows[0] @ matrices(op.map_weights(torch.abs), 0 * turns[:1])[0].real.T
 
-        return LinearStep(sources, node.index, lambda x: x[0] @ adjoint(), magnitudes, error, adjoint)
+        return LinearStep(
+            sources, node.index, lambda x: x[0] @ adjoint(), magnitudes, error, adjoint
+        )
 
     plain: ops.Linear = ops.Concat(-1) if isinstance(op, ops.Concat) else ops.Add()
     if isinstance(op, ops.Scale):

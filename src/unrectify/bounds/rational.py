@@ -48,11 +48,16 @@ class _Cell:
         for a in np.flatnonzero(values > 0):
             for b in np.flatnonzero(values < 0):
                 edge = self.masks[a] & self.masks[b]
-                if edge.bit_count() >= dimension - 1 and sum(edge & m == edge for m in self.masks) == 2:
+                if (
+                    edge.bit_count() >= dimension - 1
+                    and sum(edge & m == edge for m in self.masks) == 2
+                ):
                     point = values[a] * self.points[b] - values[b] * self.points[a]
                     shared.append((point // math.gcd(*point), edge | bit))
         for side in (values > 0, values < 0):
-            points, masks = zip(*shared, *((self.points[i], self.masks[i]) for i in np.flatnonzero(side)))
+            points, masks = zip(
+                *shared, *((self.points[i], self.masks[i]) for i in np.flatnonzero(side))
+            )
             yield _Cell(np.array(points), list(masks), self.facets + 1)
 
 
@@ -68,7 +73,9 @@ class _Linear:
             flat(inputs[position]).fill_diagonal_(1)
             matrix = flat(node.op.linear(*inputs)).T.numpy()
             rows, columns = np.nonzero(matrix)
-            self.parts.append((*np.unique(rows, return_index=True), columns, *_exact(matrix[rows, columns])))
+            self.parts.append(
+                (*np.unique(rows, return_index=True), columns, *_exact(matrix[rows, columns]))
+            )
         bias = np.zeros(self.shape)
         if node.op.bias is not None:
             bias[:, -1] = node.op.bias.expand(node.shape).flatten()
@@ -90,7 +97,9 @@ class _Switch:
     def __init__(self, node: Node) -> None:
         self.op = node.op
         if isinstance(self.op, ops.Piecewise):
-            self.breaks, self.slopes, self.offsets = (_exact(t.numpy()) for t in self.op.tables(node.shape))
+            self.breaks, self.slopes, self.offsets = (
+                _exact(t.numpy()) for t in self.op.tables(node.shape)
+            )
 
     def _constants(self, table: Exact, like: np.ndarray) -> Exact:
         forms = np.zeros((*table[0].shape, like.shape[-1]), dtype=object)
@@ -118,11 +127,15 @@ class _Switch:
         return _sum([(self.slopes[0][piece, units, None] * x[0], self.slopes[1] * x[1]), offsets])
 
 
-def exact_pieces(net: Network, domain: Domain, deadline: Deadline) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def exact_pieces(
+    net: Network, domain: Domain, deadline: Deadline
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The matrix and a centre of each piece of a cover of the domain, each rounded only once."""
     dimension = domain.dimension
     sides = (np.arange(1 << dimension)[:, None] >> np.arange(dimension)) & 1
-    corners, _ = _exact(np.column_stack([np.where(sides, domain.high, domain.low), np.ones(len(sides))]))
+    corners, _ = _exact(
+        np.column_stack([np.where(sides, domain.high, domain.low), np.ones(len(sides))])
+    )
     masks = (1 << (2 * np.arange(dimension) + sides)).sum(1).tolist()
     steps: dict[int, _Linear | _Switch] = {}
     start = _exact(np.column_stack([domain.directions.T, domain.origin]))
@@ -137,7 +150,11 @@ def exact_pieces(net: Network, domain: Domain, deadline: Deadline) -> Iterator[t
             continue
         node = net.nodes[index]
         if index not in steps:
-            steps[index] = _Linear(net, node, dimension + 1) if isinstance(node.op, ops.Linear) else _Switch(node)
+            steps[index] = (
+                _Linear(net, node, dimension + 1)
+                if isinstance(node.op, ops.Linear)
+                else _Switch(node)
+            )
         step, inputs = steps[index], [live[source] for source in node.inputs]
         kept = {t: value for t, value in live.items() if net.consumers[t][-1] > index}
         if isinstance(step, _Linear):
@@ -147,7 +164,9 @@ def exact_pieces(net: Network, domain: Domain, deadline: Deadline) -> Iterator[t
             pending.append((part, index + 1, kept | {index: step.output(inputs[0], positive)}))
 
 
-def _settle(cell: _Cell, tests: np.ndarray, deadline: Deadline) -> Iterator[tuple[_Cell, np.ndarray]]:
+def _settle(
+    cell: _Cell, tests: np.ndarray, deadline: Deadline
+) -> Iterator[tuple[_Cell, np.ndarray]]:
     """Cut a cell until no test changes sign on a part, and say which are positive on each."""
     forms = tests.reshape(-1, tests.shape[-1])
     pending = [(cell, np.arange(len(forms)), np.zeros(len(forms), dtype=bool))]

@@ -41,7 +41,9 @@ def region_constants(regions: Partition, level: int | None = None, norm: float =
     metric, domain = Metric(regions.domain, checked_norm(norm)), regions.domain
     if level is None:
         batches = regions.tree.batches()
-        return np.concatenate([metric.norms(regions.tree.maps[b, :, :-1] / domain.half) for b in batches])
+        return np.concatenate(
+            [metric.norms(regions.tree.maps[b, :, :-1] / domain.half) for b in batches]
+        )
     upto = dataclasses.replace(regions, network=level_function(regions.network, level))
     centres, forms, result = domain.to_unit(regions.centres), as_tensor(unit_forms(domain)), []
     for start in range(0, len(centres), step := _chunk(upto)):
@@ -76,7 +78,11 @@ def pool_first(net: Network) -> Network:
 
     def rewrite(node: Node, inputs: list[Value]) -> Value | None:
         before = draft.nodes[inputs[0].index]
-        if isinstance(node.op, ops.Max) and isinstance(before.op, ops.Piecewise) and before.op.is_relu:
+        if (
+            isinstance(node.op, ops.Max)
+            and isinstance(before.op, ops.Piecewise)
+            and before.op.is_relu
+        ):
             return draft.node(before.op, draft.node(node.op, draft.value(before.inputs[0])))
         return None
 

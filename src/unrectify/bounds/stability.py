@@ -106,22 +106,40 @@ class Stability(Presentable):
     def summary(self) -> Summary:
         summary = Summary("Stability, level by level", notes=list(self.notes))
         summary.add("uniform", "Activation bound d", self.uniform, Status.PROVEN, +1)
-        summary.add("stable_from", "Spectral condition (32) holds from level", self.stable_from, Status.PROVEN)
-        summary.add("frobenius_stable_from", "Frobenius condition (33) holds from level", self.frobenius_stable_from, Status.PROVEN)
+        summary.add(
+            "stable_from",
+            "Spectral condition (32) holds from level",
+            self.stable_from,
+            Status.PROVEN,
+        )
+        summary.add(
+            "frobenius_stable_from",
+            "Frobenius condition (33) holds from level",
+            self.frobenius_stable_from,
+            Status.PROVEN,
+        )
 
         def bound(key: str, label: str) -> Field:
             return Field(key, label, Status.PROVEN, +1)
 
-        columns = [Field("level", "Level"), bound("spectral_sum", "Sum (32)"), bound("frobenius_sum", "Sum (33)")]
+        columns = [
+            Field("level", "Level"),
+            bound("spectral_sum", "Sum (32)"),
+            bound("frobenius_sum", "Sum (33)"),
+        ]
         columns += [bound("paper", "C(n)"), bound("per_arc", "Along arcs")]
         if self.levels and self.levels[0].gain is not None:
             columns.append(Field("gain", "Largest gain", Status.SAMPLED, -1))
-        summary.tables.append(Table.of("levels", [*columns, Field("breaking", "Arcs that break (32)")], self.levels))
+        summary.tables.append(
+            Table.of("levels", [*columns, Field("breaking", "Arcs that break (32)")], self.levels)
+        )
         columns = [
             Field("name", "Weight"),
             Field("entries", "Entries"),
             Field("large", f"Above {LARGE_ENTRY}", Status.EXACT),
-            Field("share_for_energy", f"Share that holds {_ENERGY:.0%} of the squares", Status.EXACT),
+            Field(
+                "share_for_energy", f"Share that holds {_ENERGY:.0%} of the squares", Status.EXACT
+            ),
         ]
         summary.tables.append(Table.of("weights", columns, self.weights))
         columns = [Field("start", "Residual block from"), Field("end", "To")]
@@ -133,7 +151,9 @@ class Stability(Presentable):
 def arc_name(net: Network, measured: MeasuredArc) -> str:
     arc = measured.arc
     weighted = [node for node in arc.chain if isinstance(node.op, ops.Dense | ops.Conv)]
-    return (*weighted, *arc.nodes)[0].name if arc.nodes else f"skip from {net.nodes[arc.source].name}"
+    return (
+        (*weighted, *arc.nodes)[0].name if arc.nodes else f"skip from {net.nodes[arc.source].name}"
+    )
 
 
 def arcs_by_level(arcs: ArcBounds) -> dict[int, list[MeasuredArc]]:
@@ -160,7 +180,10 @@ def stability(net: Network, samples: Any = None, seconds: float = 30) -> Stabili
     levels = tuple(
         Level(
             level,
-            tuple(ArcRow(arc_name(net, m), level, m.norms.spectral, m.norms.frobenius) for m in entering),
+            tuple(
+                ArcRow(arc_name(net, m), level, m.norms.spectral, m.norms.frobenius)
+                for m in entering
+            ),
             level_sum(arcs, entering, "spectral"),
             level_sum(arcs, entering, "frobenius"),
             paper[level],
@@ -169,8 +192,14 @@ def stability(net: Network, samples: Any = None, seconds: float = 30) -> Stabili
         )
         for level, entering in arcs_by_level(arcs).items()
     )
-    weights = tuple(_compressibility(n) for n in net.nodes if isinstance(n.op, ops.Dense | ops.Conv))
-    notes = [f"{node.name!r} ({node.op.label}) has no global Lipschitz bound."] if (node := arcs.obstacle) else []
+    weights = tuple(
+        _compressibility(n) for n in net.nodes if isinstance(n.op, ops.Dense | ops.Conv)
+    )
+    notes = (
+        [f"{node.name!r} ({node.op.label}) has no global Lipschitz bound."]
+        if (node := arcs.obstacle)
+        else []
+    )
     return Stability(arcs.uniform, levels, weights, _residual_blocks(arcs, deadline), tuple(notes))
 
 
@@ -183,7 +212,11 @@ def _compressibility(node: Node) -> WeightRow:
 
 def _residual_blocks(arcs: ArcBounds, deadline: Deadline) -> tuple[BlockRow, ...]:
     net, rows = arcs.net, []
-    spans = [span for span in itertools.pairwise(bottlenecks(arcs)) if isinstance(net.nodes[span[1]].op, ops.Add)]
+    spans = [
+        span
+        for span in itertools.pairwise(bottlenecks(arcs))
+        if isinstance(net.nodes[span[1]].op, ops.Add)
+    ]
     for place, (start, end) in enumerate(spans):
         bound = per_arc = arcs.along_arcs(start, end)[end]
         if not deadline.passed and per_arc < math.inf:

@@ -54,8 +54,15 @@ class Stabilized(Network, Presentable):
         summary = Summary("Rescaled weights", notes=["Rescaling changes the function."])
         summary.add("unfixable", "Levels that no scaling can fix", self.unfixable)
         if self.unfixable:
-            summary.notes.append("There, arcs without weights, such as skips, use up the whole sum.")
-        labels = "Largest change of an output", "Change relative to the outputs", "Accuracy before", "Accuracy after"
+            summary.notes.append(
+                "There, arcs without weights, such as skips, use up the whole sum."
+            )
+        labels = (
+            "Largest change of an output",
+            "Change relative to the outputs",
+            "Accuracy before",
+            "Accuracy after",
+        )
         for (key, value), label in zip(vars(self.effect).items() if self.effect else (), labels):
             if value is not None:
                 summary.add(key, label, value, Status.SAMPLED)
@@ -95,7 +102,9 @@ def stabilize(
             factor = room / level_sum(arcs, scalable, norm) * (1 - (1e-11 if is_double else 1e-5))
             for node in filter(None, map(_weight_of, scalable)):
                 assert isinstance(node.op, ops.Linear)
-                operations[node.index] = node.op.map_weights(functools.partial(_shrunk, factor, is_double))
+                operations[node.index] = node.op.map_weights(
+                    functools.partial(_shrunk, factor, is_double)
+                )
         changes.append(LevelChange(level, before, factor, before <= 1 + SLACK or is_fixable))
     result = net.with_operations(operations)
     fields = {field.name: getattr(result, field.name) for field in dataclasses.fields(Network)}
@@ -110,7 +119,9 @@ def _weight_of(measured: MeasuredArc) -> Node | None:
     """The node whose weight scales an arc: its last layer or, failing that, a batch norm."""
     chain = measured.arc.chain
     layers = [node for node in chain if isinstance(node.op, ops.Dense | ops.Conv)]
-    norms = [node for node in chain if isinstance(node.op, ops.Scale) and node.op.weight.numel() > 1]
+    norms = [
+        node for node in chain if isinstance(node.op, ops.Scale) and node.op.weight.numel() > 1
+    ]
     return [None, *norms, *layers][-1]
 
 
@@ -121,8 +132,14 @@ def _effect(before: Network, after: Network, rows: Rows, labels: np.ndarray | No
         part = slice(start, start + before.batch_size)
         old, new = (net(finite_rows(rows[part], start)) for net in (before, after))
         changes = np.linalg.norm(new - old, axis=1)
-        largest, moved, size = max(largest, changes.max()), moved + changes @ changes, size + (old**2).sum()
+        largest, moved, size = (
+            max(largest, changes.max()),
+            moved + changes @ changes,
+            size + (old**2).sum(),
+        )
         if classes is not None:
-            right += [(top_class(y, decision_level(before)) == classes[part]).sum() for y in (old, new)]
+            right += [
+                (top_class(y, decision_level(before)) == classes[part]).sum() for y in (old, new)
+            ]
     accuracies = (None, None) if classes is None else (right / len(rows)).tolist()
     return Effect(float(largest), float(np.sqrt(moved / size)) if size else 0.0, *accuracies)

@@ -37,7 +37,9 @@ def bottlenecks(arcs: ArcBounds) -> list[int]:
     return found
 
 
-def plan_stretches(arcs: ArcBounds, ranges: Ranges, plain_start: bool, seconds: float) -> list[Stretch]:
+def plan_stretches(
+    arcs: ArcBounds, ranges: Ranges, plain_start: bool, seconds: float
+) -> list[Stretch]:
     """Join blocks into the longest stretches that one recursion can take in the time."""
     net = arcs.net
 
@@ -55,8 +57,12 @@ def plan_stretches(arcs: ArcBounds, ranges: Ranges, plain_start: bool, seconds: 
             # Double the length while it works, then halve the step.
             reach, step, found = first, 1, None
             while step:
-                trial = planner(cuts[first], cuts[reach + step]) if reach + step < len(cuts) else None
-                reach, step, found = (reach + step, 2 * step, trial) if trial else (reach, step // 2, found)
+                trial = (
+                    planner(cuts[first], cuts[reach + step]) if reach + step < len(cuts) else None
+                )
+                reach, step, found = (
+                    (reach + step, 2 * step, trial) if trial else (reach, step // 2, found)
+                )
             if found and (plan is None or reach > last):
                 last, plan = reach, found
         stretches.append(Stretch(cuts[first], cuts[last], plan))
@@ -96,7 +102,9 @@ def bound_by_stretches(
             ends.output_norm if is_last and is_dense else 2,
             ends.directions if is_first else None,
         )
-        solution = _solve(Problem(stretch.plan, own_ends), net.output_size, deadline.share(share), last_moment)
+        solution = _solve(
+            Problem(stretch.plan, own_ends), net.output_size, deadline.share(share), last_moment
+        )
         if solution.bound < bounds[stretch.start]:
             bounds[stretch.start], methods[stretch.start] = solution.bound, stretch.plan.method
     total = 1.0
@@ -109,7 +117,9 @@ def bound_by_stretches(
 def _can_gain(net: Network, stretch: Stretch, ends: Ends) -> bool:
     """A single arc's own norm is already the best that the recursion could find in ℓ2."""
     nodes = net.nodes[stretch.start + 1 : stretch.end + 1]
-    is_one_arc = all(isinstance(node.op, ops.Affine) for node in nodes[:-1]) and len(nodes[-1].inputs) == 1
+    is_one_arc = (
+        all(isinstance(node.op, ops.Affine) for node in nodes[:-1]) and len(nodes[-1].inputs) == 1
+    )
     is_alone = stretch.start == 0 and stretch.end == len(net.nodes) - 1
     return is_alone or not is_one_arc or (stretch.start == 0 and ends.input_norm != 2)
 
@@ -139,6 +149,8 @@ def _solve(problem: Problem, outputs: int, tuning: Deadline, deadline: Deadline)
             break
         refined.add(row)
         share = tuning.share(1 / max(1, min(8, len(by_row) - len(refined) + 1)))
-        own = Ellipsoid(dataclasses.replace(problem, rows=[row])).solve(share, deadline, shared.parameters, 150)
+        own = Ellipsoid(dataclasses.replace(problem, rows=[row])).solve(
+            share, deadline, shared.parameters, 150
+        )
         by_row = by_row if own.by_row is None else torch.minimum(by_row, own.by_row)
     return Solution(float(by_row.max()), by_row, shared.parameters)

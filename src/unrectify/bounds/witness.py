@@ -47,7 +47,9 @@ class _Candidates(NamedTuple):
     def each_best(self, others: "_Candidates") -> "_Candidates":
         """Equal slopes favour the newcomer, which lets a point wander within its region."""
         wins = others.slopes >= self.slopes
-        return _Candidates(*(b.where(wins.view(-1, *[1] * (b.ndim - 1)), a) for a, b in zip(self, others)))
+        return _Candidates(
+            *(b.where(wins.view(-1, *[1] * (b.ndim - 1)), a) for a, b in zip(self, others))
+        )
 
     def top(self, count: int, others: "_Candidates | None" = None) -> "_Candidates":
         both = self if others is None else _Candidates(*map(torch.cat, zip(self, others)))
@@ -80,16 +82,29 @@ class WitnessSearch:
         steps = reach * np.geomspace(1, 2.0**-47, lengths)[:, None] * change
         ends = np.vstack([point[None], point + steps, point - steps])
         ends = self._inputs(ends.clip(self.domain.low, self.domain.high) if self.domain else ends)
-        values, ahead, behind = self.net(ends), np.arange(lengths) + 1, np.arange(lengths) + 1 + lengths
-        first, second = np.concatenate([0 * ahead, behind, behind]), np.concatenate([ahead, 0 * ahead, ahead])
-        noise = np.abs(ends).max(1)[:, None] * self.noise[0] + self.noise[1] + UNIT_ROUNDOFF * np.abs(values)
+        values, ahead, behind = (
+            self.net(ends),
+            np.arange(lengths) + 1,
+            np.arange(lengths) + 1 + lengths,
+        )
+        first, second = (
+            np.concatenate([0 * ahead, behind, behind]),
+            np.concatenate([ahead, 0 * ahead, ahead]),
+        )
+        noise = (
+            np.abs(ends).max(1)[:, None] * self.noise[0]
+            + self.noise[1]
+            + UNIT_ROUNDOFF * np.abs(values)
+        )
         with np.errstate(all="ignore"):
             distances = self.metric.length(ends[first] - ends[second])
             gains = self.metric.length(values[first] - values[second]) / distances
             assured = gains - 2 * self.metric.length(noise[first] + noise[second]) / distances
         assured[~np.isfinite(assured)] = -math.inf
         if assured[best := assured.argmax()] > self.best.assured:
-            self.best = Witness(ends[[first[best], second[best]]], float(gains[best]), float(assured[best]))
+            self.best = Witness(
+                ends[[first[best], second[best]]], float(gains[best]), float(assured[best])
+            )
 
     def search(self, deadline: Deadline, target: float = math.inf) -> None:
         """Search in rounds, each from fresh starts, while they find more."""
@@ -120,7 +135,9 @@ class WitnessSearch:
         """Points, and the scale of each."""
         if self.domain:
             return 2 * self._uniform(count, self.size) - 1, torch.ones(count, 1).double()
-        scales = 10 ** (3 * self._uniform(count, 1) - 1.5 if count > 1 else torch.zeros(1, 1).double())
+        scales = 10 ** (
+            3 * self._uniform(count, 1) - 1.5 if count > 1 else torch.zeros(1, 1).double()
+        )
         return scales * self._normal(count, self.size), scales
 
     def _as_mixes(self, weights: Tensor) -> Tensor:
@@ -143,10 +160,14 @@ class WitnessSearch:
                 break
             middle = (a + b) / 2
             at_middle = outputs(middle)
-            first = (at_middle - at_a).norm(dim=1, keepdim=True) > (at_b - at_middle).norm(dim=1, keepdim=True)
+            first = (at_middle - at_a).norm(dim=1, keepdim=True) > (at_b - at_middle).norm(
+                dim=1, keepdim=True
+            )
             a, at_a = a.where(first, middle), at_a.where(first, at_middle)
             b, at_b = middle.where(first, b), at_middle.where(first, at_b)
-        return self._measure(a, self._as_mixes(at_b - at_a), None)[0].top(max(1, self.population // 4))
+        return self._measure(a, self._as_mixes(at_b - at_a), None)[0].top(
+            max(1, self.population // 4)
+        )
 
     def _climb(self, pool: _Candidates | None, deadline: Deadline) -> _Candidates:
         """Gradient ascent on the slope, from random points or from around the best so far."""
@@ -156,7 +177,10 @@ class WitnessSearch:
         if pool is not None:
             picks = torch.arange(count) % min(4, len(pool.slopes))
             scales = self._step_sizes(pool.points[picks], 1.5)
-            points, mixes = pool.points[picks] + scales * self._normal(*points.shape) / 2, pool.mixes[picks]
+            points, mixes = (
+                pool.points[picks] + scales * self._normal(*points.shape) / 2,
+                pool.mixes[picks],
+            )
         momentum, spread, best = torch.zeros_like(points), torch.zeros_like(points), None
         softness = 10 ** (-self._uniform(count, 1)) if count > 1 else 0.5
         widths: dict[int, Tensor] = {}
@@ -167,7 +191,10 @@ class WitnessSearch:
             best = seen if best is None else best.each_best(seen)
             if deadline.passed:
                 break
-            momentum, spread = momentum.lerp(uphill, 0.3), spread.lerp(uphill.square(), max(0.05, 1 / (step + 1)))
+            momentum, spread = (
+                momentum.lerp(uphill, 0.3),
+                spread.lerp(uphill.square(), max(0.05, 1 / (step + 1))),
+            )
             stride = scales * (0.01 + 0.25 * cooling) * momentum / (spread.sqrt() + 1e-300)
             points, mixes = seen.points + stride, seen.mixes
         assert best is not None
@@ -188,7 +215,9 @@ class WitnessSearch:
             # Steep regions are often thin. The way to another good point tends to stay in them.
             across = points[torch.randperm(len(points), generator=self.random)] - points
             moves = self._step_sizes(points, 3) * self._normal(*points.shape)
-            moves[:count] = across[:count] * self._normal(count, 1) * 10 ** (-2 * self._uniform(count, 1))
+            moves[:count] = (
+                across[:count] * self._normal(count, 1) * 10 ** (-2 * self._uniform(count, 1))
+            )
             seen, _ = self._measure(points + moves, pool.mixes.repeat(4, 1), None)
             for start in range(0, len(points), count):
                 pool = pool.each_best(_Candidates(*(part[start : start + count] for part in seen)))
@@ -200,12 +229,16 @@ class WitnessSearch:
         self, points: Tensor, mixes: Tensor, soften: Callable[[Node, list[Tensor]], Tensor] | None
     ) -> tuple[_Candidates, Tensor]:
         """The slopes of some combinations of the outputs, and the way uphill if ``soften`` shows it."""
-        points = (points.clamp(-_INSIDE, _INSIDE) if self.domain else points).detach().requires_grad_()
+        points = (
+            (points.clamp(-_INSIDE, _INSIDE) if self.domain else points).detach().requires_grad_()
+        )
         mixes = torch.nn.functional.normalize(mixes).requires_grad_()
         with torch.enable_grad():
             places = self._coordinates(points)
             rows = self.net.shaped(self._rows(places))
-            outputs = flat(self.net.walk(rows, soften or functools.partial(self._softened, {}, None)))
+            outputs = flat(
+                self.net.walk(rows, soften or functools.partial(self._softened, {}, None))
+            )
             (gradients,) = torch.autograd.grad((outputs * mixes).sum(), places, create_graph=True)
             slopes = self._dual_norms(gradients).nan_to_num(0, 0)
             wanted = (mixes, points) if soften else (mixes,)
@@ -217,7 +250,11 @@ class WitnessSearch:
         return seen, (uphill[0] / slopes[:, None]).nan_to_num(0, 0, 0) if uphill else slopes
 
     def _coordinates(self, points: Tensor) -> Tensor:
-        return as_tensor(self.domain.middle) + points * as_tensor(self.domain.half) if self.domain else points
+        return (
+            as_tensor(self.domain.middle) + points * as_tensor(self.domain.half)
+            if self.domain
+            else points
+        )
 
     def _dual_norms(self, gradients: Tensor) -> Tensor:
         changes = self.metric.changes
@@ -231,11 +268,17 @@ class WitnessSearch:
             return places
         origin = as_tensor(self.domain.origin)
         if isinstance(self.domain, Box):
-            return origin.repeat(len(places), 1).index_copy(1, torch.from_numpy(self.domain.axes), places)
+            return origin.repeat(len(places), 1).index_copy(
+                1, torch.from_numpy(self.domain.axes), places
+            )
         return origin + places @ as_tensor(self.domain.directions)
 
     def _softened(
-        self, widths: dict[int, Tensor], softness: Tensor | float | None, node: Node, inputs: list[Tensor]
+        self,
+        widths: dict[int, Tensor],
+        softness: Tensor | float | None,
+        node: Node,
+        inputs: list[Tensor],
     ) -> Tensor:
         """A node's true values and slopes, but with slopes that seem to vary smoothly to autograd."""
         op = node.op

@@ -70,7 +70,9 @@ class Census(Presentable):
 
     def region_ids(self, node: str | int = -1) -> np.ndarray:
         """Each sample's region at a node, numbered in order of first appearance."""
-        return _group(_cumulative(self.network, self.keys, self.network.node(node).index, self.samples))[0]
+        return _group(
+            _cumulative(self.network, self.keys, self.network.node(node).index, self.samples)
+        )[0]
 
     def plot(self, path: PathLike | None = None) -> "Figure":
         from unrectify.views.curves import draw_census
@@ -94,19 +96,34 @@ class Census(Presentable):
         summary.add("samples", "Samples", self.samples)
         shown = self.dividing_rows
         names = {"regions": "Regions", "shared": "Shared", "largest": "Largest", "mixed": "Mixed"}
-        counts = [Field(key, label, Status.EXACT) for key, label in names.items() if getattr(shown[0], key) is not None]
+        counts = [
+            Field(key, label, Status.EXACT)
+            for key, label in names.items()
+            if getattr(shown[0], key) is not None
+        ]
         if any(d.diameter != d.diameter_upper for row in shown for d in (row, *row.channels)):
-            counts += [Field("diameter", "Diameter from", Status.PROVEN, -1), Field("diameter_upper", "to", Status.PROVEN, +1)]
+            counts += [
+                Field("diameter", "Diameter from", Status.PROVEN, -1),
+                Field("diameter_upper", "to", Status.PROVEN, +1),
+            ]
         elif shown[0].diameter is not None:
             counts.append(Field("diameter", "Diameter", Status.EXACT))
         units = [Field("dead", "Dead", Status.EXACT), Field("always_on", "Always on", Status.EXACT)]
-        summary.tables.append(Table.of("dividing_nodes", [Field("name", "Node"), *counts, *units], shown))
+        summary.tables.append(
+            Table.of("dividing_nodes", [Field("name", "Node"), *counts, *units], shown)
+        )
         by_channel = [
             [row.name, number, *(getattr(channel, field.key) for field in counts)]
             for row in shown
             for number, channel in enumerate(row.channels)
         ]
-        summary.tables.append(Table("channels", [Field("name", "Node"), Field("channel", "Channel"), *counts], by_channel))
+        summary.tables.append(
+            Table(
+                "channels",
+                [Field("name", "Node"), Field("channel", "Channel"), *counts],
+                by_channel,
+            )
+        )
         summary.details = {"rows": [dataclasses.asdict(row) for row in self.rows]}
         return summary
 
@@ -132,7 +149,9 @@ def census(
     classes, notes = (None, []) if tags is None else as_classes(tags, net.output_size)
     if batch_size is not None and batch_size < 1:
         raise UnrectifyError(f"The batch size is {batch_size}. Give 1 or more.")
-    keyer = Keyer(net.to(device), _channel_counts(net) if channels else {}, batch_size or net.batch_size)
+    keyer = Keyer(
+        net.to(device), _channel_counts(net) if channels else {}, batch_size or net.batch_size
+    )
     keys, extremes, predicted = _stream(keyer, rows, workers, executor, progress)
     divisions: dict[bytes, Division] = {}
 
@@ -144,7 +163,9 @@ def census(
         if identity not in divisions:
             bounds = largest_diameter(rows, regions, counts) if diameters else (None, None)
             mixed = None if classes is None else _count_mixed(regions, classes)
-            divisions[identity] = Division(len(counts), int(shared.sum()), int(counts.max()), *bounds, mixed)
+            divisions[identity] = Division(
+                len(counts), int(shared.sum()), int(counts.max()), *bounds, mixed
+            )
         return divisions[identity]
 
     result: list[Row] = []
@@ -154,9 +175,17 @@ def census(
         else:
             division = divide(_cumulative(net, keys, node.index, len(rows)))
         own = (getattr(division, field.name) for field in dataclasses.fields(Division))
-        per_channel = _channel_keys(net, keys, keyer.channels, node) if node.index in keyer.channels else []
-        units = _idle_units(node, extremes[node.index]) if isinstance(node.op, ops.Piecewise) else (None, None)
-        result.append(Row(*own, node.name, node.op.label, level, *units, tuple(map(divide, per_channel))))  # type: ignore[call-arg]
+        per_channel = (
+            _channel_keys(net, keys, keyer.channels, node) if node.index in keyer.channels else []
+        )
+        units = (
+            _idle_units(node, extremes[node.index])
+            if isinstance(node.op, ops.Piecewise)
+            else (None, None)
+        )
+        result.append(
+            Row(*own, node.name, node.op.label, level, *units, tuple(map(divide, per_channel)))
+        )  # type: ignore[call-arg]
     accuracy = None if classes is None else float((predicted == classes).mean())
     return Census(net, len(rows), tuple(result), accuracy, tuple(notes), keys)
 
@@ -226,7 +255,9 @@ def _channel_counts(net: Network) -> dict[int, int]:
     counts: dict[int, int] = {}
     for node in net.nodes[1:]:
         inherited = next((counts[i] for i in node.inputs if i in counts), None)
-        is_channelwise = isinstance(node.op, ops.Switching | ops.Scale | ops.Add | ops.Reshape | ops.Pointwise)
+        is_channelwise = isinstance(
+            node.op, ops.Switching | ops.Scale | ops.Add | ops.Reshape | ops.Pointwise
+        )
         pads_only = isinstance(node.op, ops.Gather) and node.op.pads
         if isinstance(node.op, ops.Conv):
             counts[node.index] = node.shape[-node.op.rank - 1]
@@ -239,7 +270,9 @@ def _channel_counts(net: Network) -> dict[int, int]:
     }
 
 
-def _channel_keys(net: Network, keys: dict[int, np.ndarray], channels: dict[int, int], node: Node) -> np.ndarray:
+def _channel_keys(
+    net: Network, keys: dict[int, np.ndarray], channels: dict[int, int], node: Node
+) -> np.ndarray:
     """A channel's key covers itself in the switches straight before it, and all that they read."""
     total = keys[node.index].copy()
     while channels.get(node.inputs[0]) == total.shape[1]:

@@ -36,14 +36,18 @@ class Neighbourhoods:
 
     def __init__(self, rows: Rows, seed: int) -> None:
         self.rows, random = rows, np.random.default_rng(seed)
-        self.members = np.sort(random.permutation(len(rows))[: max(2, _MAX_VALUES // rows.shape[1])])
+        self.members = np.sort(
+            random.permutation(len(rows))[: max(2, _MAX_VALUES // rows.shape[1])]
+        )
         step = max(1, _CHUNK_VALUES // rows.shape[1])
         low, high = np.inf, -np.inf
         for start in range(0, len(rows), step):
             chunk = finite_rows(rows[start : start + step], start)
             low, high = np.minimum(low, chunk.min(0)), np.maximum(high, chunk.max(0))
         # A range that is only rounding, as of a constant input after a rotation, counts as none.
-        span = np.where(high - low > 1e-12 * np.maximum(np.abs(low), np.abs(high)), high - low, np.inf)
+        span = np.where(
+            high - low > 1e-12 * np.maximum(np.abs(low), np.abs(high)), high - low, np.inf
+        )
         self.places = np.empty((len(self.members), rows.shape[1]), np.float32)
         for start in range(0, len(self.members), step):
             scaled = (finite_rows(rows[self.members[start : start + step]]) - low) / span
@@ -54,7 +58,9 @@ class Neighbourhoods:
         if len(firsts) < 2:
             raise DataError("An audit looks between samples. Give at least two different ones.")
         if len(firsts) < len(self.places):
-            self.members, self.places = (a[list(firsts.values())] for a in (self.members, self.places))
+            self.members, self.places = (
+                a[list(firsts.values())] for a in (self.members, self.places)
+            )
         self.order = random.permutation(len(self.members))
         self._seen: set[frozenset[int]] = set()
 
@@ -64,7 +70,9 @@ class Neighbourhoods:
         mode = "donot_use_mm_for_euclid_dist" if places.shape[1] <= 32 else "use_mm_for_euclid_dist"
         distances = torch.cdist(places[anchors], places, compute_mode=mode)
         nearest = distances.topk(min(len(places), 4 * _CANDIDATES), largest=False).indices.numpy()
-        return [c for anchor, near in zip(anchors, nearest) for c in self._chords(anchor, np.sort(near))]
+        return [
+            c for anchor, near in zip(anchors, nearest) for c in self._chords(anchor, np.sort(near))
+        ]
 
     def _neighbours(self, anchor: int, near: np.ndarray) -> np.ndarray:
         """The nearest samples with no other sample between, that is, inside the chord's ball."""
@@ -83,10 +91,16 @@ class Neighbourhoods:
         a, *others = finite_rows(self.rows[[start, *ends]])
         steps = np.array(others) - a
         across = steps[np.unique([0, len(steps) // 2, max(0, len(steps) - 2), len(steps) - 1])]
-        chords = [Chord(start, (end,), a, b, across) for end, b in zip(ends, others) if frozenset((start, end)) not in self._seen]
+        chords = [
+            Chord(start, (end,), a, b, across)
+            for end, b in zip(ends, others)
+            if frozenset((start, end)) not in self._seen
+        ]
         self._seen.update(frozenset((start, end)) for end in ends)
         moves = self.places[found] - self.places[anchor]
         sideways = np.flatnonzero(moves[1:] @ moves[0] > -0.1 * (moves[0] @ moves[0])) + 1
         for other in sideways[:1]:  # Across the middle of a triangle of samples.
-            chords.append(Chord(start, (ends[0], ends[other]), a, (others[0] + others[other]) / 2, across))
+            chords.append(
+                Chord(start, (ends[0], ends[other]), a, (others[0] + others[other]) / 2, across)
+            )
         return chords

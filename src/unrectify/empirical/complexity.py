@@ -46,7 +46,13 @@ class Complexity(Presentable):
         ]
         values = [range(len(self.switches_seen)), self.switches_seen, self.switches_upper]
         if self.regions is not None:
-            columns.append(Field("regions", "Regions" if self.is_whole_box else "Regions on a random plane", Status.EXACT))
+            columns.append(
+                Field(
+                    "regions",
+                    "Regions" if self.is_whole_box else "Regions on a random plane",
+                    Status.EXACT,
+                )
+            )
             values.append(self.regions)
         summary.tables.append(Table("samples", columns, list(zip(*values))))  # type: ignore[call-overload]
         return summary
@@ -71,13 +77,17 @@ def local_complexity(
         states = states_at(net, as_tensor(point + np.vstack([corners, -corners])), tolerances)
         seen.append(sum(int((state != state[0]).any(0).sum()) for state in states.values()))
         ranges = input_ranges(net, box)
-        upper.append(sum(_may_switch(node, ranges[node.inputs[0]]) for node in switching_nodes(net)))
+        upper.append(
+            sum(_may_switch(node, ranges[node.inputs[0]]) for node in switching_nodes(net))
+        )
         domain: Domain = box if is_whole_box else Slice(point, *halves)
         try:
             counts += [count_regions(net, domain, max_regions=max_regions)] if regions else []
         except NotPiecewiseLinearError:
             regions = False
-    return Complexity(radius, np.array(counts) if regions else None, is_whole_box, np.array(seen), np.array(upper))
+    return Complexity(
+        radius, np.array(counts) if regions else None, is_whole_box, np.array(seen), np.array(upper)
+    )
 
 
 def _may_switch(node: Node, bounds: Range) -> int:

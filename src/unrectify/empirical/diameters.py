@@ -61,7 +61,9 @@ def _large_region(rows: Rows, members: np.ndarray, lower: float) -> tuple[float,
     step = max(1, min(_BLOCK, _CHUNK_VALUES // rows.shape[1]))
 
     def block(start: int) -> Tensor:
-        return (as_tensor(rows[np.sort(members[order[start : min(start + step, count)]])]) - centre)[None]
+        return (
+            as_tensor(rows[np.sort(members[order[start : min(start + step, count)]])]) - centre
+        )[None]
 
     for first in range(0, count, step):
         for second in range(first, count, step):

@@ -11,7 +11,7 @@ from unrectify.support.summary import Field, Presentable, Status, Summary, Table
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-THRESHOLD = 3.0
+THRESHOLD = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class Audit(Presentable):
     ``chords`` were followed exactly. ``collapses`` is None unless the network is a classifier.
     """
 
-    score: float
+    parts: dict[str, float]
     findings: tuple[Finding, ...]
     samples: int
     covered: int
@@ -55,6 +55,11 @@ class Audit(Presentable):
     traced: int
     collapses: int | None
     notes: tuple[str, ...]
+
+    @property
+    def score(self) -> float:
+        """The largest of the three ``parts``."""
+        return max(self.parts.values())
 
     @property
     def flagged(self) -> bool:
@@ -75,7 +80,9 @@ class Audit(Presentable):
         return draw_findings(self.findings, path)
 
     def summary(self) -> Summary:
-        summary = Summary("Audit", notes=list(self.notes), details={"flagged": self.flagged})
+        summary = Summary(
+            "Audit", notes=list(self.notes), details={"flagged": self.flagged, "parts": self.parts}
+        )
         summary.add("verdict", "Verdict", self.verdict, Status.SAMPLED)
         summary.add("score", f"Score (flagged above {THRESHOLD:g})", self.score, Status.SAMPLED)
         summary.add("samples", "Distinct samples", self.samples)
@@ -83,7 +90,9 @@ class Audit(Presentable):
         summary.add("chords", "Chords probed", self.chords)
         summary.add("traced", "Chords traced exactly", self.traced)
         if self.collapses is not None:
-            summary.add("collapses", "Chords where a class collapses", self.collapses, Status.SAMPLED)
+            summary.add(
+                "collapses", "Chords where a class collapses", self.collapses, Status.SAMPLED
+            )
         labels = {"kind": "Finding", "samples": "Samples", "at": "At t", "output": "Output"}
         columns = [Field(key, label) for key, label in labels.items()]
         columns += [Field(key, key.capitalize(), Status.EXACT) for key in ("value", "expected")]

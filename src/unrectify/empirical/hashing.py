@@ -7,7 +7,11 @@ from unrectify.regions.kernels.compiling import inlined, kernel
 
 @kernel
 def piece_states(
-    z: np.ndarray, breaks: np.ndarray, tolerances: np.ndarray, magnitudes: np.ndarray, states: np.ndarray
+    z: np.ndarray,
+    breaks: np.ndarray,
+    tolerances: np.ndarray,
+    magnitudes: np.ndarray,
+    states: np.ndarray,
 ) -> None:
     """Count the breakpoints that each unit is clearly above."""
     per_magnitude, fixed = tolerances[0], tolerances[1]

@@ -63,7 +63,9 @@ class Keyer:
             states = np.empty((len(z), node.size), np.min_scalar_type(len(table)))
             if isinstance(node.op, ops.Max):
                 outputs = torch.empty(len(z), node.size, dtype=torch.float64)
-                max_states(z, table, float(node.op.sign), tolerance, magnitudes, states, outputs.numpy())
+                max_states(
+                    z, table, float(node.op.sign), tolerance, magnitudes, states, outputs.numpy()
+                )
                 result = outputs.to(self.net.device).reshape(len(z), *node.shape)
             else:
                 piece_states(z, table, tolerance, magnitudes, states)

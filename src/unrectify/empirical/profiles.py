@@ -16,6 +16,8 @@ _STOPS = np.unique(np.concatenate([np.linspace(0, 1, 11), _NEAR_END, 1 - _NEAR_E
 _DENSE_STOPS = np.unique(np.concatenate([np.linspace(0, 1, 257), _STOPS]))
 # Where along a chord its background is probed: at the samples, midway, and at neither.
 _PHASES = np.array([0.0, 0.5, 0.27])
+_LATTICE = np.arange(-2, 4)
+_CUBIC = np.array([-1, 9, 9, -1]) / 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,25 +43,41 @@ class Profile:
         return np.minimum(slopes.max(0), -slopes.min(0)).clip(min=0)
 
 
-def probe(net: Network, chords: list[Chord]) -> list[tuple[Profile, np.ndarray]]:
-    """Each chord's sampled profile, and each output's background roughness there.
+@dataclass(frozen=True, eq=False)
+class Background:
+    """For each output, what lattices at the samples' own spacing see around a chord.
 
-    Roughness is the largest second difference, at the samples' own spacing, on a lattice laid over
-    the chord. The lattice that sees least counts: a smooth function looks alike on all of them,
-    while one that dodges the spikes sees only the trend.
+    ``roughness`` is the largest second difference, and ``irregularity`` the largest fourth, on the
+    lattice that sees least. A smooth function looks alike on all lattices, while one that dodges
+    the spikes sees only the trend. ``miss`` is how far the chord's midpoint lies outside the span
+    between the linear and the cubic interpolant, which is where an honest fit puts it.
     """
+
+    roughness: np.ndarray
+    irregularity: np.ndarray
+    miss: np.ndarray
+
+
+def probe(net: Network, chords: list[Chord]) -> list[tuple[Profile, Background]]:
     points = []
     for chord in chords:
-        lattices = chord.at(_PHASES[:, None] + np.arange(-2, 3))
+        lattices = chord.at(_PHASES[:, None] + _LATTICE)
         sides = lattices[:, 2, None] + np.vstack([chord.across, -chord.across])
         points.append(np.vstack([chord.at(_STOPS), *lattices, *sides]))
     results = []
     for values in np.split(net(np.vstack(points)), np.cumsum([len(p) for p in points])[:-1]):
-        profile, along, sides = np.split(values, [len(_STOPS), len(_STOPS) + 5 * len(_PHASES)])
-        along = along.reshape(len(_PHASES), 5, -1)
+        profile, around = values[: len(_STOPS)], np.nan_to_num(values[len(_STOPS) :])
+        along, sides = np.split(around, [len(_LATTICE) * len(_PHASES)])
+        along = along.reshape(len(_PHASES), len(_LATTICE), -1)
         sides = sides.reshape(len(_PHASES), 2, -1, values.shape[1]).sum(1) - 2 * along[:, 2, None]
-        roughness = np.abs(np.concatenate([np.diff(along, 2, axis=1), sides], 1)).max(1).min(0)
-        results.append((Profile(_STOPS, profile, False), np.nan_to_num(roughness)))
+        seconds = np.concatenate([np.diff(along[:, :5], 2, axis=1), sides], 1)
+        linear, cubic, middle = along[0, 2:4].mean(0), _CUBIC @ along[0, 1:5], along[1, 2]
+        background = Background(
+            np.abs(seconds).max(1).min(0),
+            np.abs(np.diff(along, 4, axis=1)).max(1).min(0),
+            np.abs(middle - middle.clip(np.minimum(linear, cubic), np.maximum(linear, cubic))),
+        )
+        results.append((Profile(_STOPS, profile.copy(), False), background))
     return results
 
 
@@ -72,9 +90,6 @@ def trace(net: Network, chord: Chord, deadline: Deadline) -> Profile | None:
     regions = try_partition(net, Segment(chord.a, chord.b), deadline)
     if regions is None:
         return None
-    ends = regions.vertices[0].reshape(-1, 2)
-    order = np.argsort(ends[:, 0])
-    t = np.append(ends[order, 0], 1.0)
-    maps = regions.tree.maps[np.append(order, order[-1])]
+    t, values = regions.graph()
     distinct = np.diff(t, append=2.0) > 0
-    return Profile(t[distinct], (maps[..., 0] * (2 * t[:, None] - 1) + maps[..., 1])[distinct], True)
+    return Profile(t[distinct], values[distinct], True)

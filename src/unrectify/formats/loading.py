@@ -1,5 +1,6 @@
 """``load``: one door for every kind of network."""
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -50,4 +51,5 @@ def load(
             "  module.load_state_dict(torch.load(path, weights_only=True))\n"
             "  net = unrectify.load(module, example_input)"
         )
-    return read_nnet(path, normalize) if suffix == ".nnet" else lower(read_model(path), input_shape)
+    net = read_nnet(path, normalize) if suffix == ".nnet" else lower(read_model(path), input_shape)
+    return dataclasses.replace(net, source=path.absolute())

@@ -43,7 +43,10 @@ class Emitter:
 
     def add(self, op_type: str, *inputs: Any, **attributes: Any) -> str:
         """Inputs that are not names become weights."""
-        names = [x if isinstance(x, str) else self._weight(np.asarray(x).astype(self.dtype)) for x in inputs]
+        names = [
+            x if isinstance(x, str) else self._weight(np.asarray(x).astype(self.dtype))
+            for x in inputs
+        ]
         name = self._fresh(self.scope)
         self.nodes.append(helper.make_node(op_type, names, [name], name, **attributes))
         return name
@@ -87,7 +90,10 @@ def emit(out: Emitter, net: Network, node: Node) -> tuple[str, Shape]:
     if isinstance(op, ops.Reshape):
         name, shape = out.fetch(node.inputs[0], _slim(node.shape)), _slim(node.shape)
     elif isinstance(op, ops.Gather | ops.Max):
-        name, shape = _picking(out, node, out.fetch(node.inputs[0], (sources[0].size,))), _slim(node.shape)
+        name, shape = (
+            _picking(out, node, out.fetch(node.inputs[0], (sources[0].size,))),
+            _slim(node.shape),
+        )
     elif isinstance(op, ops.Conv):
         return _convolution(out, node, op, sources[0]), _slim(node.shape)
     else:
@@ -96,7 +102,9 @@ def emit(out: Emitter, net: Network, node: Node) -> tuple[str, Shape]:
         inputs = [out.fetch(n.index, n.shape[can_slim:]) for n in sources]
         shape = node.shape[can_slim:]
         if isinstance(op, ops.Dense) and len(shape) == 1 and (op.bias is None or op.bias.ndim <= 2):
-            return out.add("Gemm", inputs[0], op.weight, *[op.bias] * (op.bias is not None), transB=1), shape
+            return out.add(
+                "Gemm", inputs[0], op.weight, *[op.bias] * (op.bias is not None), transB=1
+            ), shape
         name = _in_place(out, op, inputs)
     bias = getattr(op, "bias", None)
     return name if bias is None else out.add("Add", name, bias), shape
@@ -121,7 +129,9 @@ def _in_place(out: Emitter, op: ops.Operation, inputs: list[str]) -> str:
             return x if op.only_shifts else out.add("Mul", x, op.weight)
         case ops.Resample():
             taps = out.add("Gather", x, out.integers(op.index), axis=op.axis)
-            weighted = out.add("Mul", taps, op.weight.reshape(*op.index.shape, *[1] * (-op.axis - 1)))
+            weighted = out.add(
+                "Mul", taps, op.weight.reshape(*op.index.shape, *[1] * (-op.axis - 1))
+            )
             return out.add("ReduceSum", weighted, out.integers([op.axis]), keepdims=0)
         case ops.Concat():
             return out.add("Concat", *inputs, axis=op.axis)
@@ -137,7 +147,10 @@ def _in_place(out: Emitter, op: ops.Operation, inputs: list[str]) -> str:
                 x = out.add("Sub", x, out.add("ReduceMean", x, out.integers([-1])))
             variance = out.add("ReduceMean", out.add("Mul", x, x), out.integers([-1]))
             return out.add("Div", x, out.add("Sqrt", out.add("Add", variance, op.epsilon)))
-    return out.add({ops.Add: "Add", ops.Multiply: "Mul", ops.Divide: "Div", ops.MatMul: "MatMul"}[type(op)], *inputs)
+    return out.add(
+        {ops.Add: "Add", ops.Multiply: "Mul", ops.Divide: "Div", ops.MatMul: "MatMul"}[type(op)],
+        *inputs,
+    )
 
 
 def _curve(out: Emitter, op: ops.Pointwise, x: str) -> str:
@@ -146,7 +159,11 @@ def _curve(out: Emitter, op: ops.Pointwise, x: str) -> str:
     def softplus() -> str:
         if not is_double:
             return add("Softplus", x)
-        return add("Add", add("Relu", x), add("Log", add("Add", add("Exp", add("Neg", add("Abs", x))), 1.0)))
+        return add(
+            "Add",
+            add("Relu", x),
+            add("Log", add("Add", add("Exp", add("Neg", add("Abs", x))), 1.0)),
+        )
 
     def gated(gate: str) -> str:
         return add("Mul", add("Mul", x, 0.5), add("Add", gate, 1.0))
@@ -193,7 +210,14 @@ def _convolution(out: Emitter, node: Node, op: ops.Conv, source: Node) -> str:
     else:
         bias = [op.bias.flatten()] if op.bias is not None and per_channel else []
         settings = {"strides": op.strides, "dilations": op.dilations, "pads": op.before + op.after}
-        y = out.add("ConvTranspose" if op.transposed else "Conv", x, op.weight, *bias, group=op.groups, **settings)
+        y = out.add(
+            "ConvTranspose" if op.transposed else "Conv",
+            x,
+            op.weight,
+            *bias,
+            group=op.groups,
+            **settings,
+        )
     y = y if _slim(node.shape) == result else out.reshape(y, _slim(node.shape))
     return y if op.bias is None or per_channel else out.add("Add", y, op.bias)
 
@@ -206,7 +230,9 @@ def _unfolded(out: Emitter, op: ops.Conv, x: str, image: Shape, result: Shape) -
     ):
         taps, outputs = np.arange(size)[:, None] * dilation - before, np.arange(count)
         at = (outputs - taps) // stride if op.transposed else outputs * stride + taps
-        is_real = (at >= 0) & (at < length) & ((outputs - taps) % stride == 0 if op.transposed else True)
+        is_real = (
+            (at >= 0) & (at < length) & ((outputs - taps) % stride == 0 if op.transposed else True)
+        )
         check_size((places.size, at.size))
         earlier, at = places[:, None, :, None], np.where(is_real, at, -1)[:, None]
         places = np.where((earlier < 0) | (at < 0), -1, earlier * length + at)

@@ -32,8 +32,13 @@ def save(
         raise ModelError(f"Unknown precision {precision!r}. Use one of {', '.join(_TYPES)}.")
     writable_file(path)
     model = _Exporter(net.to("cpu"), precision).model()
-    if sum(len(weight.raw_data) for weight in model.graph.initializer) > onnx.checker.MAXIMUM_PROTOBUF * 0.99:
-        raise LimitError("The weights exceed the 2 GB of one ONNX file. Save with a lower precision.")
+    if (
+        sum(len(weight.raw_data) for weight in model.graph.initializer)
+        > onnx.checker.MAXIMUM_PROTOBUF * 0.99
+    ):
+        raise LimitError(
+            "The weights exceed the 2 GB of one ONNX file. Save with a lower precision."
+        )
     with replacing(path) as scratch:
         scratch.write_bytes(model.SerializeToString())
 
@@ -47,7 +52,9 @@ class _Exporter(Emitter):
         draft = Draft(net.nodes[0].shape, net.nodes[0].name)
 
         def rewrite(node: Node, inputs: list[Value]) -> Value | None:
-            if isinstance(node.op, ops.Piecewise) and not has_own_operation(node.op, self._type_for(node)):
+            if isinstance(node.op, ops.Piecewise) and not has_own_operation(
+                node.op, self._type_for(node)
+            ):
                 return sum_of_ramps(draft, node.op, inputs[0])
             return None
 
@@ -72,7 +79,9 @@ class _Exporter(Emitter):
 
     def _declared(self, port: Port) -> onnx.ValueInfoProto:
         shape = ["batch", *port.shape[1:]] if self.is_batched else list(port.shape)
-        return helper.make_tensor_value_info(port.name, helper.np_dtype_to_tensor_dtype(self.outer), shape)
+        return helper.make_tensor_value_info(
+            port.name, helper.np_dtype_to_tensor_dtype(self.outer), shape
+        )
 
     def model(self) -> onnx.ModelProto:
         net, self.dtype = self.net, self.outer
@@ -86,10 +95,14 @@ class _Exporter(Emitter):
             self.results[node.index] = (*emit(self, net, node), self.dtype)
         self.scope, self.dtype = "output", self.outer
         self._deliver(net.output_ports)
-        ends = ([self._declared(port) for port in side] for side in (net.input_ports, net.output_ports))
+        ends = (
+            [self._declared(port) for port in side] for side in (net.input_ports, net.output_ports)
+        )
         graph = helper.make_graph(self.nodes, "network", *ends, initializer=self.weights)
         versions = [helper.make_opsetid("", OPSET)]
-        return helper.make_model(graph, opset_imports=versions, ir_version=IR_VERSION, producer_name="unrectify")
+        return helper.make_model(
+            graph, opset_imports=versions, ir_version=IR_VERSION, producer_name="unrectify"
+        )
 
     def _deliver(self, ports: Sequence[Port]) -> None:
         last, start = len(self.net.nodes) - 1, 0
@@ -97,7 +110,9 @@ class _Exporter(Emitter):
             shape = port.shape[1:] if self.is_batched else (port.size,)
             name = self.fetch(last, shape if len(ports) == 1 else (self.net.output_size,))
             if len(ports) > 1:
-                name = self.add("Slice", name, *map(self.integers, ([start], [start + port.size], [1])))
+                name = self.add(
+                    "Slice", name, *map(self.integers, ([start], [start + port.size], [1]))
+                )
                 name, start = self.reshape(name, shape), start + port.size
             if not self.is_batched:
                 name = self.add("Reshape", name, self.integers(port.shape))

@@ -1,7 +1,6 @@
 """Checking an imported network against onnxruntime."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -30,19 +29,23 @@ class RuntimeCheck(Presentable):
 
     def summary(self) -> Summary:
         summary = Summary("Check against onnxruntime")
-        summary.add("inputs", "Random inputs", self.inputs)
-        summary.add("difference", "Largest difference", self.difference, Status.SAMPLED)
+        summary.add("random_inputs", "Random inputs given to onnxruntime", self.inputs)
+        summary.add("difference", "Largest difference from it", self.difference, Status.SAMPLED)
         summary.add("magnitude", "Largest output", self.magnitude, Status.SAMPLED)
         summary.add("agrees", f"Within {self.precision} rounding", self.agrees, Status.SAMPLED)
         return summary
 
 
 def check_against_runtime(
-    net: Network, path: Path, tensors: list[str] | None = None, inputs: int = 8, seed: int = 0
+    net: Network, tensors: list[str] | None = None, inputs: int = 8, seed: int = 0
 ) -> RuntimeCheck:
     """Compare the outputs, or these tensors, on random inputs between 0 and 1."""
     names = tensors or [port.name for port in net.output_ports]
-    model = read_model(path)
+    if net.source is None or net.source.suffix.lower() == ".nnet":
+        raise ModelError(
+            "There is no ONNX file for onnxruntime to run. Save one with unrectify.save."
+        )
+    model = read_model(net.source)
     del model.graph.output[:]
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names))
     kinds = {value.name: value.type.tensor_type.elem_type for value in model.graph.input}
@@ -62,7 +65,9 @@ def check_against_runtime(
             theirs.append(np.concatenate([np.ravel(y) for y in session.run(names, feed)]))
     except Exception as error:  # onnxruntime's errors have no common base.
         raise ModelError(f"onnxruntime cannot run this file: {first_line(error)}.") from error
-    ours = (subgraph(net, [net.tensors[name] for name in tensors]) if tensors else net)(np.stack(fed))
+    ours = (subgraph(net, [net.tensors[name] for name in tensors]) if tensors else net)(
+        np.stack(fed)
+    )
     gaps = np.abs(ours - np.stack(theirs))[~(np.isnan(ours) & np.isnan(np.stack(theirs)))]
     magnitude = float(np.nan_to_num(np.abs(ours)).max())
     return RuntimeCheck(inputs, float(gaps.max(initial=0)), magnitude, net.precision)

@@ -58,7 +58,10 @@ def load_samples(
         tags = _labels_from_file(source)
     raw = _laid_out(as_numbers(raw), net.input_shape, notes)
     _check_scale(raw, scale)
-    shift, spread = (_by_channel(name, v, raw.shape[1:], net.input_shape) for name, v in (("mean", mean), ("std", std)))
+    shift, spread = (
+        _by_channel(name, v, raw.shape[1:], net.input_shape)
+        for name, v in (("mean", mean), ("std", std))
+    )
     if not (spread > 0).all():
         raise DataError("std must be positive. Give the deviation that training divided by.")
     divisor, is_plain = scale or 1.0, not shift.any() and (spread == 1).all()
@@ -78,8 +81,12 @@ def _is_table(file: Path) -> bool:
 def _from_arrays(
     arrays: dict[str, np.ndarray], size: int, key: str | None, labels: str | None, notes: list[str]
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    others = [name for name in arrays if name != labels and name.lower() not in _LABEL_NAMES] or list(arrays)
-    fitting = [n for n in others if size in (arrays[n].size, math.prod(arrays[n].shape[1:]))] or others
+    others = [
+        name for name in arrays if name != labels and name.lower() not in _LABEL_NAMES
+    ] or list(arrays)
+    fitting = [
+        n for n in others if size in (arrays[n].size, math.prod(arrays[n].shape[1:]))
+    ] or others
     if key not in arrays and (key is not None or len(fitting) != 1):
         raise DataError(f"Name the array of samples with --key. The file has {list(arrays)}.")
     key = fitting[0] if key is None else key
@@ -104,26 +111,42 @@ def _from_table(
         del names[0], columns[0]
         notes.append("The unnamed first column was taken as row numbers, and left out.")
     folded, tags = [name.lower() for name in names], None
-    position = folded.index(labels.strip().lower()) if labels and labels.strip().lower() in folded else None
+    position = (
+        folded.index(labels.strip().lower())
+        if labels and labels.strip().lower() in folded
+        else None
+    )
     if position is None and labels and labels.removeprefix("-").isdecimal():
         position = int(labels) if -len(columns) <= int(labels) < len(columns) else None
     if position is None and len(columns) == size + 1:
         likely = [i for i, name in enumerate(folded) if name in _LABEL_NAMES]
         if labels is None and len(likely) == 1:
             position = likely[0]
-            use = "taken as the labels" if _are_classes(columns[position]) else "left out: it holds no classes"
+            use = (
+                "taken as the labels"
+                if _are_classes(columns[position])
+                else "left out: it holds no classes"
+            )
             notes.append(f"The column {names[position]!r} was {use}.")
     if position is not None:
         names.pop(position)
         tags = columns.pop(position)
         if tags.dtype.kind == "U" and (tags == "").any():
-            raise DataError(f"Sample {np.argmax(tags == '')} has no label. Fill it in, or drop the row.")
+            raise DataError(
+                f"Sample {np.argmax(tags == '')} has no label. Fill it in, or drop the row."
+            )
         tags = tags if labels or _are_classes(tags) else None
     elif labels and not Path(labels).is_file():
         raise DataError(f"{labels!r} is neither a file nor one of the columns {_listed(names)}.")
     if len(columns) != size:
-        remedy = "Name the label column with --labels" if len(columns) == size + 1 else "Keep just the inputs and the label"
-        raise DataError(f"The network takes {size} values, but the table has {len(columns)} columns: {_listed(names)}. {remedy}.")
+        remedy = (
+            "Name the label column with --labels"
+            if len(columns) == size + 1
+            else "Keep just the inputs and the label"
+        )
+        raise DataError(
+            f"The network takes {size} values, but the table has {len(columns)} columns: {_listed(names)}. {remedy}."
+        )
     for name, column in zip(names, columns):
         if column.dtype.kind == "U":
             row = next((i for i, cell in enumerate(column) if not _is_number(cell)), 0)
@@ -148,7 +171,9 @@ def _is_number(cell: str) -> bool:
 
 def _labels_from_file(path: str) -> np.ndarray:
     if not Path(path).expanduser().is_file():
-        raise DataError(f"The labels {path!r} are neither a file nor in the samples' file. Check the name.")
+        raise DataError(
+            f"The labels {path!r} are neither a file nor in the samples' file. Check the name."
+        )
     file = existing_file(path, DataError)
     if _is_table(file):
         table = read_table(file, None)
@@ -172,7 +197,9 @@ def _laid_out(raw: np.ndarray, shape: Shape, notes: list[str]) -> np.ndarray:
         for source, target, words in ((-1, 1, "last"), (1, -1, "first")):
             moved = np.moveaxis(raw.reshape(-1, *given), source, target)
             if moved.shape[1:] == wanted:
-                notes.append(f"The samples have their channels {words}, and were transposed to fit.")
+                notes.append(
+                    f"The samples have their channels {words}, and were transposed to fit."
+                )
                 return moved
     if len(given) == 3 and given[-1] in (3, 4) and wanted == (math.prod(given),):
         raise DataError(
@@ -186,7 +213,12 @@ def _laid_out(raw: np.ndarray, shape: Shape, notes: list[str]) -> np.ndarray:
 def _check_scale(raw: np.ndarray, scale: float | None) -> None:
     probe = np.asarray(raw[:_PROBED_SAMPLES])
     is_whole = bool((probe == np.round(probe)).all()) if probe.dtype.kind == "f" else True
-    looks_like_bytes = is_whole and probe[0].size >= _IMAGE_VALUES and probe.min() >= 0 and 127 < probe.max() <= 255
+    looks_like_bytes = (
+        is_whole
+        and probe[0].size >= _IMAGE_VALUES
+        and probe.min() >= 0
+        and 127 < probe.max() <= 255
+    )
     is_bytes = looks_like_bytes or (raw.dtype == np.uint8 and probe.max() > 1)
     if scale is not None and not 0 < scale < math.inf:
         raise DataError(f"The scale is {scale}. Give the positive number to divide the samples by.")
@@ -199,7 +231,10 @@ def _check_scale(raw: np.ndarray, scale: float | None) -> None:
 
 def _by_channel(name: str, values: Numbers, given: Shape, shape: Shape) -> np.ndarray:
     """One value, or one for each flat input."""
-    array, axes = np.ravel(values).astype(np.float64), max(squeezed(shape), squeezed(given), key=len)
+    array, axes = (
+        np.ravel(values).astype(np.float64),
+        max(squeezed(shape), squeezed(given), key=len),
+    )
     if not np.isfinite(array).all():
         raise DataError(f"{name} is not finite. Give plain numbers.")
     if len(array) in (1, math.prod(shape)):

@@ -29,7 +29,13 @@ def read_table(path: Path, header: bool | None) -> Table:
             if path.suffix.lower() in (".parquet", ".pq"):
                 return _from_parquet(connection.read_parquet(pattern))
             cells = connection.read_csv(
-                pattern, header=False, skiprows=0, all_varchar=True, null_padding=True, parallel=False, comment=""
+                pattern,
+                header=False,
+                skiprows=0,
+                all_varchar=True,
+                null_padding=True,
+                parallel=False,
+                comment="",
             )
             return _from_text(cells, path, header)
     except duckdb.Error as error:
@@ -43,10 +49,14 @@ def _from_parquet(relation: duckdb.DuckDBPyRelation) -> Table:
     names, columns = [], []
     for name, column in relation.fetchnumpy().items():
         if np.ma.is_masked(column):
-            raise DataError(f"The column {name!r} has empty cells. Fill them in, or drop those rows.")
+            raise DataError(
+                f"The column {name!r} has empty cells. Fill them in, or drop those rows."
+            )
         if len(column) and isinstance(column[0], np.ndarray):  # A vector in each cell.
             if len({len(cell) for cell in column}) > 1:
-                raise DataError(f"The lists in the column {name!r} differ in length. Make them equal.")
+                raise DataError(
+                    f"The lists in the column {name!r} differ in length. Make them equal."
+                )
             block = np.ma.stack(list(column)).astype(np.float64).filled(np.nan)
             names += [f"{name}[{i}]" for i in range(block.shape[1])]
             columns += list(block.T)
@@ -59,24 +69,32 @@ def _from_parquet(relation: duckdb.DuckDBPyRelation) -> Table:
 def _number(cell: str) -> str:
     """SQL for a cell's value. A comma is a decimal mark unless it could group thousands."""
     grouped = f"regexp_full_match({cell}, '[-+]?[1-9]\\d{{0,2}},\\d{{3}}')"
-    return f"try_cast(CASE WHEN {grouped} THEN NULL ELSE translate({cell}, ',−', '.-') END AS DOUBLE)"
+    return (
+        f"try_cast(CASE WHEN {grouped} THEN NULL ELSE translate({cell}, ',−', '.-') END AS DOUBLE)"
+    )
 
 
 def _from_text(cells: duckdb.DuckDBPyRelation, path: Path, header: bool | None) -> Table:
     keys = [f"c{i}" for i in range(len(cells.columns))]
-    cells = cells.project(", ".join(f"nullif(trim(#{i + 1}), '') AS {key}" for i, key in enumerate(keys)))
+    cells = cells.project(
+        ", ".join(f"nullif(trim(#{i + 1}), '') AS {key}" for i, key in enumerate(keys))
+    )
     cells = cells.filter(f"coalesce({', '.join(keys)}) IS NOT NULL")
     numbers = cells.project(", ".join(f"{_number(key)} AS {key}" for key in keys)).fetchnumpy()
     head = cells.limit(_HEAD_ROWS).fetchall()
     if not head:
         raise DataError(f"{path} is empty. Give a table with one sample in each row.")
-    is_number = np.column_stack([~np.ma.getmaskarray(column)[: len(head)] for column in numbers.values()])
+    is_number = np.column_stack(
+        [~np.ma.getmaskarray(column)[: len(head)] for column in numbers.values()]
+    )
     start, names = _find_start(head, is_number, path, header)
     columns, kept = [], []
     for position, key in enumerate(keys):
         column = numbers[key][start:]
         if np.ma.is_masked(column):
-            column = np.array([cell or "" for (cell,) in cells.project(key).fetchall()[start:]], str)
+            column = np.array(
+                [cell or "" for (cell,) in cells.project(key).fetchall()[start:]], str
+            )
         if column.dtype.kind == "f" or (column != "").any():
             columns.append(np.asarray(column))
             kept.append(position)
@@ -94,7 +112,10 @@ def _find_start(
     words = [cell or "" for cell in head[start]]
     if header is None:
         numeric_below = is_number[start + 1 :].all(0) & (len(head) > start + 1)
-        has_words = any(word and not number and below for word, number, below in zip(words, is_number[start], numeric_below))
+        has_words = any(
+            word and not number and below
+            for word, number, below in zip(words, is_number[start], numeric_below)
+        )
         counting = [word for word in words if word][: int(is_number[start].sum())]
         is_counting = len(counting) > 2 and counting == [str(i) for i in range(len(counting))]
         header = not has_numbers[start] or (is_counting and (has_words or not words[0]))

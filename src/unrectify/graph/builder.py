@@ -74,7 +74,9 @@ class Builder(Draft):
         sides = tuple(np.atleast_1d(window).tolist())
         axes = tuple(range(-len(sides), 0))
         views = np.lib.stride_tricks.sliding_window_view(x.positions(), sides, axes)  # type: ignore[call-overload]
-        views = views[(..., *(slice(None, None, side) for side in sides), *[slice(None)] * len(axes))]
+        views = views[
+            (..., *(slice(None, None, side) for side in sides), *[slice(None)] * len(axes))
+        ]
         candidates = np.moveaxis(views.reshape(*views.shape[: x.ndim], -1), -1, 0)
         if rectify:
             candidates = np.concatenate([np.full_like(candidates[:1], x.size), candidates])

@@ -99,7 +99,9 @@ class Domain:
         self.layout = max((squeezed(array.shape) for array in arrays), key=len)
         for name, array in zip(names, arrays):
             if not np.isfinite(array).all():
-                raise DomainError(f"{name} is not finite. A domain must be bounded and free of NaN.")
+                raise DomainError(
+                    f"{name} is not finite. A domain must be bounded and free of NaN."
+                )
             if array.size != arrays[0].size:
                 raise DomainError(
                     f"{names[0]} has {arrays[0].size} values but {name} has {array.size}. "
@@ -138,7 +140,9 @@ class Slice(Domain):
 
     def __init__(self, origin: Any, u: Any, v: Any) -> None:
         self.origin, self.u, self.v = self._take(("origin", "u", "v"), (origin, u, v))
-        _orthonormal(self.u, self.v, "u and v are dependent. Give two directions that span a plane.")
+        _orthonormal(
+            self.u, self.v, "u and v are dependent. Give two directions that span a plane."
+        )
         self.low, self.high = -np.ones(2), np.ones(2)
 
     @classmethod

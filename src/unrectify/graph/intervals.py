@@ -48,7 +48,9 @@ class _Enclosure:
     ) -> "_Enclosure":
         reach = radius + generators.abs().sum(0, keepdim=True)
         reach += gamma(len(generators)) * (reach + centre.abs())
-        lower, upper = _widened(torch.fmax(lower, centre - reach), torch.fmin(upper, centre + reach))
+        lower, upper = _widened(
+            torch.fmax(lower, centre - reach), torch.fmin(upper, centre + reach)
+        )
         return cls(centre, generators, radius, lower, upper)
 
     @property
@@ -155,7 +157,10 @@ class _Walker:
             slope = ((least + most) / 2).reshape(node.shape)
             spread = ((most - least) / 2).reshape(node.shape) * (x.upper - x.lower)
             start_low, start_high = op.value_range(x.lower, x.lower)
-            below, above = start_low - slope * x.lower - spread, start_high - slope * x.lower + spread
+            below, above = (
+                start_low - slope * x.lower - spread,
+                start_high - slope * x.lower + spread,
+            )
             error = gamma(8) * (below.abs() + above.abs() + magnitude((start_low, start_high)))
         stray = (above - below) / 2
         radius = slope.abs() * (x.radius + gamma(4) * x.size) + error
@@ -197,10 +202,14 @@ class _Walker:
         for step in range(1, _TIGHTENING_STEPS + 1):
             sums = torch.addmm(targets, constraints, multiples)
             size = targets.abs().sum(0) + constraints.abs().sum(0) @ multiples
-            best = torch.fmin(best, sums[0] + sums[1:].abs().sum(0) + gamma(sum(constraints.shape)) * size)
+            best = torch.fmin(
+                best, sums[0] + sums[1:].abs().sum(0) + gamma(sum(constraints.shape)) * size
+            )
             slope = (constraints[0][:, None] + constraints[1:].T @ sums[1:].sign()) / lengths
             momentum, spread = momentum.lerp(slope, 0.4), spread.lerp(slope.square(), 1 / step)
-            multiples = (multiples - 0.5 * 0.9**step * stride * momentum / (spread.sqrt() + 1e-30)).clamp(min=0)
+            multiples = (
+                multiples - 0.5 * 0.9**step * stride * momentum / (spread.sqrt() + 1e-30)
+            ).clamp(min=0)
         lower, upper = x.lower.flatten().clone(), x.upper.flatten().clone()
         lower[units] = torch.maximum(lower[units], -best[: len(units)])
         upper[units] = torch.minimum(upper[units], best[len(units) :])
@@ -213,7 +222,9 @@ def _forms(x: _Enclosure, units: Tensor, count: int) -> Tensor:
 
 
 def _padded(generators: Tensor, count: int) -> Tensor:
-    return torch.cat([generators, generators.new_zeros(count - len(generators), *generators.shape[1:])])
+    return torch.cat(
+        [generators, generators.new_zeros(count - len(generators), *generators.shape[1:])]
+    )
 
 
 def _linear(op: ops.Linear, inputs: list[_Enclosure]) -> _Enclosure:

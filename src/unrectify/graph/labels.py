@@ -21,7 +21,9 @@ def decision_level(net: Network) -> float:
 def as_classes(labels: np.ndarray, outputs: int) -> tuple[np.ndarray, list[str]]:
     """Labels as output numbers. Others than 0, 1, 2… are matched in sorted order, with a note."""
     count = max(2, outputs)
-    names, numbers = np.unique(labels if labels.dtype != object else labels.astype(str), return_inverse=True)
+    names, numbers = np.unique(
+        labels if labels.dtype != object else labels.astype(str), return_inverse=True
+    )
     if names.dtype.kind in "biuf" and np.isin(names, np.arange(count)).all():
         return labels.astype(np.int64), []
     if len(names) != count:
@@ -30,4 +32,6 @@ def as_classes(labels: np.ndarray, outputs: int) -> tuple[np.ndarray, list[str]]
             f"{names[-1].item()!r}, but the network has {count} classes. Number them from 0 to "
             f"{count - 1}, or leave out labels that are not classes."
         )
-    return numbers, [f"The labels were matched to the classes in sorted order, from {names[0].item()!r}."]
+    return numbers, [
+        f"The labels were matched to the classes in sorted order, from {names[0].item()!r}."
+    ]

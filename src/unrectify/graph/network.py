@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -57,7 +58,7 @@ class Network:
 
     Several inputs or outputs are laid end to end, and the ports say how. ``precision`` is the
     source's number type, ``tensors`` maps the source's tensor names to nodes, and ``notes`` tell
-    the user what loading changed.
+    the user what loading changed. ``source`` is the file, if the network is just what it holds.
     """
 
     nodes: tuple[Node, ...]
@@ -66,6 +67,7 @@ class Network:
     precision: str = "float64"
     tensors: Mapping[str, int] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    source: Path | None = None
 
     @property
     def input_size(self) -> int:
@@ -157,7 +159,7 @@ class Network:
     def with_operations(self, changes: Mapping[int, Operation]) -> "Network":
         """The same graph with some operations replaced by others of the same shapes."""
         nodes = (dataclasses.replace(n, op=changes.get(n.index, n.op)) for n in self.nodes)
-        return dataclasses.replace(self, nodes=tuple(nodes))
+        return dataclasses.replace(self, nodes=tuple(nodes), source=None)
 
     def to(self, device: str | torch.device) -> "Network":
         """The network with its constants on a torch device."""

@@ -91,14 +91,18 @@ def _scaled(op: ops.Linear, scale: Tensor, shape: Shape) -> ops.Linear | None:
     if not isinstance(op, ops.Dense | ops.Conv) or getattr(op, "transposed", False):
         return None
     rows = along_axis(scale, shape, 1 - op.weight.ndim)
-    return None if rows is None else op.map_weights(lambda w: (w.movedim(0, -1) * rows).movedim(-1, 0))
+    return (
+        None if rows is None else op.map_weights(lambda w: (w.movedim(0, -1) * rows).movedim(-1, 0))
+    )
 
 
 def _frobenius(op: ops.Linear, shape: Shape) -> float:
     largest = float(op.weight.abs().max()) if isinstance(op, ops.affine.Weighted) else 1.0
     if isinstance(op, ops.Resample):  # Its taps may repeat a position.
         return _length(op.map_weights(torch.abs).linear(torch.ones(1, *shape).double()))
-    squares = op.map_weights(lambda w: (w / largest).square()).linear(torch.ones(1, *shape).double())
+    squares = op.map_weights(lambda w: (w / largest).square()).linear(
+        torch.ones(1, *shape).double()
+    )
     return largest * math.sqrt(float(squares.sum())) * (1 + gamma(squares.numel() + op.terms))
 
 
@@ -118,7 +122,9 @@ def _spectral(op: ops.Linear, source: Shape, shape: Shape, deadline: Deadline) -
     elif isinstance(op, ops.Conv):
         return min(bound, _convolution_norm(op, source, shape, deadline))
     elif isinstance(op, ops.Resample) and source[op.axis] * len(op.index) <= _DENSE_VALUES:
-        matrix = op.weight.new_zeros(len(op.index), source[op.axis]).scatter_add(1, op.index, op.weight)
+        matrix = op.weight.new_zeros(len(op.index), source[op.axis]).scatter_add(
+            1, op.index, op.weight
+        )
         return min(bound, spectral_norm(matrix, gamma(op.terms) * bound))
     return bound
 

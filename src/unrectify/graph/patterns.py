@@ -7,7 +7,6 @@ from torch import Tensor
 
 from unrectify.graph import ops
 from unrectify.graph.network import Network, Node
-from unrectify.graph.ops import flat
 from unrectify.graph.rounding import Tolerances
 
 States = dict[int, Tensor]

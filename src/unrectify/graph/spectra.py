@@ -98,5 +98,7 @@ def symbols(conv: ops.Conv, turns: Tensor) -> Tensor:
 
 def symbol_error(conv: ops.Conv) -> float:
     """Bounds the error of a symbol's entry, relative to the sum of its taps' magnitudes."""
-    reach = sum(k * d + abs(b) for k, d, b in zip(conv.weight.shape[2:], conv.dilations, conv.before))
+    reach = sum(
+        k * d + abs(b) for k, d, b in zip(conv.weight.shape[2:], conv.dilations, conv.before)
+    )
     return gamma(math.prod(conv.weight.shape[2:]) + 16 * (reach + 1))

@@ -109,7 +109,9 @@ def between(net: Network, start: int, end: int) -> Network:
     """The part between two nodes that every path passes, as a network of its own."""
     draft = Draft(net.nodes[start].shape, net.nodes[start].name)
     for node in net.nodes[start + 1 : end + 1]:
-        draft.node(node.op, *(draft.value(source - start) for source in node.inputs), name=node.name)
+        draft.node(
+            node.op, *(draft.value(source - start) for source in node.inputs), name=node.name
+        )
     return draft.finish([draft.value(end - start)], [Port("input", (1, *draft.input.shape))])
 
 

@@ -41,7 +41,9 @@ class Cells:
 
     @classmethod
     def _empty(cls, dimension: int, cells: int, vertices: int, room: Room) -> "Cells":
-        return cls(Vertices.with_room(dimension, vertices, room.words), np.empty(cells + 1, np.int64))
+        return cls(
+            Vertices.with_room(dimension, vertices, room.words), np.empty(cells + 1, np.int64)
+        )
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -89,6 +91,15 @@ class Cells:
 
         with_enough_room(attempt)
         return volumes
+
+    def sides(self) -> tuple[np.ndarray, np.ndarray]:
+        """In one or two dimensions, each inner facet's cell and its two ends, which may be equal."""
+        starts = self.outlines
+        following = np.arange(1, len(starts) + 1)
+        following[self.starts[1:] - 1] = self.starts[:-1]
+        ends = np.stack([starts, starts[following] if self.dimension == 2 else starts], axis=1)
+        inner = (np.abs(ends.mean(1)) < 1).all(1)
+        return np.repeat(np.arange(len(self)), self.sizes)[inner], ends[inner]
 
     def facets(self, inner_only: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """Each facet's cell and mean vertex, by default without those on the domain's boundary."""

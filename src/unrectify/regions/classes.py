@@ -60,22 +60,14 @@ def class_pieces(cells: Cells, maps: np.ndarray, tolerance: float) -> Pieces:
 def tied_facets(
     pieces: Pieces, maps: np.ndarray, tolerance: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The facets on which a piece's class ties with another: their classes, centres and ends.
-
-    The ends are a facet's two vertices in two dimensions, and its one vertex twice in one.
-    """
+    """The facets on which a piece's class ties with another: their classes, centres and ends."""
     cells, scores = pieces.cells, class_scores(maps)[pieces.owners]
     least, _ = cells.extremes(scores[np.arange(len(scores)), pieces.labels][:, None] - scores)
     (near,) = np.nonzero((least <= 4 * tolerance).sum(1) > 1)
-    cells = cells.picked(near)
-    owners, starts = np.repeat(near, cells.sizes), cells.outlines
-    following = np.arange(1, len(starts) + 1)
-    following[cells.starts[1:] - 1] = cells.starts[:-1]
-    ends = np.stack([starts, starts[following] if cells.dimension == 2 else starts], axis=1)
-    centres = ends.mean(1)
+    owners, ends = cells.picked(near).sides()
+    owners, centres = near[owners], ends.mean(1)
     values = values_at(scores[owners], centres)
-    is_tied = (values >= values.max(1, keepdims=True, initial=-np.inf) - 4 * tolerance).sum(1) > 1
-    keep = is_tied & (np.abs(centres) < 1).all(1)
+    keep = (values >= values.max(1, keepdims=True, initial=-np.inf) - 4 * tolerance).sum(1) > 1
     return pieces.labels[owners][keep], centres[keep], ends[keep]
 
 

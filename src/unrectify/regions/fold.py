@@ -75,7 +75,9 @@ def fold(
         return folder.switches.system(None)
     outputs = slice(None if with_outputs else 0)
     tolerances = rounding.TOLERANCE * end.squares.flatten().sqrt()
-    return folder.switches.system((flat(end.terms)[:, outputs], end.generators, tolerances[outputs]))
+    return folder.switches.system(
+        (flat(end.terms)[:, outputs], end.generators, tolerances[outputs])
+    )
 
 
 class _Folder:
@@ -195,9 +197,7 @@ class _Folder:
         room = self.limits.max_rows - self.switches.rows + 1
         return scrambled.argsort()[:room].to(self.switches.corners.device)
 
-    def _extended(
-        self, form: _Form, size: int, new: Tensor, passes: bool
-    ) -> tuple[Tensor, Tensor]:
+    def _extended(self, form: _Form, size: int, new: Tensor, passes: bool) -> tuple[Tensor, Tensor]:
         """Room for a node's terms: its input's generators if any ``passes``, then the new ones."""
         generators = torch.cat([form.generators, new]) if passes else new
         self._require(len(generators), size)

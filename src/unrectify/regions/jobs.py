@@ -175,7 +175,9 @@ class _Workspace:
             maxima=values[3],
         )
         frames = 256 * room.factor
-        self.stack = Stack(np.empty((frames, 11), np.int64), np.empty(frames * (self.pool.stride + 1)))
+        self.stack = Stack(
+            np.empty((frames, 11), np.int64), np.empty(frames * (self.pool.stride + 1))
+        )
 
 
 def _workspace(system: System, dimension: int, room: Room) -> _Workspace:

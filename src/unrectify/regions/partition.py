@@ -126,9 +126,24 @@ class Partition(Presentable):
     def _outlines(self, _: slice, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
         return self.domain.from_unit(cells.outlines), cells.sizes
 
+    def graph(self) -> tuple[np.ndarray, np.ndarray]:
+        """On a line: the breakpoints in order, with both ends, and the outputs at them."""
+        if self.domain.dimension != 1:
+            raise DomainError("Only a partition of a line has a graph. Use a Segment.")
+        starts = np.concatenate(self.map_batches(lambda _, cells: cells.outlines[::2, 0]))
+        order = np.argsort(starts)
+        unit, maps = (
+            np.append(starts[order], 1.0)[:, None],
+            self.tree.maps[np.append(order, order[-1])],
+        )
+        return self.domain.from_unit(unit)[:, 0], maps[..., 0] * unit + maps[..., 1]
+
     def locate(self, coordinates: Any) -> np.ndarray:
         """The region that holds each row of coordinates, or -1 outside the domain."""
-        points, dimension = as_numbers(coordinates, "Coordinates", DomainError), self.domain.dimension
+        points, dimension = (
+            as_numbers(coordinates, "Coordinates", DomainError),
+            self.domain.dimension,
+        )
         if dimension > 1 and points.shape[-1:] != (dimension,):
             raise DomainError(
                 f"locate takes rows of {dimension} coordinates, not the shape {points.shape}. "
@@ -156,6 +171,18 @@ class Partition(Presentable):
         """Every pair (i, j) of neighbours, with i < j."""
         return np.unique(np.sort(np.concatenate(self.map_batches(self._adjacent))), axis=0)
 
+    def edges(self) -> tuple[np.ndarray, np.ndarray]:
+        """In one or two dimensions: each pair of neighbours, and the two ends of what they share."""
+
+        def shared(batch: slice, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+            owners, ends = cells.sides()
+            owners += batch.start
+            others = self.tree.locate(ends.mean(1), owners)
+            return np.stack([owners, others], 1)[owners < others], ends[owners < others]
+
+        pairs, ends = map(np.concatenate, zip(*self.map_batches(shared)))
+        return pairs, self.domain.from_unit(ends)
+
     @cached_property
     def _unit_tolerances(self) -> Tolerances:
         extent = np.abs(self.domain.centre) + self.domain.reach
@@ -172,9 +199,13 @@ class Partition(Presentable):
         rows = []
         for start in range(0, len(chosen), self.network.batch_size):
             centres = self.tree.cells(chosen[start : start + self.network.batch_size]).centres
-            states = torch.cat([torch.zeros(len(centres), 0).long(), *self.states_at(centres).values()], 1)
+            states = torch.cat(
+                [torch.zeros(len(centres), 0).long(), *self.states_at(centres).values()], 1
+            )
             if states.shape[1] * len(chosen) > _MAX_PATTERN_VALUES:
-                raise LimitError("That many patterns would not fit in memory. Ask for fewer regions.")
+                raise LimitError(
+                    "That many patterns would not fit in memory. Ask for fewer regions."
+                )
             rows.append(states.numpy().astype(np.min_scalar_type(states.numpy().max(initial=0))))
         return np.concatenate(rows)[order.ravel()]
 
@@ -322,7 +353,9 @@ class Region:
     def halfspaces(self) -> tuple[np.ndarray, np.ndarray]:
         """``A`` and ``b`` with ``A @ coordinates <= b`` on the region: one row for each facet."""
         dimension = self.cell.dimension
-        sides = np.column_stack([np.vstack([np.eye(dimension), -np.eye(dimension)]), np.ones(2 * dimension)])
+        sides = np.column_stack(
+            [np.vstack([np.eye(dimension), -np.eye(dimension)]), np.ones(2 * dimension)]
+        )
         planes = np.vstack([sides, self.partition.tree.path(self.index)])
         planes /= np.linalg.norm(planes[:, :-1], axis=1, keepdims=True)
         _, centres = self.cell.facets(inner_only=False)

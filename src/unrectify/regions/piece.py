@@ -80,7 +80,10 @@ class Piece:
         return self._by_name({index: pair[1] for index, pair in self._selected.items()})
 
     def _frozen(
-        self, rows: Tensor, visit: Callable[[Node, Tensor], None] | None = None, linear: bool = False
+        self,
+        rows: Tensor,
+        visit: Callable[[Node, Tensor], None] | None = None,
+        linear: bool = False,
     ) -> Tensor:
         """Evaluate with every switch held in its state at x; without constants if ``linear``."""
 
@@ -154,7 +157,9 @@ class Piece:
                     )
                 curved.add(node.index)
 
-    def _directional(self, directions: Callable[[int, int], Tensor], count: int) -> Iterator[Tensor]:
+    def _directional(
+        self, directions: Callable[[int, int], Tensor], count: int
+    ) -> Iterator[Tensor]:
         """How the margins change along some directions, in chunks."""
         for start in range(0, count, self._chunk):
             yield self._margins(directions(start, min(start + self._chunk, count)), linear=True)
@@ -172,7 +177,9 @@ class Piece:
         def probes(start: int, stop: int) -> Tensor:
             return torch.randn(stop - start, size, generator=noise).to(self._row) / _PROBES**0.5
 
-        chunks = self._directional(self._axes, size) if is_exact else self._directional(probes, _PROBES)
+        chunks = (
+            self._directional(self._axes, size) if is_exact else self._directional(probes, _PROBES)
+        )
         lengths = sum(chunk.square().sum(0) for chunk in chunks) ** 0.5
         distances = torch.where(lengths > 0, values / lengths, math.inf).cpu().numpy()
         if not np.isfinite(distances).any():
@@ -184,7 +191,9 @@ class Piece:
             distances[:] = math.inf
             distances[near] = values.cpu().numpy()[near] / exact
         name, unit = self._unit_of(int(distances.argmin()))
-        return Boundary(float(distances.min()), name, unit, Status.EXACT if is_exact else Status.SAMPLED)
+        return Boundary(
+            float(distances.min()), name, unit, Status.EXACT if is_exact else Status.SAMPLED
+        )
 
     def _unit_of(self, margin: int) -> tuple[str, int]:
         for node in switching_nodes(self.network):
@@ -209,7 +218,10 @@ class Piece:
         _check_dense(len(values), len(self.x), "Use radius, or a slice's partition.")
         matrix = -torch.cat(list(self._directional(self._axes, len(self.x)))).T.cpu().numpy()
         lengths = np.linalg.norm(matrix, axis=1)
-        matrix, slack = matrix[lengths > 0] / lengths[lengths > 0, None], values[lengths > 0] / lengths[lengths > 0]
+        matrix, slack = (
+            matrix[lengths > 0] / lengths[lengths > 0, None],
+            values[lengths > 0] / lengths[lengths > 0],
+        )
         if minimal or (minimal is None and len(matrix) * (len(self.x) + 1) <= _MAX_PRUNED):
             needed = _irredundant(matrix, slack.clip(min=0))
             matrix, slack = matrix[needed], slack[needed]

@@ -39,8 +39,12 @@ class Sizer:
             self.resources.deadline.check()
             points[..., axis] = np.linspace(-1, 1, stops)
             rows = domain.points(domain.from_unit(points.reshape(-1, dimension)))
-            for state in states_at(self.net, as_tensor(rows, self.net.device), self.tolerances).values():
-                changes[axis] += int(state.unflatten(0, (chords, stops)).diff(dim=1).count_nonzero())
+            for state in states_at(
+                self.net, as_tensor(rows, self.net.device), self.tolerances
+            ).values():
+                changes[axis] += int(
+                    state.unflatten(0, (chords, stops)).diff(dim=1).count_nonzero()
+                )
         balls = [math.pi ** (k / 2) / math.gamma(k / 2 + 1) for k in range(dimension + 1)]
         return float(np.poly(-changes / chords / 2) @ balls)
 
@@ -108,7 +112,9 @@ def may_exceed(net: Network, dimension: int, limit: int) -> bool:
     return float(units) ** dimension > limit
 
 
-def refusal(sizer: Sizer, domain: Domain, limit: int, option: str, expected: float | None) -> LimitError:
+def refusal(
+    sizer: Sizer, domain: Domain, limit: int, option: str, expected: float | None
+) -> LimitError:
     scale = sizer.fitting_scale(domain, limit)
     if scale >= 1:
         scale = 0.5

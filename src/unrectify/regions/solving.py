@@ -51,7 +51,9 @@ def partition(
     linear, notes = _prepared(net, domain, max_regions)
     by_memory = _limit_by_memory(linear, domain, max_memory)
     limit = min((max_regions, "max_regions"), (by_memory, "max_memory"))
-    return _collected(linear, domain, notes, _limited(linear, domain, True, *limit, resources), workers)
+    return _collected(
+        linear, domain, notes, _limited(linear, domain, True, *limit, resources), workers
+    )
 
 
 def count_regions(
@@ -112,10 +114,18 @@ def try_partition(
     net: Network, domain: Domain, deadline: Deadline, max_regions: float = math.inf
 ) -> Partition | None:
     """The partition, if it fits the deadline and the limit. Giving up costs no further time."""
-    limit = int(min(max_regions, _limit_by_memory(net, domain, MAX_MEMORY / 4), _REGIONS_A_SECOND * deadline.left))
+    limit = int(
+        min(
+            max_regions,
+            _limit_by_memory(net, domain, MAX_MEMORY / 4),
+            _REGIONS_A_SECOND * deadline.left,
+        )
+    )
     resources = Resources(max_memory=MAX_MEMORY / 4, deadline=deadline)
     try:
-        return _collected(net, domain, (), _limited(net, domain, True, max(1, limit), None, resources))
+        return _collected(
+            net, domain, (), _limited(net, domain, True, max(1, limit), None, resources)
+        )
     except LimitError:
         return None
 
@@ -125,7 +135,9 @@ def compile_kernels() -> None:
     """Compile every kernel, or load it from the cache, ahead of work that runs against a clock."""
     for dimension in (2, 3):
         builder = Builder(dimension)
-        regions = partition(builder.build(builder.relu(builder.input)), Box(-np.ones(dimension), np.ones(dimension)))
+        regions = partition(
+            builder.build(builder.relu(builder.input)), Box(-np.ones(dimension), np.ones(dimension))
+        )
         regions.class_shares, regions.adjacency  # noqa: B018
 
 
@@ -162,7 +174,12 @@ def _prepared(net: Network, domain: Domain, limit: int) -> tuple[Network, tuple[
 
 
 def _limited(
-    net: Network, domain: Domain, with_maps: bool, limit: int, option: str | None, resources: Resources
+    net: Network,
+    domain: Domain,
+    with_maps: bool,
+    limit: int,
+    option: str | None,
+    resources: Resources,
 ) -> Iterator[tuple[Job, Outcome]]:
     """Outcomes up to a limit. A refusal names the ``option`` and a size that fits, if there is one."""
 
@@ -171,7 +188,9 @@ def _limited(
             return LimitError(f"The domain has more than {limit:,} regions.")
         return refusal(Sizer(net, resources), domain, limit, option, expected)
 
-    if may_exceed(net, domain.dimension, limit) and (expected := Sizer(net, resources).surely_exceeds(domain, limit)):
+    if may_exceed(net, domain.dimension, limit) and (
+        expected := Sizer(net, resources).surely_exceeds(domain, limit)
+    ):
         raise refused(expected)
     count = 0
     for job, outcome in outcomes(net, domain, with_maps, resources):

@@ -70,7 +70,9 @@ def write_stream(folder: PathLike, parts: Iterable[tuple[tuple[int, ...], Partit
             files[key].rename(work / f"part-{number:08d}.npz")
         work.replace(target)
     except OSError as error:
-        raise UnrectifyError(f"Cannot write {target}: {error.strerror}. Choose another place.") from error
+        raise UnrectifyError(
+            f"Cannot write {target}: {error.strerror}. Choose another place."
+        ) from error
     finally:
         if scratch:
             shutil.rmtree(scratch, ignore_errors=True)

@@ -66,7 +66,9 @@ class Switches:
             raise ModelError("The network overflows float64 on this domain. Use a smaller one.")
         if levels is None or tolerance is None or not len(generators):
             return lower, upper
-        (doubtful,) = ((upper - levels > tolerance) & (lower - levels < -tolerance)).any(0).nonzero().T
+        (doubtful,) = (
+            ((upper - levels > tolerance) & (lower - levels < -tolerance)).any(0).nonzero().T
+        )
         enclosures = self._enclosures_of(generators)
         for units in doubtful.split(max(64, _CHUNK_VALUES // len(enclosures))):
             enclosed = self._enclose(terms[:, units], enclosures)

@@ -54,7 +54,9 @@ class CutTree:
     def batches(self) -> Iterator[slice]:
         """Runs of regions whose vertices and maps are small enough to hold at once."""
         by_maps = _BATCH_MAP_VALUES // self.maps[0].size
-        step = max(1, min(_BATCH_VERTICES >> self.dimension, 1 << (20 - 2 * self.dimension), by_maps))
+        step = max(
+            1, min(_BATCH_VERTICES >> self.dimension, 1 << (20 - 2 * self.dimension), by_maps)
+        )
         for start in range(0, len(self.leaves), step):
             yield slice(start, min(start + step, len(self.leaves)))
 
@@ -83,5 +85,7 @@ class CutTree:
         """The region of each point, or -1. On a facet, ``avoid`` one region to get the other."""
         result = np.empty(len(points), np.int64)
         shunned = np.full(len(points), -1) if avoid is None else np.ascontiguousarray(avoid)
-        locate(self.planes, self.spans, self._regions, np.ascontiguousarray(points), shunned, result)
+        locate(
+            self.planes, self.spans, self._regions, np.ascontiguousarray(points), shunned, result
+        )
         return result

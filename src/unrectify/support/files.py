@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -20,11 +20,13 @@ def existing_file(path: PathLike, error: type[UnrectifyError]) -> Path:
     return file
 
 
-def writable_file(path: PathLike) -> Path:
+def writable_file(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> Path:
     """Refuse an impossible destination, best before the work that would fill it."""
     file = Path(path).expanduser()
     if file.is_dir():
         raise UnrectifyError(f"{file} is a folder. Name a file to write.")
+    if any(source and file.resolve() == Path(source).expanduser().resolve() for source in inputs):
+        raise UnrectifyError(f"{file} is one of the inputs, and would be lost. Name another file.")
     if not file.parent.is_dir():
         raise UnrectifyError(f"Cannot write {file}: the folder {file.parent} does not exist.")
     return file

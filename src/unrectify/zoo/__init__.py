@@ -1,6 +1,6 @@
 """The modules and constructions of the source texts, as ordinary networks."""
 
-from unrectify.zoo.interpolants import deepen, finite_element, hat, spiky, two_class
+from unrectify.zoo.interpolants import deepen, finite_element, hat, spiky, spiky_at, two_class
 from unrectify.zoo.modules import (
     densenet_block,
     example1,
@@ -31,5 +31,6 @@ __all__ = [
     "self_attention",
     "series",
     "spiky",
+    "spiky_at",
     "two_class",
 ]

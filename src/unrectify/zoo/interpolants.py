@@ -53,13 +53,17 @@ def _check_size(weights: int) -> None:
 
 def _check_offset(b: float, dimension: int) -> None:
     if not dimension - 1 <= b < dimension:
-        raise ModelError(f"b is {b}. In {dimension} dimensions, give {dimension - 1} <= b < {dimension}.")
+        raise ModelError(
+            f"b is {b}. In {dimension} dimensions, give {dimension - 1} <= b < {dimension}."
+        )
 
 
 def _grid(values: Any) -> tuple[np.ndarray, int, int]:
     array = as_numbers(values, "The values", ModelError)
     if len(set(array.shape)) != 1 or len(array) < 2:
-        raise ModelError(f"The values have the shape {array.shape}. Give N × … × N of them, N >= 2.")
+        raise ModelError(
+            f"The values have the shape {array.shape}. Give N × … × N of them, N >= 2."
+        )
     return array, len(array), array.ndim
 
 
@@ -73,9 +77,31 @@ def spiky(values: Any, b: float) -> Network:
     _check_size(array.size * dimension * (points + 2))
     builder, hats = Builder(dimension), _hats(points, 1)
     weight = np.hstack([hats[index.ravel()] for index in np.indices(array.shape)])
-    sums = builder.dense(_ramps(builder, points + 2, points - 1, 0), weight, np.full(array.size, -b), "hats")
+    sums = builder.dense(
+        _ramps(builder, points + 2, points - 1, 0), weight, np.full(array.size, -b), "hats"
+    )
     heights = array.reshape(1, -1).astype(np.float64) / (dimension - b)
     return builder.build(builder.dense(builder.relu(sums, "bumps"), heights, name="fit"))
+
+
+def spiky_at(points: Any, values: Any, radius: float) -> Network:
+    """The same failure on scattered samples: each value, falling to zero at ℓ1 distance ``radius``."""
+    places = np.atleast_2d(as_numbers(points, "The points", ModelError))
+    if not radius > 0 or np.size(values) != len(places):
+        raise ModelError("Give one value for each point, and a positive radius.")
+    _check_size(places.size * len(places))
+    count, dimension = places.shape
+    builder = Builder(dimension)
+    offsets = builder.dense(
+        builder.input, np.tile(np.eye(dimension), (count, 1)), -places.ravel(), "offsets"
+    )
+    distances = builder.piecewise(offsets, [(0, 0)], -1, 1, "distances")
+    sums = builder.dense(
+        distances, np.eye(count).repeat(dimension, 1) / -radius, np.ones(count), "hats"
+    )
+    return builder.build(
+        builder.dense(builder.relu(sums, "bumps"), np.reshape(values, (1, -1)), name="fit")
+    )
 
 
 def two_class(
@@ -86,15 +112,27 @@ def two_class(
     Each axis has ``points`` grid points from ``first``, by default up to 1. The hats are half a
     ``spacing`` wide, so there are 2N + 1 units for each axis and then 2.
     """
-    if points < 2 or dimension < 1 or not (spacing is None or spacing > 0) or (spacing is None and first >= 1):
-        raise ModelError("The grid needs 2 or more points, 1 or more dimensions and a positive spacing.")
+    if (
+        points < 2
+        or dimension < 1
+        or not (spacing is None or spacing > 0)
+        or (spacing is None and first >= 1)
+    ):
+        raise ModelError(
+            "The grid needs 2 or more points, 1 or more dimensions and a positive spacing."
+        )
     _check_offset(b, dimension)
     _check_size((2 * points + 1) * max(points, dimension**2))
     density = (points - 1) / (1 - first) if spacing is None else 1 / spacing
     builder, hats = Builder(dimension), _hats(points, 2)
     is_upper = first + np.arange(points) / density >= 0.5
-    weight = [np.hstack([hats[side].sum(0), *[hats.sum(0)] * (dimension - 1)]) for side in (is_upper, ~is_upper)]
-    sums = builder.dense(_ramps(builder, 2 * points + 1, 2 * density, first), weight, [-b, -b], "hats")
+    weight = [
+        np.hstack([hats[side].sum(0), *[hats.sum(0)] * (dimension - 1)])
+        for side in (is_upper, ~is_upper)
+    ]
+    sums = builder.dense(
+        _ramps(builder, 2 * points + 1, 2 * density, first), weight, [-b, -b], "hats"
+    )
     signs = np.array([[1, -1]]) / (dimension - b)
     return builder.build(builder.dense(builder.relu(sums, "bumps"), signs, name="fit"))
 
@@ -107,7 +145,10 @@ def deepen(net: Network, layers: int) -> Network:
     if not layers:
         return net
     builder, identity = Builder(net.input_shape), np.eye(net.output_size)
-    x, weight = builder.flatten(builder.series(builder.input, net)), np.vstack([identity, -identity])
+    x, weight = (
+        builder.flatten(builder.series(builder.input, net)),
+        np.vstack([identity, -identity]),
+    )
     for number in range(1, layers + 1):
         x = builder.relu(builder.dense(x, weight, name=f"carry{number}"), f"signs{number}")
         weight = np.eye(2 * net.output_size)
@@ -127,6 +168,9 @@ def finite_element(values: Any) -> Network:
     bias = np.concatenate([-np.indices(array.shape).ravel(), np.zeros(array.size)])
     offsets = builder.dense(builder.input, weight, bias, "offsets")
     candidates = offsets.positions().reshape(dimension + 1, -1)
-    spread = builder.add(builder.maximum(offsets, candidates, -1), builder.scale(builder.maximum(offsets, candidates), -1.0, 1.0))
+    spread = builder.add(
+        builder.maximum(offsets, candidates, -1),
+        builder.scale(builder.maximum(offsets, candidates), -1.0, 1.0),
+    )
     fit = builder.dense(builder.relu(spread, "basis"), array.reshape(1, -1), name="fit")
     return to_relu(builder.build(fit))

@@ -37,7 +37,9 @@ def series(*nets: Network) -> Network:
 
 def _channels(builder: Builder, nets: Sequence[Network]) -> list[Value]:
     copies = builder.duplicate(builder.input, len(nets))
-    return [builder.series(x, net, f"channel{i}") for i, (x, net) in enumerate(zip(copies, nets), 1)]
+    return [
+        builder.series(x, net, f"channel{i}") for i, (x, net) in enumerate(zip(copies, nets), 1)
+    ]
 
 
 def parallel(*nets: Network) -> Network:
@@ -109,7 +111,9 @@ def lenet5(layers: Sequence[Layer] | None = None, seed: int = 0) -> Network:
         x = builder.max_pool(x, (2, 2), rectify=True, name=f"maxlu{number}")
     x = builder.flatten(x)
     for number in (1, 2):
-        x = builder.relu(builder.dense(x, *layers[number + 1], name=f"dense{number}"), f"relu{number}")
+        x = builder.relu(
+            builder.dense(x, *layers[number + 1], name=f"dense{number}"), f"relu{number}"
+        )
     return builder.build(builder.dense(x, *layers[4], name="dense3"))
 
 

@@ -47,7 +47,9 @@ def hard_sigmoid(site: Site, x: Value, *, alpha: float = _float32(0.2), beta: fl
     if alpha == 0:
         return site.draft.scale(x, 0.0, min(1.0, max(0.0, beta)))
     (start, first), (end, last) = sorted([(-beta / alpha, 0), ((1 - beta) / alpha, 1)])
-    return site.draft.node(ops.Piecewise.through([start, end], [first, last], name="hard sigmoid"), x)
+    return site.draft.node(
+        ops.Piecewise.through([start, end], [first, last], name="hard sigmoid"), x
+    )
 
 
 @lowers("Shrink")

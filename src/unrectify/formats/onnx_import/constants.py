@@ -53,7 +53,9 @@ def _check_output_sizes(node: onnx.NodeProto, opset: int, inputs: Mapping[str, A
         for name, a in inputs.items()
     }
     data = {
-        name: numpy_helper.from_array(a) for name, a in inputs.items() if a.size <= _SHAPE_DATA_VALUES
+        name: numpy_helper.from_array(a)
+        for name, a in inputs.items()
+        if a.size <= _SHAPE_DATA_VALUES
     }
     inferred = onnx.shape_inference.infer_node_outputs(
         onnx.defs.get_schema(node.op_type, opset),

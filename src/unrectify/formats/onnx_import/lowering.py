@@ -43,7 +43,9 @@ def lower(model: onnx.ModelProto, input_shape: Sequence[int] | None = None) -> N
     varying = survey.variables(nodes, (port.name for port in ports))
     outputs, notes = survey.without_labels(nodes, [value.name for value in graph.output], varying)
     if fixed := [name for name in outputs if name not in varying]:
-        raise ModelError(f"The output {fixed[0]!r} does not depend on the input. Export without it.")
+        raise ModelError(
+            f"The output {fixed[0]!r} does not depend on the input. Export without it."
+        )
     nodes = survey.needed(nodes, outputs)
     survey.refuse_unsupported(nodes, opset, varying)
 
@@ -70,7 +72,9 @@ def _shape_of(value: onnx.ValueInfoProto, given: Sequence[int] | None) -> Shape:
         lengths[0] = lengths[0] or 1
     if given is not None:
         shape = tuple(given) if len(given) == len(lengths) else (1, *given)
-        fits = len(shape) == len(lengths) and all(n in (0, m) for n, m in zip(lengths[1:], shape[1:]))
+        fits = len(shape) == len(lengths) and all(
+            n in (0, m) for n, m in zip(lengths[1:], shape[1:])
+        )
         if min(shape) < 1 or (declared.HasField("shape") and not fits):
             raise ModelError(
                 f"The input shape {tuple(given)} does not fit {value.name!r}, declared as "
@@ -143,7 +147,9 @@ def _lower_nodes(
 
 
 def _is_variable(operand: Any) -> bool:
-    return any(map(_is_variable, operand)) if isinstance(operand, list) else isinstance(operand, Value)
+    return (
+        any(map(_is_variable, operand)) if isinstance(operand, list) else isinstance(operand, Value)
+    )
 
 
 def _lower_node(site: Site, tensors: Mapping[str, Any]) -> list[Any]:

@@ -120,7 +120,9 @@ def attention(
     assert isinstance(shifted, Value)
     weights = draft.node(ops.Softmax(-1), shifted)
     attends = (offsets > -np.inf).any(-1, keepdims=True)
-    result = draft.node(ops.MatMul(), weights if attends.all() else draft.scale(weights, attends), value)
+    result = draft.node(
+        ops.MatMul(), weights if attends.all() else draft.scale(weights, attends), value
+    )
     if not packed:
         return result
     positions = result.positions().swapaxes(1, 2)

@@ -30,3 +30,12 @@ def read_model(path: Path) -> onnx.ModelProto:
             "They must be whole, ordinary files inside the model's folder."
         ) from error
     return onnx.inliner.inline_local_functions(model) if model.functions else model
+
+
+def weight_files(path: Path) -> list[Path]:
+    """The files that hold the external weights of a model that has been read."""
+    if path.suffix.lower() == ".nnet":
+        return []
+    weights = onnx.load(path, format="protobuf", load_external_data=False).graph.initializer
+    names = {entry.value for w in weights for entry in w.external_data if entry.key == "location"}
+    return [path.parent / name for name in sorted(names)]

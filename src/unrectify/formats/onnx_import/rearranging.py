@@ -56,7 +56,9 @@ def pad(
     value: float = 0.0,
 ) -> Value:
     sides = np.zeros((x.ndim, 2), dtype=np.int64)
-    sides[... if axes is None else axes] = np.reshape(pads if amounts is None else amounts, (2, -1)).T
+    sides[... if axes is None else axes] = np.reshape(
+        pads if amounts is None else amounts, (2, -1)
+    ).T
     check_size(sides.sum(1) + x.shape)
     crops = [slice(max(0, -a), length - max(0, -b)) for length, (a, b) in zip(x.shape, sides)]
     options: dict[str, Any] = {"constant_values": -1} if mode == "constant" else {}

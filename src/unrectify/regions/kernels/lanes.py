@@ -119,9 +119,7 @@ def copy_scaled(
 
 
 @inlined
-def subtract(
-    source: np.ndarray, a: int, b: int, target: np.ndarray, to: int, length: int
-) -> None:
+def subtract(source: np.ndarray, a: int, b: int, target: np.ndarray, to: int, length: int) -> None:
     """Write the row at ``a`` less the row at ``b``."""
     for lane in range(0, length, LANES):
         difference = multiply_add(splat(-1.0), load(source, b + lane), load(source, a + lane))

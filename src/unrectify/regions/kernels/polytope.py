@@ -5,7 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from unrectify.regions.kernels.compiling import OutOfBitsError, OutOfRoomError, inlined
-from unrectify.regions.kernels.lanes import LANES, aligned, bit_count, load, multiply_add, splat, store, total
+from unrectify.regions.kernels.lanes import (
+    LANES,
+    aligned,
+    bit_count,
+    load,
+    multiply_add,
+    splat,
+    store,
+    total,
+)
 
 
 class Vertices(NamedTuple):

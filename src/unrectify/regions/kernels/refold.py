@@ -301,7 +301,9 @@ def refold(
             for member in range(members):
                 if scratch.maxima[member] > 0.0:
                     new, place = span.stop + kept, free + 2 * member * width
-                    _append(rows, row + member, new, scratch.numbers, place, stride, span.stop, used)
+                    _append(
+                        rows, row + member, new, scratch.numbers, place, stride, span.stop, used
+                    )
                     rows.group[new], scratch.origin[kept] = rivals, row + member
                     scratch.ceiling[kept] = scratch.maxima[member]
                     kept += 1

@@ -134,7 +134,9 @@ def _cut_out_winner(
             below, on, above = split(pool, start, size, tolerance, free)
             start, size, free = free + below, on + above, free + below + on + above
             _set_plane(stack, top, stride, forms, gap, 1.0, tolerance)
-            _record(found, nodes + cuts, nodes + cuts - 1 if cuts else frame.parent, pool, stack, top)
+            _record(
+                found, nodes + cuts, nodes + cuts - 1 if cuts else frame.parent, pool, stack, top
+            )
             cuts += 1
     copy_scaled(forms, zero + frame.choice * stride, 1.0, forms, gap, stride)
     return start, size, free, cuts
@@ -239,7 +241,9 @@ def search(
                     sign, size = (1.0, middle + above) if is_on else (-1.0, below + middle)
                     _set_plane(stack, top, stride, trail.forms, on * stride, sign, tolerance)
                     start, trailing = free - size - (1 - is_on) * above, on + is_on * in_turn
-                    frame = Frame(start, size, free, row, end, stop, trailing, parent, depth, since, -1)
+                    frame = Frame(
+                        start, size, free, row, end, stop, trailing, parent, depth, since, -1
+                    )
                     top = _push(stack, top, frame)
                 break
             on, row = on + (highest > tolerance), row + 1

@@ -106,7 +106,9 @@ def is_facet(
 
 
 @inlined
-def _find_or_add(cells: Vertices, faces: Faces, count: int, first: int, size: int, rank: int) -> int:
+def _find_or_add(
+    cells: Vertices, faces: Faces, count: int, first: int, size: int, rank: int
+) -> int:
     """The number of the face with these members. It is ``count`` if the face is new."""
     if count + 1 >= len(faces.table):
         raise OutOfRoomError

@@ -1,0 +1,163 @@
+"""The ways to name a domain on the command line."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from cyclopts import Group, Parameter
+
+from unrectify.cli.options import Numbers, numbers
+from unrectify.support.errors import DataError, DomainError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from unrectify.formats.samples import Samples
+    from unrectify.graph.conditions import Property
+    from unrectify.graph.domains import Domain
+    from unrectify.graph.network import Network
+
+
+class Choice(NamedTuple):
+    """A domain, the numbers of the samples that define it, and the property that it came with."""
+
+    domain: "Domain"
+    marked: list[int]
+    property: "Property | None" = None
+
+
+def vector(text: str, option: str, net: "Network") -> "np.ndarray":
+    """One input: a list of numbers, one number for all, or a .npy file."""
+    import numpy as np
+
+    from unrectify.formats.array_files import read_arrays
+    from unrectify.graph.arrays import as_point
+    from unrectify.support.files import existing_file
+
+    if text.lower().endswith(".npy"):
+        return as_point(read_arrays(existing_file(text, DomainError))[""], net.input_shape)
+    values = numbers(text, option)
+    if len(values) not in (1, net.input_size):
+        raise DomainError(
+            f"{option} has {len(values)} values, but the network takes {net.input_size}. "
+            "Give one for each input, or one for all."
+        )
+    return np.resize(values, net.input_size)
+
+
+def pick(samples: "Samples | None", chosen: list[int], option: str) -> "np.ndarray":
+    if samples is None:
+        raise DataError(f"{option} picks samples. Name their file with --data.")
+    if not all(0 <= index < len(samples.values) for index in chosen):
+        raise DataError(f"{option} must pick from the samples 0 to {len(samples.values) - 1}.")
+    return samples.values[chosen]
+
+
+@Parameter(name="*", group=Group("Domain", sort_key=4))
+@dataclass(frozen=True)
+class DomainOptions:
+    lower: Numbers = None
+    "A box's lower corner: a list such as -1,0, one number for all inputs, or a .npy file."
+    upper: Numbers = None
+    "Its upper corner. An axis where the two agree is fixed."
+    vnnlib: Path | None = None
+    "Take the box from a .vnnlib file."
+    which: int | None = None
+    "The box to take, from 0, where that file has several."
+    through: str | None = None
+    "Two samples for a segment, or three for a slice, such as 0,1,2."
+    around: int | None = None
+    "The sample at the centre."
+    towards: str | None = None
+    "One or two samples to point at from there. Without them the domain is a box."
+    radius: float | None = None
+    "The half-width around it: in ℓ2 towards samples, in ℓ∞ for a box."
+    origin: Numbers = None
+    "The centre of the slice origin + s·u + t·v, written as --lower is."
+    u: Numbers = None
+    "Its first direction."
+    v: Numbers = None
+    "Its second direction. Without it the domain is a segment."
+    zoom: float = 1.0
+    "Scale the domain about its centre."
+
+    def choose(self, net: "Network", samples: "Samples | None") -> Choice | None:
+        from unrectify.graph.domains import check_domain
+
+        ways = [
+            (self._corners, ("lower", "upper"), ()),
+            (self._property, ("vnnlib",), ("which",)),
+            (self._through, ("through",), ()),
+            (self._around, ("around", "radius"), ("towards",)),
+            (self._explicit, ("origin", "u"), ("v",)),
+        ]
+        given = {name for name, value in vars(self).items() if value is not None} - {"zoom"}
+        if not given and self.zoom == 1:
+            return None
+        for make, needed, optional in ways:
+            if set(needed) <= given <= {*needed, *optional} and self.zoom > 0:
+                choice = make(net, samples)
+                check_domain(net, choice.domain)
+                return (
+                    choice
+                    if self.zoom == 1
+                    else choice._replace(domain=choice.domain.scaled(self.zoom))
+                )
+        forms = "; ".join(" with ".join(f"--{name}" for name in needed) for _, needed, _ in ways)
+        raise DomainError(
+            f"These options make no domain. Give one of: {forms}. --zoom must be positive."
+        )
+
+    def _corners(self, net: "Network", _: "Samples | None") -> Choice:
+        from unrectify.graph.domains import Box
+
+        return Choice(
+            Box(vector(str(self.lower), "--lower", net), vector(str(self.upper), "--upper", net)),
+            [],
+        )
+
+    def _property(self, net: "Network", _: "Samples | None") -> Choice:
+        from unrectify.formats.vnnlib import load_property
+
+        prop = load_property(str(self.vnnlib), self.which)
+        return Choice(prop.box, [], prop if prop.unsafe else None)
+
+    def _through(self, net: "Network", samples: "Samples | None") -> Choice:
+        from unrectify.graph.domains import Segment, Slice
+
+        chosen = numbers(str(self.through), "--through", int)
+        if len(chosen) not in (2, 3):
+            raise DomainError("--through takes two samples for a segment, or three for a slice.")
+        points = pick(samples, chosen, "--through")
+        return Choice(Segment(*points) if len(chosen) == 2 else Slice.through(*points), chosen)
+
+    def _around(self, net: "Network", samples: "Samples | None") -> Choice:
+        import numpy as np
+
+        from unrectify.graph.domains import Box, Segment, Slice
+
+        assert self.around is not None and self.radius is not None
+        towards = numbers(self.towards, "--towards", int) if self.towards else []
+        if len(towards) > 2 or not self.radius > 0:
+            raise DomainError("--towards takes one or two samples, and --radius a positive number.")
+        centre, *others = pick(samples, [self.around, *towards], "--around")
+        if len(others) == 2:
+            return Choice(Slice.around(centre, others[0], others[1], self.radius), [self.around])
+        if not others:
+            return Choice(Box(centre - self.radius, centre + self.radius), [self.around])
+        step = self.radius * (others[0] - centre) / (np.linalg.norm(others[0] - centre) or 1)
+        return Choice(Segment(centre - step, centre + step), [self.around])
+
+    def _explicit(self, net: "Network", _: "Samples | None") -> Choice:
+        from unrectify.graph.domains import Segment, Slice
+
+        origin, u = vector(str(self.origin), "--origin", net), vector(str(self.u), "--u", net)
+        return Choice(
+            Segment(origin - u, origin + u)
+            if self.v is None
+            else Slice(origin, u, vector(self.v, "--v", net)),
+            [],
+        )
+
+
+NO_DOMAIN = DomainOptions()

@@ -1,0 +1,132 @@
+"""Options that several commands share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Group, Parameter
+
+from unrectify.support.errors import DataError, UnrectifyError, first_line
+
+if TYPE_CHECKING:
+    from unrectify.formats.samples import Samples
+    from unrectify.graph.network import Network
+
+Numbers = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
+Json = Annotated[bool, Parameter(name="--json", help="Print one JSON document.")]
+Model = Annotated[Path, Parameter(help="An ONNX or .nnet file.")]
+Seconds = Annotated[float, Parameter(help="The time budget.")]
+Outputs = Annotated[str | None, Parameter(help="Flat output indices, such as 0,3.")]
+
+
+def numbers(text: str, option: str, kind: type = float) -> list[Any]:
+    """A list such as "0.5,-1", with or without brackets and spaces."""
+    try:
+        if values := [kind(word) for word in text.strip("[]() ").replace(",", " ").split()]:
+            return values
+    except ValueError:
+        pass
+    wanted = "whole numbers" if kind is int else "numbers"
+    raise UnrectifyError(f"{option} is {text!r}. Give {wanted}, separated by commas.")
+
+
+def indices(text: str | None, option: str) -> list[int] | None:
+    return None if text is None else numbers(text, option, int)
+
+
+@Parameter(name="*", group=Group("Model", sort_key=2))
+@dataclass(frozen=True)
+class ModelOptions:
+    node: str | None = None
+    "Study the subgraph that ends at this node."
+    input_shape: str | None = None
+    "One sample's shape, such as 3,224,224, where the file leaves it open."
+    normalize: bool = False
+    "Work in the raw units of a .nnet file's header."
+
+    def load(self, path: Path) -> "Network":
+        from unrectify.formats.loading import load
+        from unrectify.graph.structure import subgraph
+
+        net = load(
+            path, input_shape=indices(self.input_shape, "--input-shape"), normalize=self.normalize
+        )
+        return net if self.node is None else subgraph(net, self.node)
+
+
+@Parameter(name="*", group=Group("Samples", sort_key=3))
+@dataclass(frozen=True)
+class DataOptions:
+    data: Path | None = None
+    "Samples: .npy, .npz, MNIST idx, CSV, TSV or Parquet."
+    labels: Numbers = None
+    "A column's name or number, an .npz key, or a second file."
+    key: str | None = None
+    "The array of samples in an .npz file."
+    scale: float | None = None
+    "Divide the samples by this first, such as 255."
+    mean: Numbers = None
+    "Then subtract this: one number, or one for each channel or input."
+    std: Numbers = None
+    "Then divide by this."
+    header: Annotated[bool | None, Parameter(negative="--no-header")] = None
+    "Whether a table's first row holds names, where that is ambiguous."
+
+    def load(self, net: "Network") -> "Samples | None":
+        from unrectify.formats.samples import load_samples
+
+        if self.data is None:
+            if self != DataOptions():
+                raise DataError("The options for samples need a file. Name it with --data.")
+            return None
+        mean, std = numbers(self.mean or "0", "--mean"), numbers(self.std or "1", "--std")
+        settings: dict[str, Any] = {
+            "labels": self.labels,
+            "key": self.key,
+            "scale": self.scale,
+            "header": self.header,
+        }
+        return load_samples(self.data, net, mean=mean, std=std, **settings)
+
+    def require(self, net: "Network") -> "Samples":
+        if samples := self.load(net):
+            return samples
+        raise DataError("This command needs samples. Name their file with --data.")
+
+
+@Parameter(name="*", group=Group("Resources", sort_key=5))
+@dataclass(frozen=True)
+class ResourceOptions:
+    workers: int | None = None
+    "Threads to use. The default is every core."
+    scheduler: str | None = None
+    "The address of a Dask scheduler to run on."
+    device: str = "cpu"
+    "Where tensor work runs: cpu, cuda or cuda:N."
+
+    @contextmanager
+    def opened(self) -> Iterator[dict[str, Any]]:
+        """The keyword arguments of an analysis."""
+        settings: dict[str, Any] = {"workers": self.workers, "device": self.device}
+        if self.scheduler is None:
+            yield settings
+            return
+        try:
+            from distributed import Client
+        except ImportError as error:
+            raise UnrectifyError(
+                '--scheduler needs Dask. Install the extra: pip install ".[dask]"'
+            ) from error
+        try:
+            client = Client(self.scheduler, timeout=10, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise UnrectifyError(
+                f"Cannot reach the scheduler: {first_line(error)}. Check its address."
+            ) from error
+        with client:
+            yield settings | {"executor": client}
+
+
+NO_MODEL_OPTIONS, NO_DATA, NO_RESOURCES = ModelOptions(), DataOptions(), ResourceOptions()

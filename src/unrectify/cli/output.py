@@ -1,0 +1,60 @@
+"""Printing results, and showing progress."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from unrectify.formats.samples import Samples
+    from unrectify.graph.network import Network
+    from unrectify.support.summary import Summary
+
+_LOG_SECONDS = 5.0
+
+
+def present(
+    summary: "Summary",
+    as_json: bool,
+    net: "Network | None" = None,
+    samples: "Samples | None" = None,
+    **further: "Summary | None",
+) -> None:
+    """Print a result with the notes from loading. In JSON, ``further`` results nest by name."""
+    from unrectify.views.terminal import print_summary
+
+    loading = [*(net.notes if net else ()), *(samples.notes if samples else ())]
+    summary.notes = list(dict.fromkeys([*loading, *summary.notes]))
+    parts = {name: part for name, part in further.items() if part}
+    if as_json:
+        print(
+            json.dumps(
+                summary.to_json() | {n: p.to_json() for n, p in parts.items()}, allow_nan=False
+            )
+        )
+    else:
+        for part in (summary, *parts.values()):
+            print_summary(part)
+
+
+@contextmanager
+def working(activity: str, template: str = "{}") -> Iterator[Callable[[Any], None]]:
+    """Show progress on standard error: a spinner in a terminal, and otherwise a line now and then."""
+    from rich.console import Console
+    from rich.text import Text
+
+    console, last = Console(stderr=True), time.monotonic()
+    if console.is_terminal:
+        with console.status(Text(activity)) as status:
+            yield lambda state: status.update(Text(f"{activity}: {template.format(state)}"))
+        return
+
+    def log(state: Any) -> None:
+        nonlocal last
+        if time.monotonic() - last > _LOG_SECONDS:
+            last = time.monotonic()
+            print(f"{activity}: {template.format(state)}", file=sys.stderr, flush=True)
+
+    yield log

@@ -1,0 +1,95 @@
+"""``unrectify inspect``, ``report`` and ``demo``."""
+
+import dataclasses
+import json
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from unrectify.cli.domain_options import NO_DOMAIN, DomainOptions
+from unrectify.cli.options import (
+    NO_DATA,
+    NO_MODEL_OPTIONS,
+    DataOptions,
+    Json,
+    Model,
+    ModelOptions,
+    Seconds,
+)
+from unrectify.cli.output import present, working
+
+
+def inspect(
+    model: Model, /, *, as_json: Json = False, loading: ModelOptions = NO_MODEL_OPTIONS
+) -> None:
+    """List the layers and levels, and check the import against onnxruntime."""
+    from unrectify.workflows import inspection
+
+    present(inspection.inspect(loading.load(model)).summary(), as_json)
+
+
+def report(
+    model: Model,
+    /,
+    *,
+    out: Annotated[Path, Parameter(alias="-o")] = Path("report.html"),
+    seconds: Seconds = 30,
+    seed: int = 0,
+    as_json: Json = False,
+    loading: ModelOptions = NO_MODEL_OPTIONS,
+    data: DataOptions = NO_DATA,
+    where: DomainOptions = NO_DOMAIN,
+) -> None:
+    """Run every analysis that applies, and write one offline HTML file.
+
+    Parameters
+    ----------
+    out
+        The file to write. If it ends in .json, it holds the content as JSON.
+    seed
+        For random inputs, and for the choice of samples.
+    """
+    from unrectify.support.files import writable_file
+    from unrectify.workflows.report import write_report
+
+    net = loading.load(model)
+    samples = data.load(net)
+    choice = where.choose(net, samples)
+    inputs = [file for file in (model, data.data, data.labels, where.vnnlib) if file]
+    writable_file(out, inputs)
+    with working("Reporting") as progress:
+        result = write_report(
+            dataclasses.replace(net, notes=(*net.notes, *(samples.notes if samples else ()))),
+            out,
+            *((samples.values, samples.labels) if samples else (None, None)),
+            domain=choice.domain if choice else None,
+            seconds=seconds,
+            seed=abs(seed),
+            command=shlex.join(["unrectify", *sys.argv[1:]]),
+            files=inputs,
+            progress=progress,
+        )
+    if as_json:
+        print(json.dumps(result.to_json(), allow_nan=False))
+    else:
+        summary = result.summary()
+        summary.add("report", "Report", str(out))
+        present(summary, as_json, net, samples)
+
+
+def demo(folder: Path = Path("unrectify-demo"), /, *, as_json: Json = False) -> None:
+    """Train a small network on two spirals, and compare it with a hollow perfect fit.
+
+    Parameters
+    ----------
+    folder
+        Where to write the picture and the two reports.
+    """
+    with working("Demo") as progress:
+        from unrectify.workflows.demo import run_demo
+
+        summary = run_demo(folder, progress)
+    present(summary, as_json)

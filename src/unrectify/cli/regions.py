@@ -1,0 +1,177 @@
+"""``unrectify regions``."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+from unrectify.cli.domain_options import NO_DOMAIN, Choice, DomainOptions
+from unrectify.cli.options import (
+    NO_DATA,
+    NO_MODEL_OPTIONS,
+    NO_RESOURCES,
+    DataOptions,
+    Json,
+    Model,
+    ModelOptions,
+    ResourceOptions,
+)
+from unrectify.cli.output import present, working
+from unrectify.support.errors import DomainError, UnrectifyError
+
+if TYPE_CHECKING:
+    from unrectify.formats.samples import Samples
+    from unrectify.graph.domains import Domain
+    from unrectify.graph.network import Network
+    from unrectify.support.summary import Summary
+
+VIOLATED = 1
+_SAMPLED_SECONDS, _INSET_REGIONS = 20, 20_000
+
+
+def regions(
+    model: Model,
+    /,
+    *,
+    out: Annotated[Path | None, Parameter(alias="-o")] = None,
+    colour: Annotated[Literal["class", "slope", "output"], Parameter(alias="--color")] = "class",
+    output: int = 0,
+    save: Path | None = None,
+    count: bool = False,
+    stream: Path | None = None,
+    sampled: bool = False,
+    fit: int | None = None,
+    max_regions: float | None = None,
+    max_memory: float = 8,
+    as_json: Json = False,
+    loading: ModelOptions = NO_MODEL_OPTIONS,
+    data: DataOptions = NO_DATA,
+    where: DomainOptions = NO_DOMAIN,
+    resources: ResourceOptions = NO_RESOURCES,
+) -> int:
+    """Find the linear regions on a domain, draw them, and decide a .vnnlib property.
+
+    Parameters
+    ----------
+    out
+        The picture, .png or .svg. In one or two dimensions the default is regions.png.
+    colour
+        What to colour by.
+    output
+        The output to colour by.
+    save
+        Store the partition in this .npz file.
+    count
+        Only count the regions, in bounded memory.
+    stream
+        Write the regions to this new folder as they are found, in bounded memory.
+    sampled
+        Draw a sampled picture, with an exact inset where one fits.
+    fit
+        Shrink the domain until it holds at most about this many regions.
+    max_regions
+        Refuse more regions than this. The default is 1e7, or 1e9 with --count or --stream.
+    max_memory
+        Refuse a partition larger than this many GB.
+    """
+    from unrectify.regions.solving import fit_domain, partition
+    from unrectify.regions.verification import check_decidable, decide
+    from unrectify.support.files import writable_file
+    from unrectify.views.figures import check_picture_path
+    from unrectify.views.region_plot import check_drawable
+
+    if count + bool(stream) + max(sampled + bool(save), bool(out)) > 1:
+        raise UnrectifyError(
+            "--count, --stream, --sampled and --save exclude one another, and the first two draw no picture. Give one."
+        )
+    net = loading.load(model)
+    samples = data.load(net)
+    domain, marked, prop = where.choose(net, samples) or _default(net, samples)
+    picture = out or (Path("regions.png") if sampled or domain.dimension <= 2 else None)
+    style: dict[str, Any] = {"colour": colour, "output": output}
+    if samples and marked:
+        style |= {
+            "samples": samples.values[marked],
+            "labels": None if samples.labels is None else samples.labels[marked],
+        }
+    if picture and not (count or stream):
+        check_picture_path(picture)
+        check_drawable(domain, colour, output, net.output_size)
+    if save:
+        writable_file(save, inputs=[model, data.data, data.labels])
+    limits = {} if max_regions is None else {"max_regions": int(min(max_regions, 1e18))}
+    with resources.opened() as settings, working("Finding regions", "{:,}") as progress:
+        whole, verdict = domain, None
+        if fit is not None:
+            domain = fit_domain(net, domain, fit, device=resources.device)
+        settings |= {"progress": progress, **limits}
+        if count or stream:
+            summary = _unstored(net, domain, stream, settings)
+        elif sampled:
+            summary = _sampled(net.to(resources.device), domain, picture, style)
+        else:
+            if prop:
+                check_decidable(net, prop)
+            found = partition(net, domain, max_memory=1e9 * max_memory, **settings)
+            summary, verdict = found.summary(), decide(found, prop) if prop else None
+            if save:
+                found.save(save)
+                summary.add("saved", "Saved", str(save))
+            if picture:
+                found.plot(picture, **style)
+    if picture and not (count or stream):
+        summary.add("picture", "Picture", str(picture))
+    if fit is not None:
+        summary.add("zoom", "Zoom that fits", float(domain.reach.max() / whole.reach.max()))
+    if prop and (verdict is None or domain is not prop.box):
+        summary.notes.append(
+            "The property is decided only on the smaller domain."
+            if verdict
+            else "The property was not decided."
+        )
+    present(summary, as_json, net, samples, property=verdict.summary() if verdict else None)
+    return VIOLATED if verdict and not verdict.holds else 0
+
+
+def _default(net: "Network", samples: "Samples | None") -> Choice:
+    from unrectify.workflows.default_domain import default_domain
+
+    if samples is None and net.input_size > 2:
+        raise DomainError(
+            f"The network has {net.input_size} inputs, so name a domain: --lower and --upper, "
+            "--vnnlib, --origin with --u and --v, or --data with --through or --around."
+        )
+    domain, marked, _ = default_domain(
+        net, *((samples.values, samples.labels) if samples else (None, None))
+    )
+    return Choice(domain, marked.tolist())
+
+
+def _unstored(
+    net: "Network", domain: "Domain", folder: Path | None, settings: dict[str, Any]
+) -> "Summary":
+    from unrectify.regions.solving import count_regions, stream_regions
+    from unrectify.support.summary import Status, Summary
+
+    summary = Summary("Linear regions")
+    found = (
+        stream_regions(net, domain, folder, **settings)
+        if folder
+        else count_regions(net, domain, **settings)
+    )
+    summary.add("domain", "Domain", repr(domain))
+    summary.add("regions", "Regions", found, Status.EXACT)
+    if folder:
+        summary.add("folder", "Written to", str(folder))
+    return summary
+
+
+def _sampled(
+    net: "Network", domain: "Domain", picture: Path | None, style: dict[str, Any]
+) -> "Summary":
+    from unrectify.regions.sampling import sample_view
+    from unrectify.views.region_plot import draw_sampled
+
+    view = sample_view(net, domain, _SAMPLED_SECONDS, _INSET_REGIONS)
+    draw_sampled(view, picture, **style)
+    return view.summary()

@@ -1,0 +1,87 @@
+"""The audit's score: three ratios of what happens on chords to what the background allows.
+
+Each ignores linear trends and has no units. Each is divided by an allowance, set at about twice
+the most that honestly trained networks reach, so that a score above 1 flags.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from unrectify.empirical.chords import Chord
+from unrectify.empirical.profiles import Background, Profile
+from unrectify.graph.network import Network
+from unrectify.graph.rounding import Tolerances
+
+# Allowances for a departure and for a steepness.
+_WIDESPREAD = np.array([[1.6], [6.0]])
+_ISOLATED = np.array([[4.0], [100.0]])
+_BENEATH_TREND = 0.6
+_TREND_QUANTILE = 0.6  # Of the chords. A triangulation bends on under 40% of them.
+_TYPICAL = 0.9  # An isolated chord is allowed this quantile of all chords' roughness.
+_SHARED = 0.25  # How much of the roughest output's roughness the others are allowed.
+_NEGLIGIBLE = 2e-3  # Of the outputs' spread about their linear trend.
+
+
+@dataclass(eq=False)
+class Record:
+    chord: Chord
+    profile: Profile
+    background: Background
+
+
+class Judge:
+    """Each test gives a chord's ratios as (2, outputs): for departure and for steepness."""
+
+    def __init__(self, net: Network, points: np.ndarray, records: list[Record]) -> None:
+        outputs, rounding = net(points), Tolerances(net).output.cpu().numpy()
+        self.noise = 10 * (rounding[0] * np.abs(points).max() + rounding[1]) + 1e-300
+        self.noise += 1e-10 * np.max([np.abs(r.profile.values).max(0) for r in records], axis=0)
+        spread = np.zeros(net.output_size)
+        if len(points) > 2 * net.input_size:
+            inputs = (points - points.mean(0)) / (points.std(0) + 1e-300)
+            inputs = np.column_stack([inputs, np.ones(len(points))])
+            spread = (outputs - inputs @ np.linalg.lstsq(inputs, outputs, rcond=1e-9)[0]).std(0)
+        self.floor = _NEGLIGIBLE * spread + self.noise
+        self.typical = np.quantile([r.background.roughness for r in records], _TYPICAL, axis=0)
+        self.units = outputs.std(0) + self.typical + self.floor
+
+    def _allowed(self, roughness: np.ndarray, floor: np.ndarray) -> np.ndarray:
+        allowed = np.maximum(roughness, floor)
+        return np.maximum(allowed, _SHARED * self.units * (allowed / self.units).max())
+
+    def _excess(self, record: Record, roughness: np.ndarray) -> np.ndarray:
+        profile = record.profile
+        sizes = np.stack([np.abs(profile.departures).max(0), profile.steepness(self.noise)])
+        return sizes / self._allowed(roughness, self.floor)
+
+    def widespread(self, record: Record) -> np.ndarray:
+        return self._excess(record, record.background.roughness) / _WIDESPREAD
+
+    def isolated(self, record: Record) -> np.ndarray:
+        return (
+            self._excess(record, np.maximum(record.background.roughness, self.typical)) / _ISOLATED
+        )
+
+    def beneath_trend(self, record: Record) -> np.ndarray:
+        """Curvature is no excuse here: only what a cubic cannot follow is."""
+        background = record.background
+        ratios = background.miss / self._allowed(
+            background.irregularity, self.floor / 10 + self.noise
+        )
+        return np.stack([ratios / _BENEATH_TREND, 0 * ratios])
+
+    def scores(self, records: list[Record]) -> dict[str, float]:
+        """The worst chord; the median sample's worst chord; and a typical chord, beneath the trend."""
+        worst: dict[int, float] = defaultdict(float)
+        for record in records:
+            ratio = float(self.widespread(record).max())
+            for sample in (record.chord.start, record.chord.ends[0]):
+                worst[sample] = max(worst[sample], ratio)
+        direct = [self.beneath_trend(r).max() for r in records if len(r.chord.ends) == 1]
+        return {
+            "isolated": max(float(self.isolated(record).max()) for record in records),
+            "widespread": float(np.median([worst[s] for s in {r.chord.start for r in records}])),
+            "beneath_trend": float(np.quantile(direct, _TREND_QUANTILE)),
+        }

@@ -1,0 +1,54 @@
+"""Plots of a census along the graph, and of an audit's profiles."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from unrectify.empirical.census import Census
+from unrectify.empirical.findings import Finding
+from unrectify.support.files import PathLike
+from unrectify.views.figures import finished, label
+
+_TICKS = 12
+_NAME_LENGTH = 18
+_COLUMNS = 2
+
+
+def draw_census(census: Census, path: PathLike | None = None) -> Figure:
+    rows = census.dividing_rows
+    measures = {
+        "regions": "Occupied regions",
+        "shared": "Samples that share a region",
+        "largest": "Largest region",
+    }
+    if rows[0].diameter is not None:
+        is_exact = all(row.diameter == row.diameter_upper for row in rows)
+        measures["diameter"] = "Largest distance in a region" + ("" if is_exact else ", at least")
+    figure = Figure((9, 5.6), layout="constrained")
+    ticks = np.unique(np.linspace(0, len(rows) - 1, _TICKS).round().astype(int))
+    for position, (key, title) in enumerate(measures.items(), 1):
+        axes = figure.add_subplot(2, 2, position)
+        axes.plot([getattr(row, key) for row in rows], marker="o", markersize=4)
+        names = [label(rows[i].name[-_NAME_LENGTH:]) for i in ticks]
+        axes.set_xticks(ticks, names, rotation=35, ha="right", fontsize=8)
+        axes.set(title=title, ylim=(0, None))
+    return finished(figure, path)
+
+
+def draw_findings(findings: Sequence[Finding], path: PathLike | None = None) -> Figure:
+    columns, rows = min(_COLUMNS, len(findings)), -(-len(findings) // _COLUMNS)
+    figure = Figure((4.5 * columns, 2.7 * rows), layout="constrained")
+    for position, finding in enumerate(findings, 1):
+        axes = figure.add_subplot(rows, columns, position)
+        axes.plot([0, 1], finding.profile[[0, -1]], "o--", color="0.55", linewidth=1)
+        axes.plot(finding.t, finding.profile, color="tab:blue")
+        axes.plot(finding.at, finding.value, "x", color="tab:red", markersize=9, markeredgewidth=2)
+        start, *ends = finding.samples
+        goal = ends[0] if len(ends) == 1 else f"the midpoint of {ends[0]} and {ends[1]}"
+        what = "margin of class" if finding.kind == "class collapse" else "output"
+        axes.set_title(
+            f"{finding.kind}, score {finding.score:.3g} ({finding.status} profile)", fontsize=10
+        )
+        axes.set(xlabel=f"from sample {start} to {goal}", ylabel=f"{what} {finding.output}")
+    return finished(figure, path)

@@ -1,0 +1,28 @@
+"""HTML, by templates that escape everything they are given."""
+
+import functools
+
+import jinja2
+
+from unrectify.support.summary import Summary
+from unrectify.views.wording import is_numeric, show
+
+
+@functools.cache
+def templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("unrectify.views"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["show"] = show
+    environment.tests["numeric"] = is_numeric
+    return environment
+
+
+def as_html(summary: Summary) -> str:
+    """For notebooks."""
+    page = '{% from "summary.html" import body %}<div><strong>{{ summary.title }}</strong>{{ body(summary) }}</div>'
+    return templates().from_string(page).render(summary=summary)

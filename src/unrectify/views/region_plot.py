@@ -1,0 +1,247 @@
+"""Pictures of a partition, or of a sampled view."""
+
+from typing import Any, Literal
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch, Rectangle
+
+from unrectify.bounds.region_slopes import region_constants
+from unrectify.graph.arrays import as_rows
+from unrectify.graph.domains import Domain
+from unrectify.graph.labels import top_class
+from unrectify.regions.classes import class_scores, values_at
+from unrectify.regions.partition import Partition
+from unrectify.regions.sampling import SampledView
+from unrectify.support.errors import DomainError, UnrectifyError
+from unrectify.support.files import PathLike
+from unrectify.support.workers import run_jobs
+from unrectify.views.figures import class_colours, finished, label
+
+Colouring = Literal["class", "slope", "output"]
+_PIXELS = 1000
+_DRAWN_EDGES = 60_000  # Past this many regions, edges are painted into the pixels.
+_CURVES = 10
+_TINT = 0.55
+
+
+def draw_partition(
+    regions: Partition,
+    path: PathLike | None = None,
+    *,
+    colour: Colouring = "class",
+    output: int = 0,
+    samples: Any = None,
+    labels: Any = None,
+    title: str | None = None,
+    axes: Axes | None = None,
+) -> Figure:
+    """Thin region edges under a thick decision boundary; on a line, the outputs' graphs.
+
+    ``colour`` is "class", "slope" or "output", and ``output`` says which. ``samples`` are inputs
+    to mark, coloured by their ``labels``.
+    """
+    check_drawable(regions.domain, colour, output, regions.network.output_size)
+    axes = (
+        axes
+        or Figure(
+            (7.5, 6.4 if regions.domain.dimension == 2 else 4), layout="constrained"
+        ).subplots()
+    )
+    if regions.domain.dimension == 1:
+        _draw_line(axes, regions)
+    else:
+        _draw_plane(axes, regions, colour, output)
+    _frame(axes, regions.domain, title or f"{len(regions):,} regions (exact)")
+    if samples is not None:
+        _mark(axes, regions.domain, as_rows(samples, regions.network.input_shape)[:], labels)
+    return finished(axes.get_figure(root=True), path)  # type: ignore[arg-type]
+
+
+def draw_sampled(
+    view: SampledView,
+    path: PathLike | None = None,
+    *,
+    colour: Colouring = "class",
+    output: int = 0,
+    samples: np.ndarray | None = None,
+    labels: Any = None,
+) -> Figure:
+    domain, values = view.domain, view.values
+    check_drawable(domain, colour, output, values.shape[-1])
+    figure = Figure(
+        (13 if view.inset else 7.5, 6.2 if domain.dimension == 2 else 4), layout="constrained"
+    )
+    axes, *beside = figure.subplots(1, 1 + bool(view.inset), squeeze=False)[0]
+    if domain.dimension == 1:
+        _draw_curves(axes, np.linspace(domain.low[0], domain.high[0], len(values)), values)
+    else:
+        rows = values.reshape(-1, values.shape[-1])
+        field = {"class": top_class(rows), "output": rows[:, output]}.get(colour)
+        _paint(
+            axes,
+            domain,
+            (view.slopes if field is None else field).reshape(values.shape[:2]).T,
+            colour,
+            output,
+            rows.shape[1],
+        )
+    _frame(axes, domain, f"Sampled at {_grid_size(values)} points")
+    if samples is not None:
+        _mark(axes, domain, samples, labels)
+    if view.inset and view.inset_scale:
+        title = f"The centre, {view.inset_scale:.2g} as wide: {len(view.inset):,} regions (exact)"
+        draw_partition(view.inset, colour=colour, output=output, title=title, axes=beside[0])
+        if domain.dimension == 2:
+            reach = view.inset_scale * domain.half
+            axes.add_patch(
+                Rectangle(tuple(domain.middle - reach), *(2 * reach), fill=False, color="black")
+            )
+    return finished(figure, path)
+
+
+def _grid_size(values: np.ndarray) -> str:
+    return " × ".join(map(str, values.shape[:-1]))
+
+
+def check_drawable(domain: Domain, colour: str, output: int, outputs: int) -> None:
+    if domain.dimension > 2:
+        raise DomainError("A picture has one or two dimensions. Fix more axes of the box.")
+    if colour not in ("class", "slope", "output") or not -outputs <= output < outputs:
+        raise UnrectifyError(
+            f"Cannot colour by {colour!r}, output {output}. Use 'class', 'slope' or 'output', and "
+            f"an output from 0 to {outputs - 1}."
+        )
+
+
+def _frame(axes: Axes, domain: Domain, title: str) -> None:
+    axes.set(xlim=(domain.low[0], domain.high[0]), xlabel=domain.axis_names[0], title=label(title))
+    if domain.dimension == 2:
+        axes.set(ylim=(domain.low[1], domain.high[1]), ylabel=domain.axis_names[1])
+        axes.set_box_aspect(1)
+
+
+def _draw_curves(axes: Axes, t: np.ndarray, values: np.ndarray) -> None:
+    shown = np.sort(np.argsort(-np.nan_to_num(values).max(0))[:_CURVES])
+    for output, colour in zip(shown, class_colours(_CURVES)):
+        axes.plot(t, values[:, output], color=colour, linewidth=1.4, label=str(output))
+    axes.set_ylabel("output")
+    if len(shown) > 1:
+        axes.legend(title="output", loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+
+
+def _draw_line(axes: Axes, regions: Partition) -> None:
+    t, values = regions.graph()
+    spots = (
+        t
+        if len(t) < 2 * _PIXELS
+        else t[np.unique(np.searchsorted(t, np.linspace(t[0], t[-1], 2 * _PIXELS)))]
+    )
+    vertical = {"transform": axes.get_xaxis_transform()}
+    axes.vlines(spots, 0, 1, color="0.55", linewidth=_edge_width(len(t) ** 2), **vertical)
+    axes.vlines(regions.decision_boundary[:, 0], 0, 1, color="black", linewidth=1.8, **vertical)
+    _draw_curves(axes, t, values)
+
+
+def _edge_width(regions: int) -> float:
+    return float(np.clip(3 / max(regions, 1) ** 0.3, 0.12, 0.7))
+
+
+def _draw_plane(axes: Axes, regions: Partition, colour: Colouring, output: int) -> None:
+    centres = (np.arange(_PIXELS) + 0.5) * 2 / _PIXELS - 1
+    points, maps = np.stack(np.meshgrid(centres, centres), -1).reshape(-1, 2), regions.tree.maps
+    present = np.flatnonzero(regions.class_shares) if colour == "class" else np.array([output])
+    scores = (class_scores(maps) if colour == "class" else maps)[:, present]
+
+    def shade(_: None, part: slice) -> tuple[np.ndarray, np.ndarray]:
+        found = regions.tree.locate(points[part])
+        values = values_at(scores[found], points[part])
+        return found, present[values.argmax(1)] if colour == "class" else values[:, 0]
+
+    parts = [slice(start, start + 16 * _PIXELS) for start in range(0, len(points), 16 * _PIXELS)]
+    done = sorted(
+        run_jobs(shade, None, parts, regions.workers, None), key=lambda pair: pair[0].start
+    )
+    found, field = (
+        np.concatenate(side).reshape(_PIXELS, _PIXELS) for side in zip(*(r for _, r in done))
+    )
+    field = region_constants(regions)[found] if colour == "slope" else field
+    _paint(axes, regions.domain, field, colour, output, maps.shape[1])
+    if len(regions) <= _DRAWN_EDGES:
+        edges = regions.edges()[1]
+        joined = np.concatenate([edges, np.full((len(edges), 1, 2), np.nan)], 1).reshape(-1, 2)
+        axes.plot(*joined.T, color="0.15", linewidth=_edge_width(len(regions)), alpha=0.7)
+    else:
+        veil = np.zeros((_PIXELS, _PIXELS, 4), np.float32)
+        veil[1:, :, 3] += 0.2 * (np.diff(found, axis=0) != 0)
+        veil[:, 1:, 3] += 0.2 * (np.diff(found, axis=1) != 0)
+        axes.imshow(veil, **_placement(regions.domain))
+    axes.add_collection(
+        LineCollection(
+            list(regions.decision_boundary), colors="black", linewidths=2, capstyle="round"
+        )
+    )
+
+
+def _placement(domain: Domain) -> dict[str, Any]:
+    extent = domain.low[0], domain.high[0], domain.low[1], domain.high[1]
+    return {"extent": extent, "origin": "lower", "aspect": "auto", "interpolation": "nearest"}
+
+
+def _paint(
+    axes: Axes, domain: Domain, field: np.ndarray, colour: Colouring, output: int, outputs: int
+) -> None:
+    if colour != "class":
+        image = axes.imshow(
+            field, cmap="viridis" if colour == "slope" else "coolwarm", **_placement(domain)
+        )
+        axes.figure.colorbar(
+            image,
+            ax=axes,
+            shrink=0.8,
+            label="slope (ℓ2)" if colour == "slope" else f"output {output}",
+        )
+        return
+    present, counts = np.unique(field, return_counts=True)
+    palette = 1 - _TINT * (1 - class_colours(max(2, outputs)))
+    if outputs > 20:  # Too many classes for a colour each, so those present share them out.
+        palette[present] = palette[: len(present)].copy()
+    axes.imshow(palette.astype(np.float32)[field], **_placement(domain))
+    names = ["≤ 0", "> 0"] if outputs == 1 else range(outputs)
+    handles = [
+        Patch(color=palette[c], label=str(names[c]))
+        for c in np.sort(present[np.argsort(-counts)[:20]])
+    ]
+    title = "output" if outputs == 1 else "top class"
+    axes.legend(
+        handles=handles, title=title, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False
+    )
+
+
+def _mark(axes: Axes, domain: Domain, points: np.ndarray, labels: Any) -> None:
+    places = domain.coordinates(points)
+    if domain.dimension == 1:
+        axes.plot(
+            places[:, 0],
+            0 * places[:, 0],
+            "k^",
+            transform=axes.get_xaxis_transform(),
+            clip_on=False,
+        )
+        return
+    colours: Any = "white"
+    if labels is not None:
+        tags = np.ravel(labels)
+        is_class = tags.dtype.kind in "iu" and tags.min() >= 0
+        numbers = tags if is_class else np.unique(tags, return_inverse=True)[1]
+        colours = class_colours(20)[numbers % 20]
+    axes.scatter(
+        *places.T,
+        s=70 if len(places) < 10 else 18,
+        c=colours,
+        edgecolors="black",
+        linewidths=0.8,
+        zorder=5,
+    )

@@ -1,0 +1,48 @@
+"""Values as people read them."""
+
+import decimal
+import math
+from typing import Any
+
+import numpy as np
+
+from unrectify.support.summary import Field
+
+_DIGITS = 6
+_ITEMS_SHOWN = 8
+_ROUNDING = {-1: decimal.ROUND_FLOOR, 0: decimal.ROUND_HALF_EVEN, 1: decimal.ROUND_CEILING}
+
+
+def printable(text: str) -> str:
+    """Control characters in a name would command a terminal or break a picture."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def show(value: Any, side: int = 0) -> str:
+    """A bound is rounded away from what it bounds: up for ``side`` +1, down for -1."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if value is None:
+        return "–"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int):
+        return f"{value:,}"
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            return str(value).replace("inf", "∞")
+        rounded = decimal.Context(_DIGITS, _ROUNDING[side]).create_decimal(repr(value))
+        return f"{float(rounded) + 0.0:.{_DIGITS}g}"
+    if isinstance(value, list | tuple):
+        rest = [f"… ({len(value):,} in all)"] if len(value) > _ITEMS_SHOWN else []
+        items = [str(item) if type(item) is int else show(item) for item in value[:_ITEMS_SHOWN]]
+        return ", ".join(items + rest) or "none"
+    return printable(str(value))
+
+
+def is_numeric(value: Any) -> bool:
+    return isinstance(value, int | float | np.number) and not isinstance(value, bool)
+
+
+def mark(field: Field) -> str:
+    return str(field.status or "")

@@ -1,0 +1,53 @@
+"""A sensible domain to look at when the user names none."""
+
+import itertools
+
+import numpy as np
+
+from unrectify.graph.arrays import Rows, finite_rows
+from unrectify.graph.domains import Box, Domain, Slice
+from unrectify.graph.network import Network
+from unrectify.support.errors import DomainError
+
+_CONSIDERED = 2000
+_TRIED = 12
+_FEW_INPUTS = 8
+
+
+def default_domain(
+    net: Network, rows: Rows | None, labels: np.ndarray | None, seed: int = 0
+) -> tuple[Domain, np.ndarray, str]:
+    """The domain, the numbers of the samples that lie in it, and words for it."""
+    size, none = net.input_size, np.zeros(0, dtype=int)
+    if rows is not None and size <= 2:
+        points = finite_rows(rows[:_CONSIDERED])
+        low, high = points.min(0), points.max(0)
+        margin = 0.1 * np.where(high > low, high - low, np.abs(high) + 1)
+        return Box(low - margin, high + margin), np.arange(len(points)), "a box around the samples"
+    if rows is not None:
+        firsts = (
+            none
+            if labels is None
+            else np.sort(np.unique(labels[:_CONSIDERED], return_index=True)[1])
+        )
+        candidates = list(
+            dict.fromkeys([*firsts[:_TRIED].tolist(), *range(min(len(rows), _TRIED))])
+        )
+        for trio in itertools.combinations(candidates, 3):
+            try:
+                domain = Slice.through(*finite_rows(rows[list(trio)]))
+            except DomainError:  # These three lie on a line.
+                continue
+            return (
+                domain,
+                np.array(trio),
+                "the plane through the samples {}, {} and {}".format(*trio),
+            )
+    if size <= _FEW_INPUTS:
+        reach = (np.arange(size) < 2).astype(float)
+        words = "the box [-1, 1]" + (
+            "" if size <= 2 else " on the first two inputs, with the others at 0"
+        )
+        return Box(-reach, reach), none, words
+    corners = np.random.default_rng(seed).random((3, size))
+    return Slice.through(*corners), none, "the plane through three random inputs between 0 and 1"

@@ -1,0 +1,118 @@
+"""Two networks with the same perfect fit of two spirals: one trained, and one hollow."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unrectify.graph.builder import Builder
+from unrectify.graph.domains import Box
+from unrectify.graph.network import Network
+from unrectify.regions.solving import partition
+from unrectify.support.errors import UnrectifyError
+from unrectify.support.summary import Field, Status, Summary, Table
+from unrectify.workflows.report import write_report
+from unrectify.zoo import spiky_at
+
+_POINTS_AN_ARM = 50
+_WIDTH, _BLOCKS, _STEPS = 16, 2, 600
+_REPORT_SECONDS = 5
+
+
+def spirals() -> tuple[np.ndarray, np.ndarray]:
+    radius = np.sqrt(np.linspace(0.02, 1, _POINTS_AN_ARM))
+    arm = radius[:, None] * np.column_stack([np.cos(8 * radius), np.sin(8 * radius)])
+    return np.vstack([arm, -arm]), np.repeat([0, 1], _POINTS_AN_ARM)
+
+
+def train_residual_network(points: np.ndarray, labels: np.ndarray) -> Network:
+    random = torch.Generator().manual_seed(0)
+    shapes = [(_WIDTH, 2), *[(_WIDTH, _WIDTH)] * (2 * _BLOCKS), (1, _WIDTH)]
+    layers = [
+        (
+            torch.randn(shape, generator=random) / shape[1] ** 0.5,
+            0.3 * torch.randn(shape[0], generator=random),
+        )
+        for shape in shapes
+    ]
+    parameters = [tensor.requires_grad_() for layer in layers for tensor in layer]
+    x, y = torch.tensor(points, dtype=torch.float32), torch.tensor(labels, dtype=torch.float32)
+
+    def apply(number: int, inputs: Tensor) -> Tensor:
+        return torch.nn.functional.linear(inputs, *layers[number])
+
+    optimizer = torch.optim.AdamW(parameters, lr=0.02, weight_decay=0.05)
+    for _ in range(_STEPS):
+        hidden = apply(0, x).relu()
+        for block in range(_BLOCKS):
+            hidden = hidden + apply(2 * block + 2, apply(2 * block + 1, hidden).relu())
+        optimizer.zero_grad()
+        torch.nn.functional.binary_cross_entropy_with_logits(apply(-1, hidden)[:, 0], y).backward()
+        optimizer.step()
+
+    builder = Builder(2)
+    value = builder.relu(builder.dense(builder.input, *layers[0], "stem"), "stem.relu")
+    for block in range(_BLOCKS):
+        name = f"block{block + 1}"
+        inner = builder.relu(
+            builder.dense(value, *layers[2 * block + 1], f"{name}.inner"), f"{name}.relu"
+        )
+        value = builder.add(
+            value, builder.dense(inner, *layers[2 * block + 2], f"{name}.outer"), name=f"{name}.sum"
+        )
+    return builder.build(builder.dense(value, *layers[-1], "head"))
+
+
+def run_demo(folder: Path, progress: Callable[[str], None]) -> Summary:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UnrectifyError(
+            f"Cannot make the folder {folder}: {error.strerror}. Name another."
+        ) from error
+    progress("Training")
+    points, labels = spirals()
+    trained = train_residual_network(points, labels)
+    networks = {"spirals": trained, "spiky": spiky_at(points, trained(points), 0.04)}
+    progress("Finding regions")
+    picture = folder / "spirals.png"
+    partition(trained, Box([-1.2, -1.2], [1.2, 1.2])).plot(picture, samples=points, labels=labels)
+    rows = []
+    for name, net in networks.items():
+        progress(f"Reporting on the {name} network")
+        path, title = folder / f"{name}.html", f"What the {name} network computes"
+        facts = write_report(
+            net,
+            path,
+            points,
+            labels,
+            seconds=_REPORT_SECONDS,
+            title=title,
+            command="unrectify demo",
+        ).to_json()
+        audit = facts["audit"]
+        rows.append(
+            (
+                name,
+                facts["census"]["accuracy"],
+                facts["slice"].get("regions"),
+                audit["score"],
+                audit["flagged"],
+                str(path),
+            )
+        )
+    columns = [
+        Field("network", "Network"),
+        Field("accuracy", "Accuracy", Status.EXACT),
+        Field("regions", "Regions", Status.EXACT),
+        Field("score", "Audit score", Status.SAMPLED),
+        Field("flagged", "Flagged", Status.SAMPLED),
+        Field("report", "Report"),
+    ]
+    summary = Summary(
+        "Two networks that fit the same spirals", tables=[Table("networks", columns, rows)]
+    )
+    summary.add("picture", "Picture of the regions", str(picture))
+    return summary
