@@ -63,9 +63,9 @@ class Brancher:
         }
         for (index, unit), piece in choices.items():
             node = self.net.nodes[index]
-            slopes[index][0][unit] = slopes[index][1][unit] = node.op.tables(node.shape)[1][
-                piece, unit
-            ]  # type: ignore[attr-defined]
+            assert isinstance(node.op, ops.Piecewise)
+            slope = node.op.tables(node.shape)[1][piece, unit]
+            slopes[index][0][unit] = slopes[index][1][unit] = slope
         return slopes
 
     def jacobian_bound(self, choices: Choices) -> tuple[float, np.ndarray]:
@@ -81,12 +81,14 @@ class Brancher:
                     middle, radius = middle + rows[source][0], radius + rows[source][1]
                     radius = radius + gamma(1) * (middle.abs() + radius)
                 rows[source] = middle, radius
-        middle, radius = (side.numpy() for side in rows[0])
+        return self._largest_norm(rows[0][0].numpy(), rows[0][1].numpy())
+
+    def _largest_norm(self, middle: np.ndarray, radius: np.ndarray) -> tuple[float, np.ndarray]:
         if not np.isfinite(radius).all():
             return math.inf, middle
         if (domain := self.metric.domain) is not None:
             directions = domain.directions
-            radius = (radius + gamma(net.input_size) * (np.abs(middle) + radius)) @ np.abs(
+            radius = (radius + gamma(self.net.input_size) * (np.abs(middle) + radius)) @ np.abs(
                 directions
             ).T
             middle = middle @ directions.T

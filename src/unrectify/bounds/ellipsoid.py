@@ -114,7 +114,7 @@ class Ellipsoid:
 
     def _narrowed(self, program: Program) -> Program:
         steps = [
-            SlopeStep(step.sources[:1], step.target, *self.slopes[step.target])
+            SlopeStep(step.sources, step.target, *self.slopes[step.target])
             if step.target in self.slopes
             else step
             for step in program.steps
@@ -180,7 +180,8 @@ class Ellipsoid:
                     self._value(point, squarings, deadline, rebase=True)
             last = time.time()
             objective = functools.partial(self._objective, squarings=squarings, deadline=deadline)
-            for point, value in descend(objective, point):  # noqa: B020
+            for reached, value in descend(objective, point):
+                point = reached
                 values.append(value)
                 pace, last = max(0.7 * pace, time.time() - last), time.time()
                 has_stalled = len(values) > _PATIENCE and values[-_PATIENCE] - value < _STALL

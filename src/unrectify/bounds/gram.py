@@ -47,7 +47,7 @@ class LinearStep:
 class SlopeStep:
     """A pointwise function with slopes between ``least`` and ``most``."""
 
-    sources: tuple[int]
+    sources: tuple[int, ...]
     target: int
     least: Tensor
     most: Tensor
@@ -57,7 +57,7 @@ class SlopeStep:
 class BallStep:
     """A function of which only the Lipschitz constant is known."""
 
-    sources: tuple[int]
+    sources: tuple[int, ...]
     target: int
     constant: float
     size: int
@@ -247,7 +247,7 @@ class Gram:
         )
 
     def _ball(self, step: BallStep, keep: set[int], choose: Chooser) -> None:
-        """‖y‖ <= c‖z‖. One scalar multiplier δ leaves y a ball of radius c√δ, apart from the rest."""
+        """‖y‖ <= c‖z‖. A scalar multiplier δ leaves y a separate ball of radius c√δ."""
         (z,), others = step.sources, [t for t in self.sizes if t in keep]
         d, _, _, spreads = self._widen(step, torch.arange(self.sizes[z]), 1.0, others, choose)
         own = torch.diag_embed((step.constant**2 * d[0]).expand(1, step.size))

@@ -10,7 +10,7 @@ import torch
 from unrectify.bounds.arc_bounds import ArcBounds, Ranges, absolute_bound, times
 from unrectify.bounds.bracket import EXACT_GAP, Bracket
 from unrectify.bounds.branching import Brancher
-from unrectify.bounds.ellipsoid import Ends, Problem, Solution
+from unrectify.bounds.ellipsoid import Ends, Problem
 from unrectify.bounds.metric import Metric
 from unrectify.bounds.region_slopes import (
     checked_norm,
@@ -140,18 +140,11 @@ class _Bracketing:
         if can_enumerate:
             self.offer(brancher.enumerate(self.upper, deadline), "branching on switches")
         elif self.domain and solution and solution.parameters is not None and brancher.open_count:
-            self._branch_on_ellipsoid(
-                net, ranges, Problem(stretches[0].plan, ends), solution, deadline
-            )  # type: ignore[arg-type]
-
-    def _branch_on_ellipsoid(
-        self, net: Network, ranges: Ranges, problem: Problem, solution: Solution, deadline: Deadline
-    ) -> None:
-        if problem.plan.method == "ellipsoid":
-            bound = Brancher(net, ranges, self.search).refine(
-                problem, solution, deadline.share(0.95)
-            )
-            self.offer(bound, "ellipsoid with branching")
+            plan = stretches[0].plan
+            if plan and plan.method == "ellipsoid":
+                brancher = Brancher(net, ranges, self.search)
+                bound = brancher.refine(Problem(plan, ends), solution, deadline.share(0.95))
+                self.offer(bound, "ellipsoid with branching")
 
     def bracket(self) -> Bracket:
         witness, notes, obstacle = self.search.best, [], None

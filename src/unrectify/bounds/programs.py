@@ -25,7 +25,7 @@ _TUNING_TORUS = 3
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """Steps from the tensor ``start``, of ``size`` rows. ``like`` has one entry for each frequency."""
+    """Steps from the tensor ``start``, of ``size`` rows. ``like`` has an entry a frequency."""
 
     start: int
     size: int
@@ -96,10 +96,8 @@ def dense_plan(
             if isinstance(node.op, ops.Linear):
                 return _dense_linear(net, node, sources, dtype)
             if isinstance(node.op, ops.Piecewise | ops.Pointwise):
-                return SlopeStep(
-                    sources[:1], node.index, *slope_range(node, ranges[node.inputs[0]])
-                )
-            return BallStep(sources[:1], node.index, constant_of(node, ranges), node.size)
+                return SlopeStep(sources, node.index, *slope_range(node, ranges[node.inputs[0]]))
+            return BallStep(sources, node.index, constant_of(node, ranges), node.size)
 
         return _program(nodes, nodes[0].size, torch.zeros(1, dtype=dtype), step_for)
 
@@ -161,7 +159,7 @@ def spectral_plan(net: Network, start: int, end: int, ranges: Ranges) -> Plan | 
                 s.reshape(node.shape[axis], -1) for s in slope_range(node, ranges[node.inputs[0]])
             )
             return SlopeStep(
-                sources[:1], node.index, least.amin(1).clamp(max=0), most.amax(1).clamp(min=0)
+                sources, node.index, least.amin(1).clamp(max=0), most.amax(1).clamp(min=0)
             )
 
         return _program(nodes, size, torch.zeros(len(turns), dtype=dtype), step_for)

@@ -121,7 +121,7 @@ def _exact_slope(net: Network, domain: Domain, search: WitnessSearch, deadline: 
 
 
 def _doubtful_windows(regions: Partition, deadline: Deadline) -> np.ndarray:
-    """Boxes, in unit coordinates, around the regions that more boundaries touch than have facets."""
+    """Boxes, in unit coordinates, around the regions that touch more boundaries than facets."""
     net, domain = regions.network, regions.domain
     forms, ranges = as_tensor(unit_forms(domain)), input_ranges(net, domain)
     tolerances = Tolerances(net, as_tensor(np.abs(domain.centre) + domain.reach), 4.0)

@@ -143,7 +143,8 @@ def _solve(problem: Problem, outputs: int, tuning: Deadline, deadline: Deadline)
     shared = solver.solve(tuning.share(0.4), deadline)
     if shared.by_row is None:
         return shared
-    by_row, refined = shared.by_row, set()
+    by_row = shared.by_row
+    refined: set[int] = set()
     while (row := int(by_row.argmax())) not in refined and len(refined) < _REFINED_OUTPUTS:
         if tuning.left < 3 * proof_seconds(problem.plan) + 0.02:
             break

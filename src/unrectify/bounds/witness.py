@@ -108,9 +108,9 @@ class WitnessSearch:
 
     def search(self, deadline: Deadline, target: float = math.inf) -> None:
         """Search in rounds, each from fresh starts, while they find more."""
-        plans = [(self._climb, self._walk), (self._bisect, self._walk)]
+        plans = [[self._climb, self._walk], [self._bisect, self._walk]]
         if self.size > _WALKED_DIMENSIONS:  # Random steps find little there.
-            plans = [(self._climb, self._climb, self._climb)[: self.population]]
+            plans = [[self._climb] * min(3, self.population)]
         idle = 0
         while idle < _ROUNDS_WITHOUT_GAIN and self.best.gain < target:
             before, pool = self.best.assured, None
@@ -205,7 +205,7 @@ class WitnessSearch:
         return sizes * 10 ** (-decades * self._uniform(len(points), 1))
 
     def _walk(self, pool: _Candidates | None, deadline: Deadline) -> _Candidates:
-        """From each of the best points, step at random into nearby regions while they are steeper."""
+        """From each of the best points, step at random into nearby, steeper regions."""
         assert pool is not None
         count = len(pool.slopes)
         for _ in range(2 * _STEPS):
@@ -228,7 +228,7 @@ class WitnessSearch:
     def _measure(
         self, points: Tensor, mixes: Tensor, soften: Callable[[Node, list[Tensor]], Tensor] | None
     ) -> tuple[_Candidates, Tensor]:
-        """The slopes of some combinations of the outputs, and the way uphill if ``soften`` shows it."""
+        """The slopes of some mixes of the outputs, and the way uphill if ``soften`` shows it."""
         points = (
             (points.clamp(-_INSIDE, _INSIDE) if self.domain else points).detach().requires_grad_()
         )
@@ -280,7 +280,7 @@ class WitnessSearch:
         node: Node,
         inputs: list[Tensor],
     ) -> Tensor:
-        """A node's true values and slopes, but with slopes that seem to vary smoothly to autograd."""
+        """A node's true values and slopes, though to autograd the slopes vary smoothly."""
         op = node.op
         if isinstance(op, ops.Max):  # The first of tied candidates takes the whole gradient.
             return (op.sign * (op.sign * op.pick(inputs[0])).max(1).values).reshape(-1, *node.shape)

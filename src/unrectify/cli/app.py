@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -18,7 +18,7 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-_COMMANDS = (
+_COMMANDS: tuple[Callable[..., int | None], ...] = (
     *(overview.inspect, regions.regions, bounds.explain, bounds.lipschitz, bounds.stability),
     *(data.census, data.audit, overview.report, overview.demo),
 )

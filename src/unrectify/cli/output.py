@@ -41,7 +41,7 @@ def present(
 
 @contextmanager
 def working(activity: str, template: str = "{}") -> Iterator[Callable[[Any], None]]:
-    """Show progress on standard error: a spinner in a terminal, and otherwise a line now and then."""
+    """Show progress on standard error: a spinner in a terminal, or else a line now and then."""
     from rich.console import Console
     from rich.text import Text
 

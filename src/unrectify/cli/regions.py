@@ -82,7 +82,8 @@ def regions(
 
     if count + bool(stream) + max(sampled + bool(save), bool(out)) > 1:
         raise UnrectifyError(
-            "--count, --stream, --sampled and --save exclude one another, and the first two draw no picture. Give one."
+            "--count, --stream, --sampled and --save exclude one another, and the first two draw "
+            "no picture. Give one."
         )
     net = loading.load(model)
     samples = data.load(net)

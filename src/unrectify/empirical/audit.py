@@ -1,6 +1,5 @@
 """Does the network keep, between its samples, what it shows at them?"""
 
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -66,7 +65,8 @@ def audit(
     if traced < len(records):
         reason = "Time ran out" if is_traceable else "The network has smooth parts"
         notes.append(
-            f"{reason}, so {len(records) - traced:,} chords were only sampled. A narrow spike could hide there."
+            f"{reason}, so {len(records) - traced:,} chords were only sampled. A narrow spike "
+            "could hide there."
         )
     return Audit(
         parts,
@@ -103,9 +103,9 @@ def _survey(net: Network, places: Neighbourhoods, deadline: Deadline) -> tuple[l
 def _follow(net: Network, records: list[Record], deadline: Deadline, is_traceable: bool) -> int:
     """Look closer at the chords, most suspicious first. Returns how many became exact."""
     traced, stored = 0, 0
-    for record in itertools.takewhile(
-        lambda _: not deadline.passed and stored < _MAX_STORED_VALUES, records
-    ):
+    for record in records:
+        if deadline.passed or stored > _MAX_STORED_VALUES:
+            break
         exact = trace(net, record.chord, deadline.share(0.5)) if is_traceable else None
         is_traceable = exact is not None
         if exact or net.cost < 1e7 * deadline.left:

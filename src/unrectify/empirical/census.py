@@ -153,41 +153,48 @@ def census(
         net.to(device), _channel_counts(net) if channels else {}, batch_size or net.batch_size
     )
     keys, extremes, predicted = _stream(keyer, rows, workers, executor, progress)
-    divisions: dict[bytes, Division] = {}
-
-    def divide(key: np.ndarray) -> Division:
-        regions, counts = _group(key)
-        shared = counts[regions] > 1
-        # Many nodes divide the samples alike, and diameters are dear.
-        identity = hashlib.blake2b(regions).digest()
-        if identity not in divisions:
-            bounds = largest_diameter(rows, regions, counts) if diameters else (None, None)
-            mixed = None if classes is None else _count_mixed(regions, classes)
-            divisions[identity] = Division(
-                len(counts), int(shared.sum()), int(counts.max()), *bounds, mixed
-            )
-        return divisions[identity]
-
-    result: list[Row] = []
+    divider, result = _Divider(rows, classes, diameters), []
+    divisions: list[Division] = []
     for node, level in zip(net.nodes, levels(net)):
         if len(node.inputs) == 1 and node.index not in keys:
-            division: Division = result[node.inputs[0]]
+            divisions.append(divisions[node.inputs[0]])
         else:
-            division = divide(_cumulative(net, keys, node.index, len(rows)))
-        own = (getattr(division, field.name) for field in dataclasses.fields(Division))
-        per_channel = (
-            _channel_keys(net, keys, keyer.channels, node) if node.index in keyer.channels else []
-        )
-        units = (
-            _idle_units(node, extremes[node.index])
-            if isinstance(node.op, ops.Piecewise)
-            else (None, None)
-        )
+            divisions.append(divider.divide(_cumulative(net, keys, node.index, len(rows))))
+        is_piecewise = isinstance(node.op, ops.Piecewise)
+        dead, always_on = _idle_units(node, extremes[node.index]) if is_piecewise else (None, None)
         result.append(
-            Row(*own, node.name, node.op.label, level, *units, tuple(map(divide, per_channel)))
-        )  # type: ignore[call-arg]
+            Row(
+                **vars(divisions[-1]),
+                name=node.name,
+                kind=node.op.label,
+                level=level,
+                dead=dead,
+                always_on=always_on,
+                channels=tuple(map(divider.divide, _channel_keys(net, keys, keyer.channels, node))),
+            )
+        )
     accuracy = None if classes is None else float((predicted == classes).mean())
     return Census(net, len(rows), tuple(result), accuracy, tuple(notes), keys)
+
+
+class _Divider:
+    """Many nodes divide the samples alike and diameters are dear, so divisions are remembered."""
+
+    def __init__(self, rows: Rows, classes: np.ndarray | None, diameters: bool) -> None:
+        self.rows, self.classes, self.diameters = rows, classes, diameters
+        self.known: dict[bytes, Division] = {}
+
+    def divide(self, keys: np.ndarray) -> Division:
+        regions, counts = _group(keys)
+        identity = hashlib.sha1(regions.data).digest()
+        if identity not in self.known:
+            lower, upper = (
+                largest_diameter(self.rows, regions, counts) if self.diameters else (None, None)
+            )
+            mixed = None if self.classes is None else _count_mixed(regions, self.classes)
+            shared, largest = int(counts[counts > 1].sum()), int(counts.max())
+            self.known[identity] = Division(len(counts), shared, largest, lower, upper, mixed)
+        return self.known[identity]
 
 
 def _stream(
@@ -274,6 +281,8 @@ def _channel_keys(
     net: Network, keys: dict[int, np.ndarray], channels: dict[int, int], node: Node
 ) -> np.ndarray:
     """A channel's key covers itself in the switches straight before it, and all that they read."""
+    if node.index not in channels:
+        return np.empty(0)
     total = keys[node.index].copy()
     while channels.get(node.inputs[0]) == total.shape[1]:
         node = net.nodes[node.inputs[0]]

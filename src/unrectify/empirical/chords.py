@@ -58,9 +58,8 @@ class Neighbourhoods:
         if len(firsts) < 2:
             raise DataError("An audit looks between samples. Give at least two different ones.")
         if len(firsts) < len(self.places):
-            self.members, self.places = (
-                a[list(firsts.values())] for a in (self.members, self.places)
-            )
+            distinct = list(firsts.values())
+            self.members, self.places = self.members[distinct], self.places[distinct]
         self.order = random.permutation(len(self.members))
         self._seen: set[frozenset[int]] = set()
 

@@ -54,7 +54,7 @@ class Complexity(Presentable):
                 )
             )
             values.append(self.regions)
-        summary.tables.append(Table("samples", columns, list(zip(*values))))  # type: ignore[call-overload]
+        summary.tables.append(Table("samples", columns, list(zip(*values))))
         return summary
 
 

@@ -73,7 +73,7 @@ class Judge:
         return np.stack([ratios / _BENEATH_TREND, 0 * ratios])
 
     def scores(self, records: list[Record]) -> dict[str, float]:
-        """The worst chord; the median sample's worst chord; and a typical chord, beneath the trend."""
+        """The worst chord; the median sample's worst; and a typical one, beneath the trend."""
         worst: dict[int, float] = defaultdict(float)
         for record in records:
             ratio = float(self.widespread(record).max())

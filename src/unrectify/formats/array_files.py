@@ -26,7 +26,8 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
             return dict(content)
     except (OSError, EOFError, ValueError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise DataError(
-            f"{path} cannot be read: {first_line(error).split('. ')[0]}. Give a whole .npy, .npz, idx, CSV, TSV "
+            f"{path} cannot be read: {first_line(error).split('. ')[0]}. Give a whole .npy, .npz, "
+            "idx, CSV, TSV "
             "or Parquet file of plain numbers."
         ) from error
 

@@ -1,6 +1,7 @@
 """The ``.nnet`` text format: a dense ReLU network with a header of input ranges."""
 
 import dataclasses
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -23,9 +24,10 @@ def read_nnet(path: Path, normalize: bool) -> Network:
         values = np.concatenate(numbers[_HEADER_LINES:])
     except (ValueError, IndexError, OverflowError) as error:
         raise ModelError(
-            f"{path} is not a readable .nnet file: {first_line(error)}. Download or export it again."
+            f"{path} is not a readable .nnet file: {first_line(error)}. Download or export it "
+            "again."
         ) from error
-    expected = sum((inputs + 1) * outputs for inputs, outputs in zip(sizes, sizes[1:]))
+    expected = sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))
     if len(values) != expected or min(sizes) < 1:
         raise ModelError(
             f"{path} holds {len(values):,} weights, but its layer sizes call for {expected:,}. "
@@ -41,7 +43,7 @@ def read_nnet(path: Path, normalize: bool) -> Network:
         ends = np.stack([lowest, highest])
         x = builder.node(Piecewise.through(ends, ends, name="clip"), x)
         x = builder.scale(x, 1 / ranges[:-1], -means[:-1] / ranges[:-1])
-    for layer, (inputs, outputs) in enumerate(zip(sizes, sizes[1:]), 1):
+    for layer, (inputs, outputs) in enumerate(pairwise(sizes), 1):
         weight, bias, values = np.split(values, [inputs * outputs, (inputs + 1) * outputs])
         x = builder.dense(x, weight.reshape(outputs, inputs), bias, name=f"dense{layer}")
         if layer < len(sizes) - 1:

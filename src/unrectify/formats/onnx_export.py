@@ -78,7 +78,7 @@ class _Exporter(Emitter):
         return name if stored == shape else self.reshape(name, shape)
 
     def _declared(self, port: Port) -> onnx.ValueInfoProto:
-        shape = ["batch", *port.shape[1:]] if self.is_batched else list(port.shape)
+        shape: list[str | int] = ["batch", *port.shape[1:]] if self.is_batched else list(port.shape)
         return helper.make_tensor_value_info(
             port.name, helper.np_dtype_to_tensor_dtype(self.outer), shape
         )
@@ -95,10 +95,10 @@ class _Exporter(Emitter):
             self.results[node.index] = (*emit(self, net, node), self.dtype)
         self.scope, self.dtype = "output", self.outer
         self._deliver(net.output_ports)
-        ends = (
-            [self._declared(port) for port in side] for side in (net.input_ports, net.output_ports)
+        inputs, outputs = (
+            [*map(self._declared, side)] for side in (net.input_ports, net.output_ports)
         )
-        graph = helper.make_graph(self.nodes, "network", *ends, initializer=self.weights)
+        graph = helper.make_graph(self.nodes, "network", inputs, outputs, self.weights)
         versions = [helper.make_opsetid("", OPSET)]
         return helper.make_model(
             graph, opset_imports=versions, ir_version=IR_VERSION, producer_name="unrectify"

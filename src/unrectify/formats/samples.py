@@ -48,7 +48,8 @@ def load_samples(
     ``labels`` is a column's name or number, an ``.npz`` key, or a second file. ``key`` names the
     samples in an ``.npz``. ``mean`` and ``std`` are one number, or one for each channel or input.
     """
-    file, notes = existing_file(path, DataError), []
+    file = existing_file(path, DataError)
+    notes: list[str] = []
     source = None if labels is None else str(labels)
     if _is_table(file):
         raw, tags = _from_table(read_table(file, header), net.input_size, source, notes)
@@ -145,13 +146,15 @@ def _from_table(
             else "Keep just the inputs and the label"
         )
         raise DataError(
-            f"The network takes {size} values, but the table has {len(columns)} columns: {_listed(names)}. {remedy}."
+            f"The network takes {size} values, but the table has {len(columns)} columns: "
+            f"{_listed(names)}. {remedy}."
         )
     for name, column in zip(names, columns):
         if column.dtype.kind == "U":
             row = next((i for i, cell in enumerate(column) if not _is_number(cell)), 0)
             raise DataError(
-                f"Sample {row} has {str(column[row])!r} in the column {name!r}, which is not a plain "
+                f"Sample {row} has {str(column[row])!r} in the column {name!r}, which is not a "
+                "plain "
                 "number. Write numbers like 1234.5, and fill in or drop rows with empty cells."
             )
     return np.column_stack(columns), tags

@@ -40,7 +40,7 @@ def read_table(path: Path, header: bool | None) -> Table:
             return _from_text(cells, path, header)
     except duckdb.Error as error:
         raise DataError(
-            f"{path} cannot be read as a table: {first_line(error)}. Save it as UTF-8 text with one "
+            f"{path} cannot be read as a table: {first_line(error)}. Save it as UTF-8 with one "
             "sample in each row."
         ) from error
 
@@ -57,7 +57,7 @@ def _from_parquet(relation: duckdb.DuckDBPyRelation) -> Table:
                 raise DataError(
                     f"The lists in the column {name!r} differ in length. Make them equal."
                 )
-            block = np.ma.stack(list(column)).astype(np.float64).filled(np.nan)
+            block = np.ma.filled(np.ma.stack(list(column)).astype(np.float64), np.nan)
             names += [f"{name}[{i}]" for i in range(block.shape[1])]
             columns += list(block.T)
         elif not name.startswith("__index_level_"):
@@ -106,12 +106,12 @@ def _find_start(
 ) -> tuple[int, list[str] | None]:
     """The first row of data, after any titles and header, and the names in that header."""
     filled = np.array([sum(cell is not None for cell in row) for row in head])
-    has_numbers = is_number.any(1)
+    has_numbers = np.asarray(is_number.any(1))
     is_title = (filled <= 1) & ~has_numbers & (filled.max() > 1)
     start = int(is_title.argmin())
     words = [cell or "" for cell in head[start]]
     if header is None:
-        numeric_below = is_number[start + 1 :].all(0) & (len(head) > start + 1)
+        numeric_below: np.ndarray = is_number[start + 1 :].all(0) & (len(head) > start + 1)
         has_words = any(
             word and not number and below
             for word, number, below in zip(words, is_number[start], numeric_below)

@@ -62,7 +62,9 @@ class Builder(Draft):
     ) -> Value:
         """The activation through the (input, output) breakpoints, with these outer slopes."""
         points = np.reshape(breakpoints, (-1, 2))
-        return self.node(ops.Piecewise.through(*points.T, left, right), x, name=name)
+        return self.node(
+            ops.Piecewise.through(points[:, 0], points[:, 1], left, right), x, name=name
+        )
 
     def max_pool(
         self, x: Value, window: int | Sequence[int], rectify: bool = False, name: str | None = None
@@ -73,7 +75,7 @@ class Builder(Draft):
         """
         sides = tuple(np.atleast_1d(window).tolist())
         axes = tuple(range(-len(sides), 0))
-        views = np.lib.stride_tricks.sliding_window_view(x.positions(), sides, axes)  # type: ignore[call-overload]
+        views: Any = np.lib.stride_tricks.sliding_window_view(x.positions(), sides, axes)
         views = views[
             (..., *(slice(None, None, side) for side in sides), *[slice(None)] * len(axes))
         ]

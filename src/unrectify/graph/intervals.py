@@ -230,7 +230,7 @@ def _padded(generators: Tensor, count: int) -> Tensor:
 def _linear(op: ops.Linear, inputs: list[_Enclosure]) -> _Enclosure:
     count = max(len(x.generators) for x in inputs)
     generators = op.linear(*(_padded(x.generators, count) for x in inputs))
-    bias = 0.0 if op.bias is None else op.bias
+    bias = generators.new_zeros(()) if op.bias is None else op.bias
     error = gamma(op.terms) if op.terms else 0.0
     spread = op.map_weights(torch.abs).linear(*(x.radius + error * x.size for x in inputs))
     radius = (spread + error * abs(bias)) * (1 + error)

@@ -73,11 +73,15 @@ def _factors(chain: Sequence[Node], shape: Shape) -> list[tuple[ops.Linear, Shap
         assert isinstance(op, ops.Linear)
         if isinstance(op, ops.Reshape) or (isinstance(op, ops.Scale) and op.only_shifts):
             continue
-        if factors and isinstance(op, ops.Scale) and factors[-1][2] == shape:
-            if merged := _scaled(factors[-1][0], op.weight, shape):
-                factors[-1] = merged, *factors[-1][1:]
-                continue
-        factors.append((op, source, shape))
+        follows = bool(factors) and factors[-1][2] == shape
+        if (
+            follows
+            and isinstance(op, ops.Scale)
+            and (both := _scaled(factors[-1][0], op.weight, shape))
+        ):
+            factors[-1] = both, *factors[-1][1:]
+        else:
+            factors.append((op, source, shape))
     return factors
 
 

@@ -15,7 +15,8 @@ from unrectify.graph.network import Network, Node, Port
 
 
 def describe_network(net: Network) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    arrays, nodes = {}, []
+    arrays: dict[str, np.ndarray] = {}
+    nodes = []
     for node in net.nodes:
         constants = node.op.constants()
         arrays |= {f"node{node.index}.{key}": c.cpu().numpy() for key, c in constants.items()}

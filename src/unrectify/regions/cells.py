@@ -93,7 +93,7 @@ class Cells:
         return volumes
 
     def sides(self) -> tuple[np.ndarray, np.ndarray]:
-        """In one or two dimensions, each inner facet's cell and its two ends, which may be equal."""
+        """In one or two dimensions, each inner facet's cell and its two ends, maybe equal."""
         starts = self.outlines
         following = np.arange(1, len(starts) + 1)
         following[self.starts[1:] - 1] = self.starts[:-1]

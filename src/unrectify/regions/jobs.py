@@ -95,7 +95,7 @@ def run_job(task: Task, job: Job) -> Outcome:
     found, nodes, regions = with_enough_room(attempt, known.room if known else None)
     kinds = found.kinds[:nodes]
     open_ends = np.flatnonzero(kinds == DEFERRED if system.is_complete else kinds != INNER)
-    jobs = [Job((*job.key, i), _path_to(found, node)) for i, node in enumerate(open_ends)]
+    jobs = [Job((*job.key, i), _path_to(found, node)) for i, node in enumerate(open_ends.tolist())]
     tolerances = system.rows.tolerance[system.switches :]
     if not system.is_complete:
         if len(jobs) == 1:  # None of the switches cut after all, so the fold must go further.

@@ -172,7 +172,7 @@ class Partition(Presentable):
         return np.unique(np.sort(np.concatenate(self.map_batches(self._adjacent))), axis=0)
 
     def edges(self) -> tuple[np.ndarray, np.ndarray]:
-        """In one or two dimensions: each pair of neighbours, and the two ends of what they share."""
+        """In one or two dimensions: each pair of neighbours, and the ends of what they share."""
 
         def shared(batch: slice, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
             owners, ends = cells.sides()
@@ -235,7 +235,9 @@ class Partition(Presentable):
             for side, output in np.argwhere(best == region):
                 heights = (2 * side - 1) * points @ self.tree.maps[region, output, :-1]
                 places[side, output] = self.domain.from_unit(points[heights.argmax()])
-        return OutputRange(0.0 - values.max(0)[0], values.max(0)[1], *places, self.domain)
+        return OutputRange(
+            0.0 - values.max(0)[0], values.max(0)[1], places[0], places[1], self.domain
+        )
 
     @property
     def class_tolerance(self) -> float:

@@ -133,7 +133,7 @@ class Piece:
         return self.matrix * self.x
 
     def _margins(self, rows: Tensor, linear: bool = False) -> Tensor:
-        """For each row, all that is non-negative on the region, and zero where no rival counts."""
+        """For each row, what is non-negative on the region; zero where no rival counts."""
         parts = [rows[:, :0]]
         constant = rows.new_full((len(rows),), float(not linear))
 
@@ -152,7 +152,8 @@ class Piece:
                 if isinstance(node.op, ops.Switching):
                     raise NotPiecewiseLinearError(
                         f"The region is curved, because {self._curved[0].name!r} "
-                        f"({self._curved[0].op.label}) lies before the switch {node.name!r}. It has "
+                        f"({self._curved[0].op.label}) lies before the switch {node.name!r}. It "
+                        "has "
                         "no half-spaces or exact radius. Study the subgraph before that node."
                     )
                 curved.add(node.index)

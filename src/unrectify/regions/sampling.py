@@ -23,7 +23,7 @@ _INSET_TRIES = 3
 
 @dataclass(frozen=True, eq=False)
 class SampledView(Presentable):
-    """The outputs on an even grid, as (*grid, outputs), and the exact regions of a smaller inset."""
+    """The outputs on an even grid, as (*grid, outputs), and the exact regions of an inset."""
 
     domain: Domain
     values: np.ndarray
@@ -32,7 +32,7 @@ class SampledView(Presentable):
 
     @property
     def slopes(self) -> np.ndarray:
-        """The ℓ2 norm of the outputs' finite differences, for each unit of distance between inputs."""
+        """The ℓ2 slope within the domain, from finite differences."""
         steps = 2 * self.domain.half / (len(self.values) - 1)
         changes = [np.gradient(self.values, step, axis=axis) for axis, step in enumerate(steps)]
         whitening = np.linalg.inv(np.linalg.qr(self.domain.directions.T, mode="r"))

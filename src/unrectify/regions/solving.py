@@ -181,7 +181,7 @@ def _limited(
     option: str | None,
     resources: Resources,
 ) -> Iterator[tuple[Job, Outcome]]:
-    """Outcomes up to a limit. A refusal names the ``option`` and a size that fits, if there is one."""
+    """Outcomes up to a limit. Given an ``option``, a refusal names it and a size that fits."""
 
     def refused(expected: float | None) -> LimitError:
         if option is None:

@@ -51,11 +51,12 @@ def load_partition(path: PathLike) -> Partition:
 
 
 def write_stream(folder: PathLike, parts: Iterable[tuple[tuple[int, ...], Partition]]) -> int:
-    """Write parts as they come. The folder appears, with the parts in key order, only when whole."""
+    """Write parts as they come. The folder appears only when whole, with them in key order."""
     target = Path(folder).expanduser()
     if target.exists() and not (target.is_dir() and not any(target.iterdir())):
         raise UnrectifyError(f"{target} already exists. Name a new or empty folder.")
-    files, regions, scratch = {}, 0, None
+    files: dict[tuple[int, ...], Path] = {}
+    regions, scratch = 0, None
     try:
         scratch = Path(tempfile.mkdtemp(prefix=".regions-", dir=target.absolute().parent))
         work = scratch / "parts"

@@ -1,4 +1,4 @@
-"""The switches that a fold has found: bounds in terms of them, and their packing for the kernels."""
+"""The switches that a fold has found: bounds in terms of them, and their packing."""
 
 from dataclasses import dataclass
 

@@ -1,5 +1,6 @@
 """The graph laid out by levels: one box for each arc and each join."""
 
+import itertools
 import math
 from collections import defaultdict
 from dataclasses import dataclass
@@ -46,12 +47,14 @@ class Layout:
 
 def lay_out(net: Network) -> Layout:
     level, all_arcs = levels(net), arcs(net)
-    groups = {0: (net.nodes[0],)} | {a.target: (net.nodes[a.target],) for a in all_arcs}
+    groups: dict[int, tuple[Node, ...]] = {0: (net.nodes[0],)} | {
+        a.target: (net.nodes[a.target],) for a in all_arcs
+    }
     groups |= {arc.nodes[-1].index: arc.nodes for arc in all_arcs if arc.nodes}
     links, sources = [], defaultdict(list)
     for arc in all_arcs:
         stops = list(dict.fromkeys([arc.source, *(n.index for n in arc.nodes[-1:]), arc.target]))
-        for start, end in zip(stops, stops[1:]):
+        for start, end in itertools.pairwise(stops):
             links.append((start, end))
             sources[end].append(start)
     rows = defaultdict(list)

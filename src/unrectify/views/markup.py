@@ -24,5 +24,4 @@ def templates() -> jinja2.Environment:
 
 def as_html(summary: Summary) -> str:
     """For notebooks."""
-    page = '{% from "summary.html" import body %}<div><strong>{{ summary.title }}</strong>{{ body(summary) }}</div>'
-    return templates().from_string(page).render(summary=summary)
+    return templates().get_template("notebook.html").render(summary=summary)

@@ -139,7 +139,7 @@ def _draw_line(axes: Axes, regions: Partition) -> None:
         if len(t) < 2 * _PIXELS
         else t[np.unique(np.searchsorted(t, np.linspace(t[0], t[-1], 2 * _PIXELS)))]
     )
-    vertical = {"transform": axes.get_xaxis_transform()}
+    vertical: dict[str, Any] = {"transform": axes.get_xaxis_transform()}
     axes.vlines(spots, 0, 1, color="0.55", linewidth=_edge_width(len(t) ** 2), **vertical)
     axes.vlines(regions.decision_boundary[:, 0], 0, 1, color="black", linewidth=1.8, **vertical)
     _draw_curves(axes, t, values)
@@ -238,7 +238,8 @@ def _mark(axes: Axes, domain: Domain, points: np.ndarray, labels: Any) -> None:
         numbers = tags if is_class else np.unique(tags, return_inverse=True)[1]
         colours = class_colours(20)[numbers % 20]
     axes.scatter(
-        *places.T,
+        places[:, 0],
+        places[:, 1],
         s=70 if len(places) < 10 else 18,
         c=colours,
         edgecolors="black",

@@ -14,7 +14,7 @@ from unrectify.empirical.audit import audit
 from unrectify.empirical.census import census
 from unrectify.formats.onnx_import.reading import weight_files
 from unrectify.formats.runtime_check import check_against_runtime
-from unrectify.graph.arrays import as_samples, finite_rows
+from unrectify.graph.arrays import Rows, as_samples, finite_rows
 from unrectify.graph.domains import Domain, check_domain
 from unrectify.graph.labels import as_classes
 from unrectify.graph.network import Network
@@ -108,6 +108,8 @@ class _Writer:
     ) -> None:
         Deadline.after(seconds)
         self.net, self.seconds, self.seed = net, seconds, seed
+        self.rows: Rows | None
+        self.labels: np.ndarray | None
         self.rows, self.labels = (
             (None, None) if samples is None else as_samples(samples, labels, net.input_shape)
         )
@@ -140,7 +142,10 @@ class _Writer:
         )
         section.summary = check.summary()
         verb = "agrees with" if check.agrees else "does NOT agree with"
-        text = f"As loaded, the network {verb} onnxruntime: the largest difference is {check.difference:.2g}."
+        text = (
+            f"As loaded, the network {verb} onnxruntime: the largest difference is "
+            f"{check.difference:.2g}."
+        )
         self._say(section, text, Status.SAMPLED, not check.agrees)
 
     def network(self, section: Section) -> None:
@@ -148,7 +153,10 @@ class _Writer:
         section.summary = Inspection(net, violations_of(net), None, ()).summary()
         kind = "is piecewise linear" if is_piecewise_linear(net) else "has smooth parts"
         units = sum(node.size for node in switching_nodes(net))
-        text = f"It maps {net.input_size:,} inputs to {net.output_size:,} outputs in {levels(net)[-1]} levels, {kind}, and has {units:,} units that switch."
+        text = (
+            f"It maps {net.input_size:,} inputs to {net.output_size:,} outputs in "
+            f"{levels(net)[-1]} levels, {kind}, and has {units:,} units that switch."
+        )
         self._say(section, text, Status.EXACT)
 
     def slice(self, section: Section) -> None:
@@ -173,7 +181,10 @@ class _Writer:
             section.figures += (
                 [draw_partition(regions, samples=self.marks)] if self.domain.dimension == 1 else []
             )
-            text = f"On {self.where} it has {len(regions):,} linear regions, with {regions.distinct_maps:,} distinct affine maps."
+            text = (
+                f"On {self.where} it has {len(regions):,} linear regions, with "
+                f"{regions.distinct_maps:,} distinct affine maps."
+            )
             self._say(section, text, Status.EXACT)
         else:
             view = sample_view(self.net, self.domain, 0.22 * self.seconds, budget)
@@ -183,7 +194,10 @@ class _Writer:
             self._say(section, f"The picture of {self.where} is sampled. {why}", Status.SAMPLED)
             if view.inset:
                 section.slices.append(self._exact_slice(view.inset, None))
-                text = f"Its centre, {view.inset_scale:.2g} as wide, holds {len(view.inset):,} linear regions."
+                text = (
+                    f"Its centre, {view.inset_scale:.2g} as wide, holds {len(view.inset):,} linear "
+                    "regions."
+                )
                 self._say(section, text, Status.EXACT)
         section.summary.add("where", "Chosen as", self.where)
 
@@ -195,7 +209,7 @@ class _Writer:
             coarser = {node.name: keyed.region_ids(node.index) for node in nodes}
         counts = {name: int(ids.max()) + 1 for name, ids in coarser.items()}
         self.measures += [Measure("Regions on the slice", Status.EXACT, counts)] if counts else []
-        picks = (
+        picks: Any = (
             np.unique(np.linspace(0, len(nodes) - 1, _STAGES).round().astype(int))
             if coarser
             else []
@@ -204,7 +218,7 @@ class _Writer:
 
     def census(self, section: Section) -> None:
         rows, chosen = self._subset(min(self._affordable(0.1), (1 << 26) // self.net.input_size))
-        labels, notes = None, []
+        labels, notes = None, list[str]()
         if self.labels is not None:
             try:
                 classes, notes = as_classes(self.labels, self.net.output_size)
@@ -216,7 +230,8 @@ class _Writer:
         section.summary.notes += notes
         if self.rows is not None and len(rows) < len(self.rows):
             section.summary.notes.append(
-                f"To save time, these are {len(rows):,} of the {len(self.rows):,} samples, chosen at random."
+                f"To save time, these are {len(rows):,} of the {len(self.rows):,} samples, chosen "
+                "at random."
             )
         if result.accuracy is not None:
             is_poor = result.accuracy < 1.5 / max(2, self.net.output_size)
@@ -231,7 +246,10 @@ class _Writer:
             result.rows[-1],
             {row.name: row.dead for row in result.rows if row.dead is not None},
         )
-        text = f"The {len(rows):,} samples occupy {last.regions:,} regions, and {sum(dead.values()):,} units are dead on all of them."
+        text = (
+            f"The {len(rows):,} samples occupy {last.regions:,} regions, and "
+            f"{sum(dead.values()):,} units are dead on all of them."
+        )
         self._say(section, text, Status.EXACT)
         self.measures.append(
             Measure(
@@ -246,14 +264,20 @@ class _Writer:
         bracket = lipschitz(self.net, seconds=0.25 * self.seconds)
         section.summary, lower = bracket.summary(), show(bracket.lower, -1)
         if bracket.upper == math.inf:
-            text = f"No global Lipschitz bound exists through {bracket.obstacle!r}. Two inputs show a gain of {lower}."
+            text = (
+                f"No global Lipschitz bound exists through {bracket.obstacle!r}. Two inputs show a "
+                f"gain of {lower}."
+            )
             self._say(section, text, Status.SAMPLED)
         elif bracket.exact:
             self._say(
                 section, f"Its ℓ2 Lipschitz constant is {show(bracket.upper, 1)}.", Status.EXACT
             )
         else:
-            text = f"The output moves at most {show(bracket.upper, 1)} times as far as the input, in ℓ2. Two inputs show {lower}."
+            text = (
+                f"The output moves at most {show(bracket.upper, 1)} times as far as the input, in "
+                f"ℓ2. Two inputs show {lower}."
+            )
             self._say(section, text, Status.PROVEN)
 
     def stability(self, section: Section) -> None:
@@ -297,5 +321,8 @@ class _Writer:
             self.net, self.rows, self.labels, seconds=0.25 * self.seconds, seed=self.seed
         )
         section.summary, section.figures = result.summary(), [result.plot()]
-        text = f"{result.verdict} (score {result.score:.3g}, on {result.covered:,} of {result.samples:,} samples)."
+        text = (
+            f"{result.verdict} (score {result.score:.3g}, on {result.covered:,} of "
+            f"{result.samples:,} samples)."
+        )
         self._say(section, text, Status.SAMPLED, result.flagged)

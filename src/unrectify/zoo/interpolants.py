@@ -68,7 +68,7 @@ def _grid(values: Any) -> tuple[np.ndarray, int, int]:
 
 
 def spiky(values: Any, b: float) -> Network:
-    """Fits ``values`` on the uniform grid of [0, 1]^D, and is zero at ℓ1 distance (D - b)·h from it.
+    """Fits ``values`` on the grid of [0, 1]^D, and is zero at ℓ1 distance (D - b)·h from it.
 
     It has D(N + 2) and then N^D hidden units. For D = 1, b = 0 interpolates linearly.
     """
@@ -85,7 +85,7 @@ def spiky(values: Any, b: float) -> Network:
 
 
 def spiky_at(points: Any, values: Any, radius: float) -> Network:
-    """The same failure on scattered samples: each value, falling to zero at ℓ1 distance ``radius``."""
+    """The same failure on scattered samples: each value falls to 0 at ℓ1 distance ``radius``."""
     places = np.atleast_2d(as_numbers(points, "The points", ModelError))
     if not radius > 0 or np.size(values) != len(places):
         raise ModelError("Give one value for each point, and a positive radius.")

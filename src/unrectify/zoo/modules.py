@@ -107,14 +107,13 @@ def lenet5(layers: Sequence[Layer] | None = None, seed: int = 0) -> Network:
     builder = Builder((1, 28, 28))
     x = builder.input
     for number, padding in ((1, 2), (2, 0)):
-        x = builder.conv(x, *layers[number - 1], padding=padding, name=f"conv{number}")
+        weight, bias = layers[number - 1]
+        x = builder.conv(x, weight, bias, padding=padding, name=f"conv{number}")
         x = builder.max_pool(x, (2, 2), rectify=True, name=f"maxlu{number}")
     x = builder.flatten(x)
     for number in (1, 2):
-        x = builder.relu(
-            builder.dense(x, *layers[number + 1], name=f"dense{number}"), f"relu{number}"
-        )
-    return builder.build(builder.dense(x, *layers[4], name="dense3"))
+        x = builder.relu(builder.dense(x, *layers[number + 1], f"dense{number}"), f"relu{number}")
+    return builder.build(builder.dense(x, *layers[4], "dense3"))
 
 
 def _relu_layers(*layers: Layer) -> Network:

@@ -67,8 +67,8 @@ def _bounded(site: Site, x: Value, bound: Any, sign: int) -> Value:
     if absent.all():
         return x
     at, beyond = np.where(absent, 0.0, bound)[None], absent.astype(float)
-    slopes = (beyond, 1.0) if sign > 0 else (1.0, beyond)
-    return site.draft.node(ops.Piecewise.through(at, at, *slopes, "clip"), x)
+    left, right = (beyond, np.ones(())) if sign > 0 else (np.ones(()), beyond)
+    return site.draft.node(ops.Piecewise.through(at, at, left, right, "clip"), x)
 
 
 @lowers("Clip")
@@ -86,8 +86,8 @@ def clip(
         return site.draft.scale(x, 0.0, high)
     if low <= -_UNBOUNDED or high >= _UNBOUNDED:
         return _bounded(site, _bounded(site, x, low, 1), high, -1)
-    op = ops.Piecewise(*map(as_tensor, ([low, high], [0, 1, 0], [low, 0, high])), "clip")
-    return site.draft.node(op, x)
+    breaks, slopes, offsets = map(as_tensor, ([low, high], [0, 1, 0], [low, 0, high]))
+    return site.draft.node(ops.Piecewise(breaks, slopes, offsets, "clip"), x)
 
 
 @lowers("Max", "Min")

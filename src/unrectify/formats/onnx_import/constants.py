@@ -40,8 +40,8 @@ def evaluate(node: onnx.NodeProto, opset: int, inputs: Mapping[str, Any]) -> lis
     if all(isinstance(value, np.ndarray) for value in inputs.values()):
         _check_output_sizes(node, opset, inputs)
     # Given a bare node, the evaluator would ignore the opset.
-    ends = ([onnx.ValueInfoProto(name=name) for name in side] for side in (inputs, node.output))
-    graph = helper.make_graph([node], "node", *ends)
+    read, made = ([onnx.ValueInfoProto(name=n) for n in side] for side in (inputs, node.output))
+    graph = helper.make_graph([node], "node", read, made)
     with np.errstate(all="ignore"):
         results = ReferenceEvaluator(graph, opsets={"": opset}).run(None, dict(inputs))
     return [result if isinstance(result, list) else np.asarray(result) for result in results]

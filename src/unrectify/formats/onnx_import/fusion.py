@@ -77,7 +77,7 @@ def _as_norm(draft: Draft, end: Node, sources: list[Node]) -> Value | None:
     if not isinstance(end.op, ops.Divide | ops.Multiply):
         return None
     for x, node in [sources] if isinstance(end.op, ops.Divide) else [sources, sources[::-1]]:
-        steps = []  # From the divisor back to x.
+        steps: list[Node] = []  # From the divisor back to x.
         while node.index != x.index and len(node.inputs) == 1 and len(steps) < _LONGEST_SPELLING:
             steps.append(node)
             node = draft.nodes[node.inputs[0]]

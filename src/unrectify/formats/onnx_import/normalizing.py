@@ -115,7 +115,7 @@ def attention(
     if mask is not None:
         offsets = offsets + (np.where(mask, 0.0, -np.inf) if mask.dtype == bool else mask)
     if is_causal:
-        offsets = np.where(np.tri(*scores.shape[-2:], dtype=bool), offsets, -np.inf)
+        offsets = np.where(np.tri(scores.shape[-2], scores.shape[-1]), offsets, -np.inf)
     shifted = plus(site, scores, unmasked(offsets)) if offsets.any() else scores
     assert isinstance(shifted, Value)
     weights = draft.node(ops.Softmax(-1), shifted)

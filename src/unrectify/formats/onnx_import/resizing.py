@@ -1,7 +1,7 @@
 """Resize and Upsample, one axis at a time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -18,7 +18,7 @@ Transformation = Literal[
     "asymmetric",
     "tf_half_pixel_for_nn",
 ]
-_NEAREST = {
+_NEAREST: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
     "floor": np.floor,
@@ -77,7 +77,7 @@ def resize(
         at = _source_positions(coordinate_transformation_mode, length, count, factor)
         if mode == "nearest":
             rounding = ("floor" if factor >= 1 else "ceil") if is_legacy else nearest_mode
-            positions = positions.take(_NEAREST[rounding](at).astype(int), axis, mode="clip")
+            positions = positions.take(_NEAREST[rounding](at).astype(int).clip(0, length - 1), axis)
             continue
         squeeze = min(1.0, float(factor)) if antialias else 1.0
         reach = math.ceil((1 if mode == "linear" else 2) / squeeze)

@@ -50,7 +50,7 @@ def without_labels(
         if not behind and node.op_type in _LABELLERS and node.input[0] in varying:
             behind = [node.input[0]]
         if behind:
-            scores |= dict.fromkeys(node.output, list(dict.fromkeys(behind)))
+            scores |= {name: list(dict.fromkeys(behind)) for name in node.output}
     kept = list(dict.fromkeys(score for name in outputs for score in scores.get(name, [name])))
     cut = [name for name in outputs if name in scores]
     kinds = " and ".join(sorted({n.op_type for n in nodes if n.op_type in _LABELLERS}))
@@ -88,5 +88,6 @@ def unsupported(problems: dict[str, list[str]]) -> ModelError:
     ]
     return ModelError(
         f"The model uses what unrectify does not support:{''.join(lines)}\n"
-        "Export it without these, or only the part before them. docs/operations.md lists what works."
+        "Export it without these, or only the part before them. docs/operations.md lists what "
+        "works."
     )

@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 from unrectify.regions.kernels.compiling import inlined
+
+# An intrinsic is called without the typing context that its definition takes.
+intrinsic: Any = extending.intrinsic
 
 LANES = 4
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)

@@ -204,7 +204,7 @@ def split(
 def clip(
     pool: Vertices, start: int, count: int, forms: np.ndarray, at: int, tolerance: float, to: int
 ) -> tuple[int, int, int]:
-    """The part of a cell where a form is not negative: its start, its count and the next free place.
+    """The part of a cell where a form is not negative: its start, count and the next free place.
 
     The count is 0 if there is no such part. A form that is zero throughout keeps the whole cell.
     """

@@ -1,6 +1,6 @@
 """Folding a system again on a smaller cell, which drops the switches that cannot flip there."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -90,7 +90,7 @@ def _accumulate(scratch: Scratch, at: int, begin: int, width: int, count: int) -
 @inlined
 def _start_reducing(
     rows: Rows, trail: Trail, scratch: Scratch, span: Span, row: int, stride: int, at: int
-) -> tuple[int, float]:
+) -> tuple[Any, float]:
     """Write what a row takes from known and from kept rows, and list its terms from the others.
 
     Returns the number of terms, and how far the row can stray from its affine form.
@@ -113,7 +113,7 @@ def _start_reducing(
 
 
 @inlined
-def _swing(scratch: Scratch, coefficients: int, kept: int) -> tuple[float, float, int]:
+def _swing(scratch: Scratch, coefficients: int, kept: int) -> tuple[float, float, Any]:
     """How far the kept rows' h can move a reduced row down and up. Lists them as terms."""
     terms, down, up = np.uint64(0), 0.0, 0.0
     for column in range(np.uint64(kept)):

@@ -120,7 +120,7 @@ def _find_or_add(
         key = (key ^ bits) * 0x2545F4914F6CDD1D
     slot = (key >> 36) & (len(faces.slots) - 1)
     while faces.slots[slot] >= 0:
-        other, differs = np.int64(faces.slots[slot]), 0
+        other, differs = faces.slots[slot], 0
         for word in range(cells.words):
             ours = faces.closures[count * cells.words + word]
             differs |= ours ^ faces.closures[other * cells.words + word]
