@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -108,7 +108,7 @@ class WitnessSearch:
 
     def search(self, deadline: Deadline, target: float = math.inf) -> None:
         """Search in rounds, each from fresh starts, while they find more."""
-        plans = [[self._climb, self._walk], [self._bisect, self._walk]]
+        plans: list[list[Any]] = [[self._climb, self._walk], [self._bisect, self._walk]]
         if self.size > _WALKED_DIMENSIONS:  # Random steps find little there.
             plans = [[self._climb] * min(3, self.population)]
         idle = 0

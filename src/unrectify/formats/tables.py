@@ -111,7 +111,7 @@ def _find_start(
     start = int(is_title.argmin())
     words = [cell or "" for cell in head[start]]
     if header is None:
-        numeric_below: np.ndarray = is_number[start + 1 :].all(0) & (len(head) > start + 1)
+        numeric_below = np.asarray(is_number[start + 1 :].all(0)) & (len(head) > start + 1)
         has_words = any(
             word and not number and below
             for word, number, below in zip(words, is_number[start], numeric_below)

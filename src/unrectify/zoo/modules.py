@@ -111,9 +111,10 @@ def lenet5(layers: Sequence[Layer] | None = None, seed: int = 0) -> Network:
         x = builder.conv(x, weight, bias, padding=padding, name=f"conv{number}")
         x = builder.max_pool(x, (2, 2), rectify=True, name=f"maxlu{number}")
     x = builder.flatten(x)
-    for number in (1, 2):
-        x = builder.relu(builder.dense(x, *layers[number + 1], f"dense{number}"), f"relu{number}")
-    return builder.build(builder.dense(x, *layers[4], "dense3"))
+    for number, (weight, bias) in enumerate(layers[2:], 1):
+        x = builder.dense(x, weight, bias, f"dense{number}")
+        x = builder.relu(x, f"relu{number}") if number < 3 else x
+    return builder.build(x)
 
 
 def _relu_layers(*layers: Layer) -> Network:
