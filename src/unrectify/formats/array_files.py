@@ -23,12 +23,14 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
         if isinstance(content, np.ndarray):
             return {"": content}
         with content:
-            return dict(content)
+            arrays = {name: a for name, a in content.items() if isinstance(a, np.ndarray)}
+        if not arrays:
+            raise ValueError("it holds no arrays")
+        return arrays
     except (OSError, EOFError, ValueError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise DataError(
             f"{path} cannot be read: {first_line(error).split('. ')[0]}. Give a whole .npy, .npz, "
-            "idx, CSV, TSV "
-            "or Parquet file of plain numbers."
+            "idx, CSV, TSV or Parquet file of plain numbers or strings, not of Python objects."
         ) from error
 
 
@@ -44,4 +46,6 @@ def _read_idx(path: Path) -> np.ndarray:
             if not (piece := file.read(min(missing, _CHUNK_BYTES))):
                 raise ValueError("it is truncated")
             content += piece
+        if file.read(1):  # Reaching the end also makes gzip check its checksum.
+            raise ValueError("it is longer than its header says")
     return np.frombuffer(content, dtype).reshape(shape)

@@ -15,24 +15,28 @@ _HEADER_LINES = 7
 
 
 def read_nnet(path: Path, normalize: bool) -> Network:
-    lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
     try:
+        lines = path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
         rows = [line.partition("//")[0].replace(",", " ").split() for line in lines]
         numbers = [np.array(row, dtype=np.float64) for row in rows if row]
+        if len(numbers) <= _HEADER_LINES:
+            raise ValueError("it ends before its weights")
         sizes = [int(size) for size in numbers[1][: int(numbers[0][0]) + 1]]
         lowest, highest, means, ranges = numbers[3:_HEADER_LINES]
         values = np.concatenate(numbers[_HEADER_LINES:])
-    except (ValueError, IndexError, OverflowError) as error:
+    except (OSError, ValueError, OverflowError) as error:
         raise ModelError(
             f"{path} is not a readable .nnet file: {first_line(error)}. Download or export it "
-            "again."
+            "again, as UTF-8 text."
         ) from error
     expected = sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))
-    if len(values) != expected or min(sizes) < 1:
+    if len(values) != expected or min(sizes, default=0) < 1:
         raise ModelError(
             f"{path} holds {len(values):,} weights, but its layer sizes call for {expected:,}. "
             "Download or export it again."
         )
+    if not np.isfinite(values).all():
+        raise ModelError(f"{path} has weights that are not finite. Export a network without them.")
     has_units = len(means) == len(ranges) == sizes[0] + 1 and ranges.all()
     if normalize and not (has_units and len(lowest) == len(highest) == sizes[0]):
         raise ModelError(f"The header of {path} has no usable ranges. Load it without normalize.")

@@ -1,6 +1,7 @@
 """``load_samples``: a data file, as the inputs of one network."""
 
 import math
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,17 +9,25 @@ from pathlib import Path
 import numpy as np
 
 from unrectify.formats.array_files import read_arrays
-from unrectify.formats.tables import Table, read_table
+from unrectify.formats.parquet import read_parquet
+from unrectify.formats.tables import (
+    LABEL_NAMES,
+    Table,
+    are_classes,
+    label_column,
+    listed,
+    split_table,
+)
+from unrectify.formats.text_tables import read_text_table
 from unrectify.graph.arrays import LazyRows, as_numbers, as_samples, check_layout, squeezed
 from unrectify.graph.network import Network
 from unrectify.graph.ops import Shape
 from unrectify.support.errors import DataError
 from unrectify.support.files import PathLike, existing_file
 
-_TABLES = {".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq"}
-_LABEL_NAMES = {"label", "labels", "class", "classes", "target", "targets", "y"}
+_TEXT_TABLES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
 _IMAGE_VALUES = 64
-_PROBED_SAMPLES = 200
+_PROBED_VALUES = 1 << 17
 
 Numbers = float | Sequence[float]
 
@@ -51,14 +60,16 @@ def load_samples(
     file = existing_file(path, DataError)
     notes: list[str] = []
     source = None if labels is None else str(labels)
-    if _is_table(file):
-        raw, tags = _from_table(read_table(file, header), net.input_size, source, notes)
-    else:
+    if (table := _table(file, header, notes)) is None:
         raw, tags = _from_arrays(read_arrays(file), net.input_size, key, source, notes)
-    if source is not None and tags is None:
-        tags = _labels_from_file(source)
+    elif key is None:
+        raw, tags = split_table(table, net.input_size, source, notes)
+    else:
+        raise DataError(f"{file} is a table, and has no keys. Leave out --key.")
     raw = _laid_out(as_numbers(raw), net.input_shape, notes)
-    _check_scale(raw, scale)
+    if source is not None and tags is None:
+        tags = _labels_from_file(source, len(raw), notes)
+    _check_scale(raw, scale, notes)
     shift, spread = (
         _by_channel(name, v, raw.shape[1:], net.input_shape)
         for name, v in (("mean", mean), ("std", std))
@@ -72,18 +83,26 @@ def load_samples(
         return values if is_plain else (values - shift) / spread
 
     values = LazyRows(raw, prepare)
-    return Samples(values, as_samples(values, tags, net.input_shape)[1], tuple(notes))
+    tags = as_samples(values, tags, net.input_shape)[1]
+    return Samples(values, None if tags is None else _tidy(tags), tuple(notes))
 
 
-def _is_table(file: Path) -> bool:
-    return bool(_TABLES.intersection(suffix.lower() for suffix in file.suffixes[-2:]))
+def _table(file: Path, header: bool | None, notes: list[str]) -> Table | None:
+    name = file.name.lower()
+    if name.endswith((".parquet", ".pq")):
+        return read_parquet(file)
+    if name.removesuffix(".gz").endswith(_TEXT_TABLES):
+        return read_text_table(file, header, notes)
+    return None
 
 
 def _from_arrays(
     arrays: dict[str, np.ndarray], size: int, key: str | None, labels: str | None, notes: list[str]
 ) -> tuple[np.ndarray, np.ndarray | None]:
+    if key is not None and list(arrays) == [""]:
+        raise DataError("The file holds one array, and has no keys. Leave out --key.")
     others = [
-        name for name in arrays if name != labels and name.lower() not in _LABEL_NAMES
+        name for name in arrays if name != labels and name.lower() not in LABEL_NAMES
     ] or list(arrays)
     fitting = [
         n for n in others if size in (arrays[n].size, math.prod(arrays[n].shape[1:]))
@@ -91,102 +110,47 @@ def _from_arrays(
     if key not in arrays and (key is not None or len(fitting) != 1):
         raise DataError(f"Name the array of samples with --key. The file has {list(arrays)}.")
     key = fitting[0] if key is None else key
-    named = [name for name in arrays if name.lower() in _LABEL_NAMES and name != key]
-    if labels is None and len(named) == 1 and _are_classes(arrays[named[0]]):
+    named = [name for name in arrays if name.lower() in LABEL_NAMES and name != key]
+    if labels is None and len(named) == 1 and are_classes(arrays[named[0]]):
         labels = named[0]
         notes.append(f"The array {labels!r} was taken as the labels.")
     return arrays[key], arrays.get(labels) if labels else None
 
 
-def _are_classes(values: np.ndarray) -> bool:
-    return values.dtype.kind != "f" or bool((values == np.round(values)).all())
-
-
-def _from_table(
-    table: Table, size: int, labels: str | None, notes: list[str]
-) -> tuple[np.ndarray, np.ndarray | None]:
-    names, columns = list(table.names or map(str, range(len(table.columns)))), list(table.columns)
-    if not columns or not len(columns[0]):
-        raise DataError("The table has no samples. Give one in each row.")
-    if names[0] == "" and len(columns) > size:
-        del names[0], columns[0]
-        notes.append("The unnamed first column was taken as row numbers, and left out.")
-    folded, tags = [name.lower() for name in names], None
-    position = (
-        folded.index(labels.strip().lower())
-        if labels and labels.strip().lower() in folded
-        else None
-    )
-    if position is None and labels and labels.removeprefix("-").isdecimal():
-        position = int(labels) if -len(columns) <= int(labels) < len(columns) else None
-    if position is None and len(columns) == size + 1:
-        likely = [i for i, name in enumerate(folded) if name in _LABEL_NAMES]
-        if labels is None and len(likely) == 1:
-            position = likely[0]
-            use = (
-                "taken as the labels"
-                if _are_classes(columns[position])
-                else "left out: it holds no classes"
-            )
-            notes.append(f"The column {names[position]!r} was {use}.")
-    if position is not None:
-        names.pop(position)
-        tags = columns.pop(position)
-        if tags.dtype.kind == "U" and (tags == "").any():
-            raise DataError(
-                f"Sample {np.argmax(tags == '')} has no label. Fill it in, or drop the row."
-            )
-        tags = tags if labels or _are_classes(tags) else None
-    elif labels and not Path(labels).is_file():
-        raise DataError(f"{labels!r} is neither a file nor one of the columns {_listed(names)}.")
-    if len(columns) != size:
-        remedy = (
-            "Name the label column with --labels"
-            if len(columns) == size + 1
-            else "Keep just the inputs and the label"
-        )
-        raise DataError(
-            f"The network takes {size} values, but the table has {len(columns)} columns: "
-            f"{_listed(names)}. {remedy}."
-        )
-    for name, column in zip(names, columns):
-        if column.dtype.kind == "U":
-            row = next((i for i, cell in enumerate(column) if not _is_number(cell)), 0)
-            raise DataError(
-                f"Sample {row} has {str(column[row])!r} in the column {name!r}, which is not a "
-                "plain "
-                "number. Write numbers like 1234.5, and fill in or drop rows with empty cells."
-            )
-    return np.column_stack(columns), tags
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(map(repr, names if len(names) <= 8 else [*names[:4], "…", *names[-2:]]))
-
-
-def _is_number(cell: str) -> bool:
-    try:
-        float(cell)
-    except ValueError:
-        return False
-    return True
-
-
-def _labels_from_file(path: str) -> np.ndarray:
-    if not Path(path).expanduser().is_file():
+def _labels_from_file(path: str, count: int, notes: list[str]) -> np.ndarray:
+    file = Path(path).expanduser()
+    if not file.is_file():
         raise DataError(
             f"The labels {path!r} are neither a file nor in the samples' file. Check the name."
         )
-    file = existing_file(path, DataError)
-    if _is_table(file):
-        table = read_table(file, None)
-        arrays = dict(zip(table.names or map(str, range(len(table.columns))), table.columns))
-    else:
-        arrays = read_arrays(file)
-    named = [name for name in arrays if name.lower() in _LABEL_NAMES] or list(arrays)
+    if (table := _table(file, None, notes)) is not None:
+        tags = label_column(table, file)
+        # Above words, only the count tells a header from a label.
+        is_headless = table.lines is not None and table.names[0] == "0"
+        if (
+            is_headless
+            and tags.dtype.kind == "U"
+            and len(tags) == count + 1
+            and tags[0] not in tags[1:]
+        ):
+            notes.append(f"The line {str(tags[0])!r} was taken as a header.")
+            return tags[1:]
+        return tags
+    arrays = read_arrays(file)
+    named = [name for name in arrays if name.lower() in LABEL_NAMES] or list(arrays)
     if len(named) != 1:
-        raise DataError(f"{file} holds {_listed(named)}. Give a file of labels alone.")
+        raise DataError(f"{file} holds {listed(named)}. Give a file of labels alone.")
     return np.asarray(arrays[named[0]])
+
+
+def _tidy(tags: np.ndarray) -> np.ndarray:
+    """Labels that are the same whichever format stored them."""
+    if tags.dtype.kind in "SU":
+        words = np.char.decode(tags, errors="replace") if tags.dtype.kind == "S" else tags
+        return np.array([unicodedata.normalize("NFC", word) for word in words])
+    tags = as_numbers(tags, "The labels")
+    is_whole = are_classes(tags) and np.abs(tags.astype(np.float64)).max() < 2**53
+    return tags.astype(np.int64) if is_whole else tags
 
 
 def _laid_out(raw: np.ndarray, shape: Shape, notes: list[str]) -> np.ndarray:
@@ -194,6 +158,8 @@ def _laid_out(raw: np.ndarray, shape: Shape, notes: list[str]) -> np.ndarray:
     if raw.size == 0:
         raise DataError("The file has no samples. Give at least one.")
     if raw.size == math.prod(shape) != math.prod(raw.shape[1:]) or not raw.ndim:
+        if len(squeezed(raw.shape)) > len(squeezed(shape)):
+            notes.append(f"The whole array, shaped {raw.shape}, was taken as one sample.")
         raw = raw[None]
     given, wanted = squeezed(raw.shape[1:]), squeezed(shape)
     if len(given) == len(wanted) >= 3 and given != wanted:
@@ -210,11 +176,15 @@ def _laid_out(raw: np.ndarray, shape: Shape, notes: list[str]) -> np.ndarray:
             "channels is unknown. Flatten the samples as they were flattened in training."
         )
     check_layout(raw.shape[1:], shape)
+    if len(given) == 1 and len(wanted) >= 3:
+        notes.append(
+            f"The samples are flat, and were taken to be in the order of the shape {shape}."
+        )
     return raw
 
 
-def _check_scale(raw: np.ndarray, scale: float | None) -> None:
-    probe = np.asarray(raw[:_PROBED_SAMPLES])
+def _check_scale(raw: np.ndarray, scale: float | None, notes: list[str]) -> None:
+    probe = np.asarray(raw[: 1 + _PROBED_VALUES // raw[0].size])
     is_whole = bool((probe == np.round(probe)).all()) if probe.dtype.kind == "f" else True
     looks_like_bytes = (
         is_whole
@@ -230,14 +200,16 @@ def _check_scale(raw: np.ndarray, scale: float | None) -> None:
             "The samples are bytes from 0 to 255, and the network may expect another range. Give "
             "the number to divide them by: --scale 255 for [0, 1], or --scale 1 to keep them."
         )
+    if scale == 255 and not is_whole and np.abs(probe).max() <= 1:
+        notes.append("The samples seem scaled already, and were divided by 255 again.")
 
 
 def _by_channel(name: str, values: Numbers, given: Shape, shape: Shape) -> np.ndarray:
     """One value, or one for each flat input."""
-    array, axes = (
-        np.ravel(values).astype(np.float64),
-        max(squeezed(shape), squeezed(given), key=len),
-    )
+    numbers = as_numbers(values, name)
+    array, axes = numbers.ravel().astype(np.float64), max(squeezed(shape), squeezed(given), key=len)
+    if len(array) == math.prod(shape):
+        check_layout(numbers.shape, shape)
     if not np.isfinite(array).all():
         raise DataError(f"{name} is not finite. Give plain numbers.")
     if len(array) in (1, math.prod(shape)):

@@ -1,131 +1,166 @@
-"""Samples in CSV, TSV and Parquet tables."""
+"""A table's columns, as inputs and labels."""
 
-import glob
 from dataclasses import dataclass
 from pathlib import Path
 
-import duckdb
 import numpy as np
 
-from unrectify.support.errors import DataError, first_line
+from unrectify.support.errors import DataError
 
-_HEAD_ROWS = 20
+LABEL_NAMES = {"label", "labels", "class", "classes", "target", "targets", "y"}
+MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null", "none"}
+_INDEX_NAMES = {"", "id", "index", "unnamed: 0"}
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Each column is numbers, or text if any cell is no number. ``names`` may be absent."""
+    """A cell that is no number is NaN in ``numbers``, and is in ``texts`` by column and row.
 
-    names: list[str] | None
-    columns: list[np.ndarray]
+    Without a header the names are the columns' numbers. ``lines`` are the rows' places in a file.
+    """
+
+    names: list[str]
+    numbers: np.ndarray
+    texts: dict[int, dict[int, str]]
+    lines: list[int] | None = None
+
+    def place(self, row: int) -> str:
+        return f"Sample {row}" if self.lines is None else f"Line {self.lines[row]}"
+
+    def column(self, position: int) -> np.ndarray:
+        values = self.numbers[:, position]
+        if texts := self.texts.get(position):
+            return np.array([texts.get(row, f"{v:.15g}") for row, v in enumerate(values)])
+        return values.copy()
 
 
-def read_table(path: Path, header: bool | None) -> Table:
-    settings: dict = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    try:
-        with duckdb.connect(config=settings) as connection:
-            connection.execute("SET enable_progress_bar = false")
-            pattern = glob.escape(str(path.absolute()))
-            if path.suffix.lower() in (".parquet", ".pq"):
-                return _from_parquet(connection.read_parquet(pattern))
-            cells = connection.read_csv(
-                pattern,
-                header=False,
-                skiprows=0,
-                all_varchar=True,
-                null_padding=True,
-                parallel=False,
-                comment="",
-            )
-            return _from_text(cells, path, header)
-    except duckdb.Error as error:
+def listed(names: list[str]) -> str:
+    return ", ".join(map(repr, names if len(names) <= 8 else [*names[:4], "…", *names[-2:]]))
+
+
+def are_classes(values: np.ndarray) -> bool:
+    """Whether the values are classes, of which some may be missing, and no measurements."""
+    return values.dtype.kind != "f" or np.array_equal(values, np.round(values), equal_nan=True)
+
+
+def split_table(
+    table: Table, size: int, labels: str | None, notes: list[str]
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The ``size`` input columns, and the labels if the table has them."""
+    kept, tags = _filled_columns(table), None
+    if (position := _named_column(table, labels, kept)) is not None:
+        tags = _labels(table, position)
+        kept.remove(position)
+    if kept and _is_index(table, kept[0]):
+        notes.append(f"The column {table.names[kept.pop(0)]!r} was left out: it numbers the rows.")
+    likely = _likely_labels(table, kept)
+    if tags is None and len(kept) == size + 1 and len(likely) == 1:
+        kept.remove(likely[0])
+        if labels is None and are_classes(table.column(likely[0])):
+            tags = _labels(table, likely[0])
+        use = "left out" if tags is None else "taken as the labels"
+        notes.append(f"The column {table.names[likely[0]]!r} was {use}.")
+    elif tags is None and len(kept) == size and likely and table.names[likely[0]].lower() != "y":
         raise DataError(
-            f"{path} cannot be read as a table: {first_line(error)}. Save it as UTF-8 with one "
-            "sample in each row."
-        ) from error
-
-
-def _from_parquet(relation: duckdb.DuckDBPyRelation) -> Table:
-    names, columns = [], []
-    for name, column in relation.fetchnumpy().items():
-        if np.ma.is_masked(column):
-            raise DataError(
-                f"The column {name!r} has empty cells. Fill them in, or drop those rows."
-            )
-        if len(column) and isinstance(column[0], np.ndarray):  # A vector in each cell.
-            if len({len(cell) for cell in column}) > 1:
-                raise DataError(
-                    f"The lists in the column {name!r} differ in length. Make them equal."
-                )
-            block = np.ma.filled(np.ma.stack(list(column)).astype(np.float64), np.nan)
-            names += [f"{name}[{i}]" for i in range(block.shape[1])]
-            columns += list(block.T)
-        elif not name.startswith("__index_level_"):
-            names.append(name)
-            columns.append(np.asarray(column, None if column.dtype.kind in "biuf" else str))
-    return Table(names, columns)
-
-
-def _number(cell: str) -> str:
-    """SQL for a cell's value. A comma is a decimal mark unless it could group thousands."""
-    grouped = f"regexp_full_match({cell}, '[-+]?[1-9]\\d{{0,2}},\\d{{3}}')"
-    return (
-        f"try_cast(CASE WHEN {grouped} THEN NULL ELSE translate({cell}, ',−', '.-') END AS DOUBLE)"
-    )
-
-
-def _from_text(cells: duckdb.DuckDBPyRelation, path: Path, header: bool | None) -> Table:
-    keys = [f"c{i}" for i in range(len(cells.columns))]
-    cells = cells.project(
-        ", ".join(f"nullif(trim(#{i + 1}), '') AS {key}" for i, key in enumerate(keys))
-    )
-    cells = cells.filter(f"coalesce({', '.join(keys)}) IS NOT NULL")
-    numbers = cells.project(", ".join(f"{_number(key)} AS {key}" for key in keys)).fetchnumpy()
-    head = cells.limit(_HEAD_ROWS).fetchall()
-    if not head:
-        raise DataError(f"{path} is empty. Give a table with one sample in each row.")
-    is_number = np.column_stack(
-        [~np.ma.getmaskarray(column)[: len(head)] for column in numbers.values()]
-    )
-    start, names = _find_start(head, is_number, path, header)
-    columns, kept = [], []
-    for position, key in enumerate(keys):
-        column = numbers[key][start:]
-        if np.ma.is_masked(column):
-            column = np.array(
-                [cell or "" for (cell,) in cells.project(key).fetchall()[start:]], str
-            )
-        if column.dtype.kind == "f" or (column != "").any():
-            columns.append(np.asarray(column))
-            kept.append(position)
-    return Table(names and [names[position] for position in kept], columns)
-
-
-def _find_start(
-    head: list[tuple], is_number: np.ndarray, path: Path, header: bool | None
-) -> tuple[int, list[str] | None]:
-    """The first row of data, after any titles and header, and the names in that header."""
-    filled = np.array([sum(cell is not None for cell in row) for row in head])
-    has_numbers = np.asarray(is_number.any(1))
-    is_title = (filled <= 1) & ~has_numbers & (filled.max() > 1)
-    start = int(is_title.argmin())
-    words = [cell or "" for cell in head[start]]
-    if header is None:
-        numeric_below = np.asarray(is_number[start + 1 :].all(0)) & (len(head) > start + 1)
-        has_words = any(
-            word and not number and below
-            for word, number, below in zip(words, is_number[start], numeric_below)
+            f"The network takes {size} values, but the table has only {size - 1} beside the "
+            f"column {table.names[likely[0]]!r}. If that column is an input, rename it."
         )
-        counting = [word for word in words if word][: int(is_number[start].sum())]
-        is_counting = len(counting) > 2 and counting == [str(i) for i in range(len(counting))]
-        header = not has_numbers[start] or (is_counting and (has_words or not words[0]))
-        if not header and (has_words or is_counting):
-            raise DataError(
-                f"The first row of {path}, {', '.join(words[:4])}…, could be a header or a sample. "
-                "Say which with --header or --no-header."
+    if len(kept) != size:
+        is_unnamed = len(kept) == size + 1 and labels is None
+        raise DataError(
+            f"The network takes {size} values, but the table has {len(kept)} columns for them: "
+            f"{listed([table.names[i] for i in kept])}. "
+            + (
+                "Name the label column with --labels, by its name or its number from 0."
+                if is_unnamed
+                else "Keep just the inputs and the label, with one sample in each row."
             )
-    if not header:
-        return start, None
-    while start + 1 < len(head) and not has_numbers[start + 1] and has_numbers.any():
-        start += 1  # A title that spans several cells, above the header.
-    return start + 1, [cell or "" for cell in head[start]]
+        )
+    return _inputs(table, kept), tags
+
+
+def label_column(table: Table, file: Path) -> np.ndarray:
+    """The labels in a table of their own: one column, or one-hot rows."""
+    kept = _filled_columns(table)
+    if len(kept) > 1 and _is_index(table, kept[0]):
+        del kept[0]
+    kept = _likely_labels(table, kept) or kept
+    if len(kept) == 1:
+        return _labels(table, kept[0])
+    if not np.isin(table.numbers[:, kept], (0, 1)).all():
+        raise DataError(
+            f"{file} has the columns {listed([table.names[i] for i in kept])}. Give a file of "
+            "labels alone, or call their column 'label'."
+        )
+    return table.numbers[:, kept]
+
+
+def _filled_columns(table: Table) -> list[int]:
+    """All but the unnamed, empty columns that spare separators leave."""
+    return [
+        position
+        for position, name in enumerate(table.names)
+        if name not in ("", str(position))
+        or len(texts := table.texts.get(position, {})) < len(table.numbers)
+        or any(texts.values())
+    ]
+
+
+def _named_column(table: Table, labels: str | None, kept: list[int]) -> int | None:
+    if labels is None:
+        return None
+    wanted = labels.strip()
+    matches = [i for i in kept if table.names[i] == wanted] or [
+        i for i in kept if table.names[i].lower() == wanted.lower()
+    ]
+    if len(matches) > 1:
+        raise DataError(f"Several columns are called {labels!r}. Give the number of one, from 0.")
+    if matches:
+        return matches[0]
+    if wanted.removeprefix("-").isdecimal() and -len(kept) <= int(wanted) < len(kept):
+        return kept[int(wanted)]
+    if not Path(labels).expanduser().is_file():
+        raise DataError(
+            f"{labels!r} is neither a file nor one of the columns "
+            f"{listed([table.names[i] for i in kept])}. Check --labels."
+        )
+    return None
+
+
+def _is_index(table: Table, position: int) -> bool:
+    if table.names[position].lower() not in _INDEX_NAMES:
+        return False
+    column = table.column(position)
+    return are_classes(column) and len(np.unique(column)) == len(column)
+
+
+def _likely_labels(table: Table, kept: list[int]) -> list[int]:
+    names = {i: table.names[i].lower() for i in kept}
+    likely = [i for i in kept if names[i] in LABEL_NAMES - {"y"}]
+    if likely or ("x" in names.values() and len(kept) > 2):  # There, y is a coordinate.
+        return likely
+    return [i for i in kept if names[i] == "y"]
+
+
+def _labels(table: Table, position: int) -> np.ndarray:
+    values, texts = table.numbers[:, position], table.texts.get(position, {})
+    # "NA" or "none" can be a class among words, but not among numbers.
+    missing = MISSING if np.isfinite(values).any() else {""}
+    for row in np.flatnonzero(~np.isfinite(values)).tolist():
+        if texts.get(row, "").lower() in missing:
+            raise DataError(f"{table.place(row)} has no label. Fill it in, or drop the row.")
+    return table.column(position)
+
+
+def _inputs(table: Table, kept: list[int]) -> np.ndarray:
+    is_run = kept[-1] - kept[0] + 1 == len(kept)  # Then a view saves a copy of the table.
+    values = table.numbers[:, kept[0] : kept[-1] + 1] if is_run else table.numbers[:, kept]
+    if (is_finite := np.isfinite(values)).all():
+        return values
+    row, column = divmod(int(is_finite.argmin()), len(kept))
+    cell = table.texts.get(kept[column], {}).get(row, str(values[row, column]))
+    raise DataError(
+        f"{table.place(row)} has {repr(cell[:40]) if cell else 'an empty cell'} in the column "
+        f"{table.names[kept[column]]!r}. Write plain numbers like 1234.5, with one decimal mark "
+        "throughout, or drop the row."
+    )

@@ -16,6 +16,8 @@ from unrectify.support.errors import DomainError, first_line
 from unrectify.support.files import PathLike, existing_file
 
 _MAX_CLAUSES = 10_000
+_DECLARATIONS = ("declare-const", "declare-fun")
+_IGNORED = ("set-logic", "set-info", "set-option", "check-sat", "get-model", "exit")
 _Form = dict[str, float]  # Coefficients by variable. The key "" is the constant.
 
 
@@ -31,18 +33,18 @@ class _Inequality:
         return any(name.startswith("X") for name in self.form)
 
 
+_Choices = list[list[_Inequality]]  # An "or" of "and"s.
+
+
 def load_property(path: PathLike, which: int | None = None) -> Property:
     """Read a ``.vnnlib`` file. Where it has several input boxes, ``which`` picks one, from 0."""
     file = existing_file(path, DomainError)
     try:
-        text = file.read_text(encoding="utf-8-sig", errors="replace")
-        properties = _properties(sexpdata.loads(f"({text}\n)", nil=None, true=None))
-    except DomainError:
-        raise
+        properties = _properties(_commands(file.read_text(encoding="utf-8-sig", errors="replace")))
     except Exception as error:  # sexpdata's errors have no common base.
         raise DomainError(
-            f"{file} is not a usable .vnnlib file: {first_line(error)}. It needs version 1 syntax, "
-            "with bounds on every X_i and linear conditions on the Y_j."
+            f"{file} is not a usable .vnnlib file: {first_line(error)}. It needs UTF-8 text in "
+            "version 1 syntax, with bounds on every X_i and linear conditions on the Y_j."
         ) from error
     if which is None and len(properties) > 1:
         raise DomainError(
@@ -54,41 +56,71 @@ def load_property(path: PathLike, which: int | None = None) -> Property:
     return properties[which or 0]
 
 
+def _commands(text: str) -> list[Any]:
+    code = re.sub(";.*", "", text)
+    if code.count("(") != code.count(")"):
+        raise ValueError(f"it opens {code.count('(')} brackets and closes {code.count(')')}")
+    commands = sexpdata.loads(f"({' '.join(code.split())})", nil=None, true=None)
+    for command in commands:
+        if not isinstance(command, list) or not command:
+            raise ValueError(f"{str(command)[:40]!r} is no command, and a comment starts with ;")
+    return commands
+
+
 def _properties(commands: list[Any]) -> list[Property]:
     names, assertions = [], []
     for head, *arguments in commands:
-        if str(head) == "declare-const" and re.fullmatch(r"[XY]_\d+", str(arguments[0])):
+        if str(head) in _DECLARATIONS and re.fullmatch(r"[XY]_\d+", str(arguments[0])):
             names.append(str(arguments[0]))
         elif str(head) == "assert":
             assertions += arguments
-        elif str(head) not in ("set-logic", "check-sat", "get-model", "exit"):
+        elif str(head) not in _IGNORED:
             raise ValueError(f"({head} {' '.join(map(str, arguments[:1]))} …) is not understood")
     counts = Counter(name[0] for name in set(names))
-    boxes: dict[bytes, tuple[Box, list[Clause]]] = {}
-    for inequalities in _disjuncts(["and", *assertions]):
-        box = _box([i for i in inequalities if i.bounds_input], counts["X"])
-        clause = _clause([i for i in inequalities if not i.bounds_input], counts["Y"])
-        boxes.setdefault(np.stack(box.definition()).tobytes(), (box, []))[1].append(clause)
+    if not counts["X"]:
+        raise ValueError("it declares no inputs")
+    known = {"", *(f"{letter}_{i}" for letter, count in counts.items() for i in range(count))}
+    parts = [_disjuncts(assertion) for assertion in assertions]
+    used = {name for part in parts for choice in part for i in choice for name in i.form}
+    if unknown := used - known:
+        raise ValueError(f"{min(unknown)} is not among variables declared from 0 without gaps")
+    return _by_box(parts, counts["X"], counts["Y"])
+
+
+def _by_box(parts: list[_Choices], inputs: int, outputs: int) -> list[Property]:
+    # An image has thousands of bounds that hold in every clause, so they are applied once.
+    common = [i for part in parts if len(part) == 1 for i in part[0]]
+    outer = _narrowed(np.full((2, inputs), [[-np.inf], [np.inf]]), common)
+    conditions = [i for i in common if not i.bounds_input]
+    boxes: dict[bytes, tuple[np.ndarray, list[Clause]]] = {}
+    for choice in _all_of([[conditions], *(part for part in parts if len(part) > 1)]):
+        corners = _narrowed(outer, choice)
+        clause = _clause([i for i in choice if not i.bounds_input], outputs)
+        boxes.setdefault(corners.tobytes(), (corners, []))[1].append(clause)
     return [
-        Property(box, tuple(clauses) if any(len(c.offset) for c in clauses) else ())
-        for box, clauses in boxes.values()
+        Property(_box(*corners), tuple(clauses) if any(len(c.offset) for c in clauses) else ())
+        for corners, clauses in boxes.values()
     ]
 
 
-def _disjuncts(formula: list[Any]) -> list[list[_Inequality]]:
-    """The formula as an "or" of "and"s."""
+def _all_of(parts: list[_Choices]) -> _Choices:
+    if math.prod(map(len, parts)) > _MAX_CLAUSES:
+        raise ValueError(f"it expands to more than {_MAX_CLAUSES:,} clauses")
+    return [list(itertools.chain(*choice)) for choice in itertools.product(*parts)]
+
+
+def _disjuncts(formula: Any) -> _Choices:
+    if not isinstance(formula, list) or not formula:
+        raise ValueError(f"{str(formula)!r} is no condition")
     head, arguments = str(formula[0]), formula[1:]
-    if head == "or":
+    if head == "or" and arguments:
         return [conjunction for part in arguments for conjunction in _disjuncts(part)]
     if head == "and":
-        parts = [_disjuncts(part) for part in arguments]
-        if math.prod(map(len, parts)) > _MAX_CLAUSES:
-            raise ValueError(f"it expands to more than {_MAX_CLAUSES:,} clauses")
-        return [list(itertools.chain(*choice)) for choice in itertools.product(*parts)]
+        return _all_of([_disjuncts(part) for part in arguments])
     signs = {">=": [1], ">": [1], "<=": [-1], "<": [-1], "=": [1, -1]}
     if head not in signs or len(arguments) != 2:
         raise ValueError(f"({head} …) is not understood")
-    gap = _linear(["-", *arguments])
+    gap = {name: value for name, value in _linear(["-", *arguments]).items() if value}
     return [[_Inequality(_times(gap, sign), head in "<>") for sign in signs[head]]]
 
 
@@ -97,11 +129,11 @@ def _times(form: _Form, factor: float) -> _Form:
 
 
 def _linear(term: Any) -> _Form:
-    if isinstance(term, int | float):
+    if isinstance(term, int | float) and math.isfinite(term):
         return {"": float(term)}
     if not isinstance(term, list):
         if not re.fullmatch(r"[XY]_\d+", str(term)):
-            raise ValueError(f"{str(term)!r} is neither a number nor a variable")
+            raise ValueError(f"{str(term)!r} is neither a finite number nor a variable")
         return {str(term): 1.0}
     head, forms = str(term[0]), [_linear(part) for part in term[1:]]
     if head == "*" and sum(set(form) != {""} for form in forms) <= 1:
@@ -116,9 +148,9 @@ def _linear(term: Any) -> _Form:
     return total
 
 
-def _box(inequalities: list[_Inequality], size: int) -> Box:
-    lower, upper = np.full(size, -np.inf), np.full(size, np.inf)
-    for inequality in inequalities:
+def _narrowed(corners: np.ndarray, inequalities: list[_Inequality]) -> np.ndarray:
+    lower, upper = corners = corners.copy()
+    for inequality in (i for i in inequalities if i.bounds_input):
         (name, factor), *others = ((n, f) for n, f in inequality.form.items() if n)
         if others:
             raise ValueError(f"a condition ties {name} to {others[0][0]}, which is no box")
@@ -127,8 +159,14 @@ def _box(inequalities: list[_Inequality], size: int) -> Box:
             lower[axis] = max(lower[axis], bound)
         else:
             upper[axis] = min(upper[axis], bound)
-    if not size or np.isinf(upper - lower).any():
-        raise ValueError(f"X_{np.argmax(np.isinf(upper - lower)) if size else 0} is not bounded")
+    return corners + 0.0  # -0.0 and 0.0 must make the same box.
+
+
+def _box(lower: np.ndarray, upper: np.ndarray) -> Box:
+    if np.isinf(upper - lower).any():
+        raise ValueError(f"X_{np.argmax(np.isinf(upper - lower))} is not bounded")
+    if (lower > upper).any():
+        raise ValueError(f"the lower bound of X_{np.argmax(lower > upper)} is above its upper one")
     return Box(lower, upper)
 
 
@@ -136,5 +174,5 @@ def _clause(inequalities: list[_Inequality], size: int) -> Clause:
     rows = np.zeros((len(inequalities), size + 1))
     for row, inequality in zip(rows, inequalities):
         for name, factor in inequality.form.items():
-            row[range(size)[int(name[2:])] if name else -1] = factor
+            row[int(name[2:]) if name else -1] = factor
     return Clause(rows[:, :-1], rows[:, -1], np.array([i.strict for i in inequalities], bool))

@@ -1,0 +1,60 @@
+"""Tables in Parquet files."""
+
+import glob
+from pathlib import Path
+
+import duckdb
+import numpy as np
+
+from unrectify.formats.tables import Table
+from unrectify.support.errors import DataError, first_line
+
+
+def read_parquet(path: Path) -> Table:
+    names: list[str] = []
+    blocks, texts = [], {}
+    for name, column in _columns(path).items():
+        if not len(column):
+            raise DataError(f"{path} has no samples. Give one in each row.")
+        if np.ma.is_masked(column):
+            raise DataError(
+                f"Sample {np.ma.getmaskarray(column).argmax()} has an empty cell in the column "
+                f"{name!r}. Fill it in, or drop the row."
+            )
+        if isinstance(column[0], np.ndarray):
+            blocks.append(_vectors(name, column))
+            names += [f"{name}[{i}]" for i in range(blocks[-1].shape[1])]
+        elif not name.startswith("__index_level_"):
+            if column.dtype.kind not in "biuf":
+                texts[len(names)] = dict(enumerate(map(str, column)))
+                column = np.full(len(column), np.nan)
+            blocks.append(np.asarray(column)[:, None])
+            names.append(name)
+    if not names:
+        raise DataError(f"{path} has no columns. Give one for each input.")
+    return Table(names, np.concatenate(blocks, axis=1, dtype=np.float64), texts)
+
+
+def _columns(path: Path) -> dict[str, np.ndarray]:
+    settings: dict = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    try:
+        with duckdb.connect(config=settings) as connection:
+            connection.execute("SET enable_progress_bar = false")
+            # Otherwise a folder called "split=test" would add a column.
+            relation = connection.read_parquet(
+                glob.escape(str(path.absolute())), hive_partitioning=False
+            )
+            return dict(relation.fetchnumpy())
+    except duckdb.Error as error:
+        raise DataError(
+            f"{path} cannot be read as Parquet: {first_line(error)}. Export it again."
+        ) from error
+
+
+def _vectors(name: str, column: np.ndarray) -> np.ndarray:
+    if len({len(cell) for cell in column}) > 1 or column[0].dtype.kind not in "biuf":
+        raise DataError(
+            f"The column {name!r} holds lists that are nested, unequal in length or not of "
+            "numbers. Store one flat list of numbers for each sample."
+        )
+    return np.stack([np.ma.filled(cell.astype(np.float64), np.nan) for cell in column])
