@@ -16,6 +16,7 @@ app = App(
     help="Show exactly what a trained feed-forward network computes.",
     help_format="plaintext",
     default_parameter=Parameter(negative=()),
+    suppress_keyboard_interrupt=False,
     result_action="return_value",
 )
 _COMMANDS: tuple[Callable[..., int | None], ...] = (

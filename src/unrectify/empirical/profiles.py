@@ -33,14 +33,26 @@ class Profile:
         """From the straight line between the two ends."""
         return self.values - self.values[0] - self.t[:, None] * (self.values[-1] - self.values[0])
 
+    @property
+    def extremes(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.values.min(0), self.values.max(0)
+
+    def _slopes(self, noise: np.ndarray) -> np.ndarray:
+        rises = np.diff(self.departures, axis=0)
+        return np.where(np.abs(rises) > noise, rises, 0) / np.diff(self.t)[:, None]
+
     def steepness(self, noise: np.ndarray) -> np.ndarray:
         """For each output, the lesser of its steepest rise and fall away from that line.
 
         A step is steep one way only. A spike must come back.
         """
-        rises = np.diff(self.departures, axis=0)
-        slopes = np.where(np.abs(rises) > noise, rises, 0) / np.diff(self.t)[:, None]
+        slopes = self._slopes(noise)
         return np.minimum(slopes.max(0), -slopes.min(0)).clip(min=0)
+
+    def end_steepness(self, noise: np.ndarray) -> np.ndarray:
+        """How steeply each output leaves that line right at the samples."""
+        is_end = (self.t[:-1] < _NEAR_END[2]) | (self.t[1:] > 1 - _NEAR_END[2])
+        return np.abs(self._slopes(noise)[is_end]).max(0)
 
 
 @dataclass(frozen=True, eq=False)

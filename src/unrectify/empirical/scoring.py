@@ -15,12 +15,11 @@ from unrectify.graph.network import Network
 from unrectify.graph.rounding import Tolerances
 
 # Allowances for a departure and for a steepness.
-_WIDESPREAD = np.array([[1.6], [6.0]])
+_WIDESPREAD = np.array([[2.4], [8.0]])
 _ISOLATED = np.array([[4.0], [100.0]])
 _BENEATH_TREND = 0.6
 _TREND_QUANTILE = 0.6  # Of the chords. A triangulation bends on under 40% of them.
 _TYPICAL = 0.9  # An isolated chord is allowed this quantile of all chords' roughness.
-_SHARED = 0.25  # How much of the roughest output's roughness the others are allowed.
 _NEGLIGIBLE = 2e-3  # Of the outputs' spread about their linear trend.
 
 
@@ -36,8 +35,9 @@ class Judge:
 
     def __init__(self, net: Network, points: np.ndarray, records: list[Record]) -> None:
         outputs, rounding = net(points), Tolerances(net).output.cpu().numpy()
-        self.noise = 10 * (rounding[0] * np.abs(points).max() + rounding[1]) + 1e-300
-        self.noise += 1e-10 * np.max([np.abs(r.profile.values).max(0) for r in records], axis=0)
+        seen = np.vstack([ends for r in records for ends in r.profile.extremes])
+        self.noise = rounding[0] * np.abs(points).max() + rounding[1]
+        self.noise += 1e-12 * np.abs(seen).max(0) + 1e-9 * np.ptp(seen, axis=0) + 1e-300
         spread = np.zeros(net.output_size)
         if len(points) > 2 * net.input_size:
             inputs = (points - points.mean(0)) / (points.std(0) + 1e-300)
@@ -45,24 +45,23 @@ class Judge:
             spread = (outputs - inputs @ np.linalg.lstsq(inputs, outputs, rcond=1e-9)[0]).std(0)
         self.floor = _NEGLIGIBLE * spread + self.noise
         self.typical = np.quantile([r.background.roughness for r in records], _TYPICAL, axis=0)
-        self.units = outputs.std(0) + self.typical + self.floor
+        self.units = np.ptp(seen, axis=0) + self.floor
 
     def _allowed(self, roughness: np.ndarray, floor: np.ndarray) -> np.ndarray:
-        allowed = np.maximum(roughness, floor)
-        return np.maximum(allowed, _SHARED * self.units * (allowed / self.units).max())
+        """Where one output changes course, as between two classes, the others may too."""
+        return np.maximum(floor, self.units * (roughness / self.units).max())
 
-    def _excess(self, record: Record, roughness: np.ndarray) -> np.ndarray:
-        profile = record.profile
-        sizes = np.stack([np.abs(profile.departures).max(0), profile.steepness(self.noise)])
+    def _excess(self, record: Record, steepness: np.ndarray, roughness: np.ndarray) -> np.ndarray:
+        sizes = np.stack([np.abs(record.profile.departures).max(0), steepness])
         return sizes / self._allowed(roughness, self.floor)
 
     def widespread(self, record: Record) -> np.ndarray:
-        return self._excess(record, record.background.roughness) / _WIDESPREAD
+        steepness = record.profile.end_steepness(self.noise)
+        return self._excess(record, steepness, record.background.roughness) / _WIDESPREAD
 
     def isolated(self, record: Record) -> np.ndarray:
-        return (
-            self._excess(record, np.maximum(record.background.roughness, self.typical)) / _ISOLATED
-        )
+        roughness = np.maximum(record.background.roughness, self.typical)
+        return self._excess(record, record.profile.steepness(self.noise), roughness) / _ISOLATED
 
     def beneath_trend(self, record: Record) -> np.ndarray:
         """Curvature is no excuse here: only what a cubic cannot follow is."""

@@ -95,6 +95,13 @@ class Builder(Draft):
         return self.node(op, x, name=name)
 
     def add(self, *values: Value, name: str | None = None) -> Value:
+        try:
+            np.broadcast_shapes(*(value.shape for value in values))
+        except ValueError as error:
+            shapes = " and ".join(str(value.shape) for value in values)
+            raise ModelError(
+                f"Cannot add values of the shapes {shapes}. Make them agree."
+            ) from error
         with self.named(name):
             return functools.reduce(functools.partial(self.elementwise, ops.Add()), values)
 

@@ -47,8 +47,9 @@ class Task:
     def fold(self, path: np.ndarray, min_rows: int = 1) -> System:
         if isinstance(self.source, System):
             return self.source
-        # Halving a segment halves its switches, so small folds cost nothing extra there.
-        max_rows = _FOLD_ROWS // (8 if self.domain.dimension == 1 else 1)
+        # Halving a segment halves its switches, so a wide network is cheaper in small folds there.
+        is_wide = max(node.size for node in self.source.nodes) > _FOLD_ROWS
+        max_rows = _FOLD_ROWS // (8 if self.domain.dimension == 1 and is_wide else 1)
         corners = cell_of(path).points
         limits = FoldLimits(min_rows, max(min_rows, max_rows), self.max_values, self.deadline)
         return fold(self.source, self.domain, corners, self.with_maps, limits)

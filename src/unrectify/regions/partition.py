@@ -228,6 +228,7 @@ class Partition(Presentable):
             return both.max(1), both.argmax(1) + batch.start
 
         values, regions = map(np.stack, zip(*self.map_batches(reach)))
+        values[np.abs(values) <= self.tolerances] = 0
         best = np.take_along_axis(regions, values.argmax(0)[None], 0)[0]
         places = np.empty((*best.shape, self.domain.dimension))
         for region in np.unique(best):

@@ -52,6 +52,8 @@ def run_jobs(
     """
     fresh = iter(jobs)
     running: dict[Future[Any], Any] = {}
+    turned_away: list[Any] = []
+    laden: Future[Any] | None = None
     window = 2 * thread_count(workers)
     with ExitStack() as stack:
         if executor is None:
@@ -61,7 +63,7 @@ def run_jobs(
         window = max(window, 2 * courier.capacity)
         stack.callback(lambda: [future.cancel() for future in running])
         while True:
-            while len(running) < window:
+            while len(running) < window and not turned_away:
                 job = follow_ups.pop() if follow_ups else next(fresh, None)
                 if job is None:
                     break
@@ -79,9 +81,19 @@ def run_jobs(
                         "or use Dask, which reruns lost work."
                     ) from error
                 if isinstance(result, _Missing):
-                    running[courier.submit(job, with_payload=True)] = job
+                    turned_away.append(job)
                 else:
                     yield job, result
+            # One job at a time carries the payload, and the others follow once it has arrived.
+            if turned_away and laden not in running:
+                if laden is None:
+                    laden = courier.submit(turned_away[-1], with_payload=True)
+                    running[laden] = turned_away.pop()
+                else:
+                    running |= {courier.submit(job): job for job in turned_away}
+                    turned_away, laden = [], None
+            elif laden not in running:
+                laden = None
 
 
 class _Missing:

@@ -35,6 +35,7 @@ def draw_partition(
     output: int = 0,
     samples: Any = None,
     labels: Any = None,
+    boundary: bool = True,
     title: str | None = None,
     axes: Axes | None = None,
 ) -> Figure:
@@ -54,6 +55,8 @@ def draw_partition(
         _draw_line(axes, regions)
     else:
         _draw_plane(axes, regions, colour, output)
+    if boundary:
+        _draw_boundary(axes, regions.decision_boundary)
     _frame(axes, regions.domain, title or f"{len(regions):,} regions (exact)")
     if samples is not None:
         _mark(axes, regions.domain, as_rows(samples, regions.network.input_shape)[:], labels)
@@ -139,10 +142,16 @@ def _draw_line(axes: Axes, regions: Partition) -> None:
         if len(t) < 2 * _PIXELS
         else t[np.unique(np.searchsorted(t, np.linspace(t[0], t[-1], 2 * _PIXELS)))]
     )
-    vertical: dict[str, Any] = {"transform": axes.get_xaxis_transform()}
-    axes.vlines(spots, 0, 1, color="0.55", linewidth=_edge_width(len(t) ** 2), **vertical)
-    axes.vlines(regions.decision_boundary[:, 0], 0, 1, color="black", linewidth=1.8, **vertical)
+    width = _edge_width(len(t) ** 2)
+    axes.vlines(spots, 0, 1, color="0.55", lw=width, transform=axes.get_xaxis_transform())
     _draw_curves(axes, t, values)
+
+
+def _draw_boundary(axes: Axes, ends: np.ndarray) -> None:
+    if ends.ndim == 2:
+        axes.vlines(ends[:, 0], 0, 1, color="black", lw=1.8, transform=axes.get_xaxis_transform())
+    else:
+        axes.add_collection(LineCollection(list(ends), colors="black", lw=2, capstyle="round"))
 
 
 def _edge_width(regions: int) -> float:
@@ -178,11 +187,6 @@ def _draw_plane(axes: Axes, regions: Partition, colour: Colouring, output: int) 
         veil[1:, :, 3] += 0.2 * (np.diff(found, axis=0) != 0)
         veil[:, 1:, 3] += 0.2 * (np.diff(found, axis=1) != 0)
         axes.imshow(veil, **_placement(regions.domain))
-    axes.add_collection(
-        LineCollection(
-            list(regions.decision_boundary), colors="black", linewidths=2, capstyle="round"
-        )
-    )
 
 
 def _placement(domain: Domain) -> dict[str, Any]:
