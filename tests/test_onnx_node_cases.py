@@ -12,9 +12,10 @@ import unrectify as ur
 from unrectify.formats.onnx_import.lowering import LOWERINGS
 
 # These take several inputs that vary. Every other operation gets constants after its first.
-ALL_VARY = {"Add", "Sub", "Mul", "Div", "Sum", "Mean", "Max", "Min", "Concat", "MatMul"}
+ALL_VARY = {"Add", "Sub", "Mul", "Div", "Sum", "Mean", "Max", "Min", "Concat", "MatMul", "Einsum"}
 # No case of these has a float output that depends on a float first input.
 WITHOUT_CASES = {"IsNaN", "Shape", "Size", "SequenceAt", "SplitToSequence", "Trilu"}
+WITHOUT_CASES |= {"Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 
 
 @functools.cache

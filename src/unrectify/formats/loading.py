@@ -10,7 +10,7 @@ import torch
 
 from unrectify.formats.nnet import read_nnet
 from unrectify.formats.onnx_import.lowering import lower
-from unrectify.formats.onnx_import.reading import read_model
+from unrectify.formats.onnx_import.reading import inlined, read_model
 from unrectify.formats.torch_modules import lower_module
 from unrectify.graph.network import Network
 from unrectify.support.errors import ModelError
@@ -36,9 +36,11 @@ def load(
     if normalize and suffix != ".nnet":
         raise ModelError("Only a .nnet file has a header to normalize by. Leave the option out.")
     if isinstance(source, torch.nn.Module):
+        if input_shape is not None:
+            raise ModelError("A module's example input sets its shape. Leave input_shape out.")
         return lower_module(source, example_input)
     if isinstance(source, onnx.ModelProto):
-        return lower(source, input_shape)
+        return lower(inlined(source), input_shape)
     if path is None:
         raise ModelError(
             f"Cannot load a {type(source).__name__}. Give the path of an ONNX or .nnet file, "

@@ -76,6 +76,10 @@ def _piecewise_form(op: ops.Piecewise, dtype: np.dtype) -> tuple[Any, ...] | Non
         return ("Relu",)
     if slopes == [0, 1, 0] and len(breaks) == 2 and offsets == [breaks[0], 0, breaks[1]]:
         return "Clip", *breaks
+    if slopes == [0, 1] and offsets == [*breaks, 0]:
+        return "Max", *breaks
+    if slopes == [1, 0] and offsets == [0, *breaks]:
+        return "Min", *breaks
     if breaks == [0] and not any(offsets):
         if slopes == [-1, 1]:
             return ("Abs",)

@@ -64,11 +64,20 @@ class _Exporter(Emitter):
 
     def _type_for(self, node: Node) -> np.dtype:
         """The narrowest type, from the network's own, that holds the node's weights exactly."""
-        weights = [c.numpy() for c in node.op.constants().values() if c.is_floating_point()]
+        op = node.op
+        weights = [c.numpy() for c in op.constants().values() if c.is_floating_point()]
+        weights += [np.array(value) for value in vars(op).values() if isinstance(value, float)]
+        # float16 would round the constants in a curve's spelling, and a norm's epsilon to zero.
+        narrowest = max(_TYPES.index(self.outer.name), isinstance(op, ops.Smooth))
         with np.errstate(over="ignore"):
-            for name in _TYPES[_TYPES.index(self.outer.name) :]:
+            for name in _TYPES[narrowest:]:
                 if self.rounds or all((weight.astype(name) == weight).all() for weight in weights):
                     break
+            if not all(np.isfinite(weight.astype(name)).all() for weight in weights):
+                raise ModelError(
+                    f"The weights of {node.name!r} are too large for {name}. "
+                    "Save with a higher precision."
+                )
         return np.dtype(name)
 
     def fetch(self, index: int, shape: Shape) -> str:
@@ -94,15 +103,22 @@ class _Exporter(Emitter):
             self.scope, self.dtype = node.name, self._type_for(node)
             self.results[node.index] = (*emit(self, net, node), self.dtype)
         self.scope, self.dtype = "output", self.outer
-        self._deliver(net.output_ports)
-        inputs, outputs = (
-            [*map(self._declared, side)] for side in (net.input_ports, net.output_ports)
-        )
+        ends = self._distinct(net.output_ports)
+        self._deliver(ends)
+        inputs, outputs = ([*map(self._declared, side)] for side in (net.input_ports, ends))
         graph = helper.make_graph(self.nodes, "network", inputs, outputs, self.weights)
         versions = [helper.make_opsetid("", OPSET)]
         return helper.make_model(
             graph, opset_imports=versions, ir_version=IR_VERSION, producer_name="unrectify"
         )
+
+    def _distinct(self, ports: Sequence[Port]) -> list[Port]:
+        """A source may give an input, or one tensor twice, as outputs. Each needs its own name."""
+        seen, result = {port.name for port in self.net.input_ports}, []
+        for port in ports:
+            result.append(Port(self._fresh(port.name), port.shape) if port.name in seen else port)
+            seen.add(port.name)
+        return result
 
     def _deliver(self, ports: Sequence[Port]) -> None:
         last, start = len(self.net.nodes) - 1, 0

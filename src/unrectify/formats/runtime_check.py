@@ -48,6 +48,7 @@ def check_against_runtime(
     model = read_model(net.source)
     del model.graph.output[:]
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names))
+    _declare_shapes(model, net)
     kinds = {value.name: value.type.tensor_type.elem_type for value in model.graph.input}
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
@@ -68,6 +69,18 @@ def check_against_runtime(
     ours = (subgraph(net, [net.tensors[name] for name in tensors]) if tensors else net)(
         np.stack(fed)
     )
-    gaps = np.abs(ours - np.stack(theirs))[~(np.isnan(ours) & np.isnan(np.stack(theirs)))]
-    magnitude = float(np.nan_to_num(np.abs(ours)).max())
+    reference = np.stack(theirs)
+    differs = ~np.isclose(ours, reference, 0, 0, equal_nan=True)
+    gaps = np.abs(ours[differs] - reference[differs])
+    magnitude = float(np.abs(ours[np.isfinite(ours)]).max(initial=0))
     return RuntimeCheck(inputs, float(gaps.max(initial=0)), magnitude, net.precision)
+
+
+def _declare_shapes(model: onnx.ModelProto, net: Network) -> None:
+    """``input_shape`` may have replaced a fixed batch axis, which onnxruntime would insist on."""
+    shapes = {port.name: port.shape for port in net.input_ports}
+    del model.graph.value_info[:]
+    for value in model.graph.input:
+        if value.name in shapes:
+            kind = value.type.tensor_type.elem_type
+            value.type.CopyFrom(onnx.helper.make_tensor_type_proto(kind, shapes[value.name]))

@@ -12,7 +12,7 @@ from unrectify.graph.draft import Operand, Value
 
 # Exporters write "no bound" as the largest float32.
 _UNBOUNDED = 3.4e38
-_CURVES = ("Sigmoid", "Tanh", "Erf", "Atan", "Softsign", "Softplus", "Exp", "Log", "Sin", "Cos")
+_CURVES = ("Sigmoid", "Tanh", "Erf", "Atan", "Softsign", "Softplus", "Exp", "Sin", "Cos")
 
 
 def _float32(value: float) -> float:
@@ -109,6 +109,25 @@ def curve(site: Site, x: Value) -> Value:
     return site.draft.node(ops.Pointwise(site.node.op_type.lower()), x)
 
 
+@lowers("Log")
+def logarithm(site: Site, x: Value) -> Value:
+    """Of a sigmoid or a softmax, it has a bounded slope only if the two stay one function."""
+    draft, node = site.draft, site.draft.nodes[x.index]
+    match node.op:
+        case ops.Pointwise(name="sigmoid"):
+            return stretched(site, ops.Pointwise("softplus"), draft.value(node.inputs[0]), -1.0)
+        case ops.Softmax(axis=axis, log=False):
+            return draft.node(ops.Softmax(axis, log=True), draft.value(node.inputs[0]))
+    return draft.node(ops.Pointwise("log"), x)
+
+
+@lowers("Sinh", "Cosh")
+def hyperbolic(site: Site, x: Value) -> Value:
+    draft, sign = site.draft, 1.0 if site.node.op_type == "Cosh" else -1.0
+    rising, falling = (draft.node(ops.Pointwise("exp"), z) for z in (x, draft.scale(x, -1.0)))
+    return draft.node(ops.Add(), draft.scale(rising, 0.5), draft.scale(falling, sign / 2))
+
+
 @lowers("Sqrt", "Reciprocal")
 def root_or_reciprocal(site: Site, x: Value) -> Value:
     return site.draft.node(ops.Pointwise("power", 0.5 if site.node.op_type == "Sqrt" else -1.0), x)
@@ -128,7 +147,7 @@ def stretched(site: Site, op: ops.Pointwise, x: Value, factor: float) -> Value:
 
 @lowers("Swish")
 def swish(site: Site, x: Value, *, alpha: float = 1.0) -> Value:
-    return stretched(site, ops.Pointwise("silu"), x, alpha)
+    return stretched(site, ops.Pointwise("silu"), x, alpha) if alpha else site.draft.scale(x, 0.5)
 
 
 @lowers("Elu")

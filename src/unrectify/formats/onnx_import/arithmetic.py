@@ -13,8 +13,11 @@ from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
 from unrectify.graph.draft import Operand, Value, check_size
 
-# Stands in for the -inf of an attention mask. Its exponential is exactly zero too.
-MASKED = -1e30
+# Stands in for the -inf of an attention mask. Its exponential is exactly zero too, and as a power
+# of two it is saved in float32 without rounding.
+MASKED = -(2.0**100)
+
+_REDUCTIONS = ("Sum", "Mean", "Max", "Min", "L1", "L2", "SumSquare", "LogSumExp")
 
 
 def unmasked(values: Constant) -> Constant:
@@ -35,6 +38,8 @@ def plus(site: Site, a: Operand, b: Operand) -> Operand:
     if isinstance(a, Value):
         if isinstance(b, Value):
             return site.draft.elementwise(ops.Add(), a, b)
+        if site.feeds_softmax and (np.atleast_1d(b) == -np.inf).all(-1).any():
+            raise UnsupportedError("a mask that hides a whole row from Softmax")
         return site.draft.scale(a, shift=unmasked(b) if site.feeds_softmax else b)
     return plus(site, b, a) if isinstance(b, Value) else a + b
 
@@ -49,12 +54,17 @@ def times(site: Site, a: Operand, b: Operand) -> Operand:
     return site.draft.elementwise(ops.Multiply(), a, b)
 
 
+def aligned(site: Site, a: Operand, b: Operand, axis: int) -> Operand:
+    """Before opset 7, broadcasting could align b at any axis of a."""
+    return reshaped(site, b, (*b.shape, *[1] * (a.ndim - axis % a.ndim - b.ndim)))
+
+
 @lowers("Add", "Sub", "Mul", "Div")
 def binary(
     site: Site, a: Operand, b: Operand, *, broadcast: int = 0, axis: int | None = None
 ) -> Operand:
-    if broadcast and axis is not None:  # Before opset 7, b was aligned at an axis of a.
-        b = reshaped(site, b, (*b.shape, *[1] * (a.ndim - axis % a.ndim - b.ndim)))
+    if broadcast and axis is not None:
+        b = aligned(site, a, b, axis)
     match site.node.op_type:
         case "Add":
             return plus(site, a, b)
@@ -81,17 +91,6 @@ def total(site: Site, *terms: Operand) -> Operand:
 @lowers("Neg")
 def negate(site: Site, x: Value) -> Value:
     return site.draft.scale(x, -1.0)
-
-
-@lowers("Where")
-def where(site: Site, condition: Constant, a: Operand, b: Operand) -> Operand:
-    def kept(x: Operand, mask: Constant) -> Operand:
-        if isinstance(x, Value):
-            return x if mask.all() else site.draft.scale(x, mask)
-        return np.where(mask, x, 0.0)
-
-    chosen, other = kept(a, condition), kept(b, ~condition)
-    return plus(site, chosen, other)
 
 
 @lowers("IsNaN")
@@ -179,6 +178,8 @@ def reduce_axes(site: Site, kind: str, x: Value, axes: Sequence[int]) -> Value:
         kept = [1 if axis in axes else length for axis, length in enumerate(x.shape)]
         candidates = np.moveaxis(x.positions(), axes, range(len(axes))).reshape(count, *kept)
         return draft.maximum(x, candidates, 1 if kind == "Max" else -1)
+    if kind == "LogSumExp":
+        return _log_sum_exp(site, x, axes)
     if kind == "L1":
         x = draft.node(ops.Piecewise.through([0], [0], -1, 1, "abs"), x)
     if kind in ("L2", "SumSquare"):
@@ -187,7 +188,17 @@ def reduce_axes(site: Site, kind: str, x: Value, axes: Sequence[int]) -> Value:
     return draft.node(ops.Pointwise("power", 0.5), x) if kind == "L2" else x
 
 
-@lowers(*(f"Reduce{kind}" for kind in ("Sum", "Mean", "Max", "Min", "L1", "L2", "SumSquare")))
+def _log_sum_exp(site: Site, x: Value, axes: Sequence[int]) -> Value:
+    """Any entry less its log softmax, which cannot overflow as the exponentials would."""
+    draft, kept = site.draft, [1 if axis in axes else n for axis, n in enumerate(x.shape)]
+    positions = np.moveaxis(x.positions(), axes, range(-len(axes), 0))
+    rows = draft.gather(x, positions.reshape(*kept, -1))
+    logs = draft.node(ops.Softmax(-1, log=True), rows)
+    first, its_log = (draft.gather(v, rows.positions()[..., 0]) for v in (rows, logs))
+    return draft.node(ops.Add(), first, draft.scale(its_log, -1.0))
+
+
+@lowers(*(f"Reduce{kind}" for kind in _REDUCTIONS))
 def reduce(
     site: Site,
     x: Value,
@@ -218,7 +229,13 @@ def cumulative_sum(
 
 
 @lowers("Pow")
-def power(site: Site, x: Value, exponent: Constant) -> Value:
+def power(site: Site, x: Operand, exponent: Operand) -> Value:
+    if isinstance(exponent, Value):
+        if isinstance(x, Value) or not (x > 0).all():
+            raise UnsupportedError("Pow of a varying exponent, unless of a positive constant")
+        rates = np.log(x.astype(np.float64))
+        return site.draft.node(ops.Pointwise("exp"), site.draft.scale(exponent, rates))
+    assert isinstance(x, Value)
     if len(np.unique(exponent)) != 1 or not np.isfinite(exponent).all():
         raise UnsupportedError("Pow with several exponents")
     x = site.draft.broadcast(x, np.broadcast_shapes(x.shape, exponent.shape))

@@ -8,6 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+from unrectify.formats.onnx_import.registry import attributes_of
 from unrectify.graph.draft import check_size
 from unrectify.support.errors import ModelError, first_line
 
@@ -19,11 +20,17 @@ def as_array(tensor: onnx.TensorProto) -> np.ndarray:
     if onnx.external_data_helper.uses_external_data(tensor):
         raise ModelError(f"The weight {tensor.name!r} is in another file. Load the model by path.")
     try:
-        return numpy_helper.to_array(tensor)
+        array = numpy_helper.to_array(tensor)
     except (ValueError, TypeError, KeyError) as error:
         raise ModelError(
             f"The weight {tensor.name!r} is damaged: {first_line(error)}. Export the model again."
         ) from error
+    return _widened(array)
+
+
+def _widened(array: np.ndarray) -> np.ndarray:
+    """NumPy cannot compute in bfloat16, and float32 holds it exactly."""
+    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
 
 
 def is_foldable(node: onnx.NodeProto) -> bool:
@@ -39,12 +46,42 @@ def evaluate(node: onnx.NodeProto, opset: int, inputs: Mapping[str, Any]) -> lis
         return [as_array(node.attribute[0].t)]
     if all(isinstance(value, np.ndarray) for value in inputs.values()):
         _check_output_sizes(node, opset, inputs)
+    if (result := _corrected(node, opset, [inputs.get(name) for name in node.input])) is not None:
+        return [result]
     # Given a bare node, the evaluator would ignore the opset.
     read, made = ([onnx.ValueInfoProto(name=n) for n in side] for side in (inputs, node.output))
     graph = helper.make_graph([node], "node", read, made)
     with np.errstate(all="ignore"):
         results = ReferenceEvaluator(graph, opsets={"": opset}).run(None, dict(inputs))
-    return [result if isinstance(result, list) else np.asarray(result) for result in results]
+    return [r if isinstance(r, list) else _widened(np.asarray(r)) for r in results]
+
+
+def _corrected(node: onnx.NodeProto, opset: int, operands: list[Any]) -> np.ndarray | None:
+    """The result, where the reference implementation strays from the specification."""
+    attributes = attributes_of(node)
+    match node.op_type:
+        case "Softmax" | "LogSoftmax" | "Hardmax" if opset < 13:  # The trailing axes count as one.
+            rows = operands[0].reshape(*operands[0].shape[: attributes.get("axis", 1)], -1)
+            (result,) = evaluate(helper.make_node(node.op_type, ["x"], ["y"]), 13, {"x": rows})
+            return result.reshape(operands[0].shape)
+        case "Squeeze" | "Unsqueeze" if attributes.get("axes"):  # In any order, and of either sign.
+            move = np.squeeze if node.op_type == "Squeeze" else np.expand_dims
+            return move(operands[0], tuple(attributes["axes"]))
+        case "Slice" if opset >= 10:
+            return _sliced(*operands)
+    return None
+
+
+def _sliced(
+    x: np.ndarray, starts: Any, ends: Any, axes: Any = None, steps: Any = None
+) -> np.ndarray:
+    """Unlike NumPy, ONNX moves a start before the first entry onto it when stepping backwards."""
+    axes = range(len(starts)) if axes is None else axes
+    steps = [1] * len(starts) if steps is None else steps
+    parts = [slice(None)] * x.ndim
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        parts[axis] = slice(max(int(start), -x.shape[axis]), int(end), int(step))
+    return x[tuple(parts)]
 
 
 def _check_output_sizes(node: onnx.NodeProto, opset: int, inputs: Mapping[str, Any]) -> None:

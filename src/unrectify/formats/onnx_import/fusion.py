@@ -4,6 +4,8 @@ As a product it would have no global Lipschitz bound. Exporters spell activation
 so they are recognised by their values, not by their form.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -11,7 +13,8 @@ from unrectify.graph import ops
 from unrectify.graph.draft import Draft, Value, derive
 from unrectify.graph.network import Network, Node
 
-_ACTIVATIONS = ("silu", "gelu", "gelu_tanh", "hardswish", "mish")
+_ACTIVATIONS = ("silu", "gelu", "gelu_tanh", "hardswish", "mish", "softsign")
+_GATES = ops.Multiply | ops.Divide
 _LONGEST_SPELLING = 12
 # Constants such as 1/√2 are stored in float32, so the match is no closer than this.
 _AGREEMENT = 3e-7
@@ -38,7 +41,7 @@ def _is_scalar_function(node: Node) -> bool:
     if isinstance(op, ops.Piecewise):
         return all(table[0].numel() == 1 for table in op.constants().values())
     is_uniform = all(constant.numel() == 1 for constant in op.constants().values())
-    return is_uniform and isinstance(op, ops.Scale | ops.Pointwise | ops.Add | ops.Multiply)
+    return is_uniform and isinstance(op, ops.Scale | ops.Pointwise | ops.Add | _GATES)
 
 
 def _as_activation(draft: Draft, end: Node, sources: list[Node]) -> Value | None:
@@ -46,7 +49,7 @@ def _as_activation(draft: Draft, end: Node, sources: list[Node]) -> Value | None
     body: list[Node] = []
     frontier = {source.index for source in sources}
     while _is_scalar_function(body[0] if body else end) and len(body) < _LONGEST_SPELLING:
-        if len(frontier) == 1 and any(isinstance(n.op, ops.Multiply) for n in (*body, end)):
+        if len(frontier) == 1 and any(isinstance(n.op, _GATES) for n in (*body, end)):
             (root,) = frontier
             values = {root: _PROBES}
             for node in body:
@@ -61,44 +64,74 @@ def _as_activation(draft: Draft, end: Node, sources: list[Node]) -> Value | None
 
 def _matching_curve(draft: Draft, x: Value, curve: Tensor) -> Value | None:
     def matches(expected: Tensor) -> bool:
-        return bool(((curve - expected).abs() <= _AGREEMENT * _PROBES.abs()).all())
+        scale = torch.maximum(expected.abs(), _PROBES.abs().clamp(max=8))
+        return bool(((curve - expected).abs() <= _AGREEMENT * scale).all())
 
     for name in _ACTIVATIONS:
         if matches(ops.Pointwise(name)(_PROBES)):
             return draft.node(ops.Pointwise(name), x)
     rate = float(curve[_PROBES == 1].logit())  # As in x * sigmoid(1.702 * x).
-    if rate > 0 and matches(_PROBES * torch.sigmoid(rate * _PROBES)):
+    if 0 < rate < math.inf and matches(_PROBES * torch.sigmoid(rate * _PROBES)):
         return draft.scale(draft.node(ops.Pointwise("silu"), draft.scale(x, rate)), 1 / rate)
     return None
 
 
 def _as_norm(draft: Draft, end: Node, sources: list[Node]) -> Value | None:
-    """Recognise x / sqrt(mean(x²) + epsilon) over the last axis, the core of a layer norm."""
-    if not isinstance(end.op, ops.Divide | ops.Multiply):
+    """Recognise x / sqrt(mean(x²) + epsilon) over trailing axes, the core of a layer norm."""
+    if not isinstance(end.op, _GATES):
         return None
     for x, node in [sources] if isinstance(end.op, ops.Divide) else [sources, sources[::-1]]:
-        steps: list[Node] = []  # From the divisor back to x.
-        while node.index != x.index and len(node.inputs) == 1 and len(steps) < _LONGEST_SPELLING:
-            steps.append(node)
-            node = draft.nodes[node.inputs[0]]
-        match [step.op for step in steps]:
-            case [
-                ops.Gather(index=spread, bias=None),
-                *roots,
-                ops.Scale(only_shifts=True, bias=Tensor() as epsilon),
-                ops.Resample(axis=-1, index=taps, weight=weight),
-                ops.Pointwise(name="power", parameter=2.0),
-            ] if node.index == x.index and epsilon.numel() == 1 and epsilon > 0:
-                length = x.shape[-1]
-                exponent = -1.0 if isinstance(end.op, ops.Divide) else 1.0
-                for root in roots:
-                    is_power = isinstance(root, ops.Pointwise) and root.name == "power"
-                    exponent *= root.parameter if is_power else 0  # type: ignore[attr-defined]
-                if (
-                    exponent == -0.5
-                    and taps.tolist() == [list(range(length))]
-                    and bool((weight == 1 / length).all())
-                    and spread.flatten().equal(torch.arange(x.size) // length)
-                ):
-                    return draft.node(ops.Normalize(epsilon.item(), False), draft.value(x.index))
+        steps = _steps_from_square(draft, node)
+        shifts = [step for step in steps if getattr(step.op, "bias", None) is not None]
+        if len(shifts) != 1 or not _are_equal(draft, x, draft.nodes[steps[0].inputs[0]]):
+            continue
+        epsilon, length = shifts[0].op.constants()["bias"], x.size // shifts[0].size
+        if epsilon.numel() != 1 or epsilon <= 0 or length * shifts[0].size != x.size:
+            continue
+        norm = ops.Normalize(epsilon.item(), False)
+        probes = divisors = _noise(x) * epsilon.item() ** 0.5
+        for step in steps:
+            divisors = step.op(divisors)
+        expected = norm(probes.reshape(-1, length)).reshape(probes.shape)
+        if torch.allclose(end.op(probes, divisors), expected, _AGREEMENT, 0):
+            runs = x.shape if x.shape[-1:] == (length,) else (x.size // length, length)
+            rows = draft.reshape(draft.value(x.index), runs)
+            return draft.reshape(draft.node(norm, rows), x.shape)
     return None
+
+
+def _steps_from_square(draft: Draft, node: Node) -> list[Node]:
+    """The chain of affine steps and powers that leads from a square to the node, if any does."""
+    steps: list[Node] = []
+    while len(steps) < _LONGEST_SPELLING:
+        is_power = isinstance(node.op, ops.Pointwise) and node.op.name == "power"
+        if not (is_power or isinstance(node.op, ops.Affine)):
+            break
+        steps.insert(0, node)
+        if is_power and getattr(node.op, "parameter", None) == 2:
+            return steps
+        node = draft.nodes[node.inputs[0]]
+    return []
+
+
+def _are_equal(draft: Draft, a: Node, b: Node) -> bool:
+    """Whether two nodes are one affine function: a variance centres its input a second time."""
+    body: list[Node] = []
+    frontier = {a.index, b.index}
+    while len(frontier) > 1:
+        body.insert(0, draft.nodes[max(frontier)])
+        if not isinstance(body[0].op, ops.Linear) or len(body) > 2 * _LONGEST_SPELLING:
+            return False
+        frontier = (frontier - {body[0].index}) | set(body[0].inputs)
+    values = {root: _noise(draft.nodes[root]) for root in frontier}
+    for node in body:
+        values[node.index] = node.op(*(values[i] for i in node.inputs))
+    gap = 1e-12 * float(values[a.index].abs().max())
+    return a.shape == b.shape and torch.allclose(values[a.index], values[b.index], 0, gap)
+
+
+def _noise(node: Node) -> Tensor:
+    """A small and a large random input, in the node's shape."""
+    random = torch.Generator().manual_seed(0)
+    noise = torch.randn(node.shape, generator=random, dtype=torch.float64)
+    return torch.stack([noise, 100 * noise])

@@ -11,6 +11,8 @@ import onnx
 from unrectify.formats.onnx_import import (  # noqa: F401  Importing them fills the registry.
     activations,
     arithmetic,
+    branches,
+    einsum,
     normalizing,
     rearranging,
     resizing,
@@ -26,31 +28,37 @@ from unrectify.graph.ops import Shape
 from unrectify.support.errors import LimitError, ModelError, UnrectifyError, first_line
 
 _PRECISIONS = {onnx.TensorProto.DOUBLE: "float64", onnx.TensorProto.FLOAT16: "float16"}
+_FLOATS = (*_PRECISIONS, onnx.TensorProto.FLOAT, onnx.TensorProto.BFLOAT16)
 _MAX_COMPUTED_VALUES = 4 * MAX_TENSOR_VALUES
 
 
 def lower(model: onnx.ModelProto, input_shape: Sequence[int] | None = None) -> Network:
     graph = model.graph
+    survey.check_intact(graph)
     opset = max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=1)
+    if opset < 1:
+        raise ModelError(f"The model's opset, {opset}, does not exist. Export it again.")
     if opset > onnx.defs.onnx_opset_version():
         raise ModelError(f"The model's opset, {opset}, is newer than onnx knows. Upgrade onnx.")
     tensors: dict[str, Any] = {weight.name: as_array(weight) for weight in graph.initializer}
     inputs = [value for value in graph.input if value.name not in tensors]
     if not inputs:
         raise ModelError("The model has no input. Export it with one.")
-    ports = [Port(value.name, _shape_of(value, input_shape)) for value in inputs]
+    ports = _ports(inputs, input_shape)
     nodes = survey.in_order(graph.node, {*tensors, *(port.name for port in ports)})
     varying = survey.variables(nodes, (port.name for port in ports))
     outputs, notes = survey.without_labels(nodes, [value.name for value in graph.output], varying)
-    if fixed := [name for name in outputs if name not in varying]:
-        raise ModelError(
-            f"The output {fixed[0]!r} does not depend on the input. Export without it."
-        )
     nodes = survey.needed(nodes, outputs)
-    survey.refuse_unsupported(nodes, opset, varying)
+    integers = [v.name for v in inputs if v.type.tensor_type.elem_type not in _FLOATS]
+    survey.refuse_unsupported(nodes, opset, varying, integers)
 
     draft = _start(ports, tensors)
     _lower_nodes(draft, nodes, opset, tensors, outputs)
+    if odd := [name for name in outputs if not isinstance(tensors.get(name), Value)]:
+        raise ModelError(
+            f"The output {odd[0]!r} is no tensor of real numbers that depends on the input. "
+            "Export the model without it."
+        )
     ends = {tensors[name]: name for name in outputs}
     precision = _PRECISIONS.get(inputs[0].type.tensor_type.elem_type, "float32")
     net = draft.finish(
@@ -64,8 +72,23 @@ def lower(model: onnx.ModelProto, input_shape: Sequence[int] | None = None) -> N
     return fuse(net)
 
 
+def _ports(inputs: Sequence[onnx.ValueInfoProto], given: Sequence[int] | None) -> list[Port]:
+    """Among several inputs, a given shape is meant for those that leave theirs open."""
+
+    def is_open(value: onnx.ValueInfoProto) -> bool:
+        declared = value.type.tensor_type
+        return not declared.HasField("shape") or any(
+            d.dim_value < 1 for d in declared.shape.dim[1:]
+        )
+
+    meant = {value.name for value in [*filter(is_open, inputs)] or inputs}
+    return [Port(v.name, _shape_of(v, given if v.name in meant else None)) for v in inputs]
+
+
 def _shape_of(value: onnx.ValueInfoProto, given: Sequence[int] | None) -> Shape:
     """The input's shape for one sample. An open first axis is the batch."""
+    if not value.type.HasField("tensor_type"):
+        raise ModelError(f"The input {value.name!r} is no tensor. Export the model with tensors.")
     declared = value.type.tensor_type
     lengths = [max(0, dim.dim_value) for dim in declared.shape.dim]
     if lengths:
@@ -75,7 +98,7 @@ def _shape_of(value: onnx.ValueInfoProto, given: Sequence[int] | None) -> Shape:
         fits = len(shape) == len(lengths) and all(
             n in (0, m) for n, m in zip(lengths[1:], shape[1:])
         )
-        if min(shape) < 1 or (declared.HasField("shape") and not fits):
+        if min(shape, default=1) < 1 or (declared.HasField("shape") and not fits):
             raise ModelError(
                 f"The input shape {tuple(given)} does not fit {value.name!r}, declared as "
                 f"{[length or '?' for length in lengths]}. Fill in the open axes only."
@@ -119,7 +142,7 @@ def _lower_nodes(
     for node in nodes:
         if any(name and name not in tensors for name in node.input):
             continue  # It follows a node that is already among the problems.
-        draft.scope = _name_of(node)
+        draft.scope, earlier = _name_of(node), len(draft.nodes)
         site = Site(draft, node, opset, readers.get(node.output[0]) == {"Softmax"})
         try:
             results = _lower_node(site, tensors)
@@ -135,11 +158,12 @@ def _lower_nodes(
                 f"The node {draft.scope!r} ({node.op_type}) is malformed: {first_line(error)}. "
                 "Check the input shape, or export the model again."
             ) from error
-        tensors.update(zip(node.output, results))
+        tensors.update((name, result) for name, result in zip(node.output, results) if name)
         computed += sum(r.size for r in results if isinstance(r, np.ndarray) and r.flags.owndata)
+        computed += sum(n.op.index.numel() for n in draft.nodes[earlier:] if hasattr(n.op, "index"))
         if computed > _MAX_COMPUTED_VALUES:
             raise LimitError(
-                f"The model computes more than {_MAX_COMPUTED_VALUES:,} constant values. "
+                f"The model computes more than {_MAX_COMPUTED_VALUES:,} constants and indices. "
                 "Use a smaller network."
             )
     if problems:
@@ -154,13 +178,24 @@ def _is_variable(operand: Any) -> bool:
 
 def _lower_node(site: Site, tensors: Mapping[str, Any]) -> list[Any]:
     node = site.node
-    operands = [tensors[name] if name else None for name in node.input]
+    operands: list[Any] = [tensors[name] if name else None for name in node.input]
     while operands and operands[-1] is None:
         operands.pop()
+    if any(isinstance(operand, branches.Comparison) for operand in operands):
+        return [branches.lower_choice(site, operands)]
     if not _is_variable(operands):
-        return evaluate(node, site.opset, {name: tensors[name] for name in node.input if name})
+        return _fold(site, {name: tensors[name] for name in node.input if name})
     results = LOWERINGS[node.op_type](site, *operands, **attributes_of(node))
     return results if isinstance(results, list) else [results]
+
+
+def _fold(site: Site, constants: dict[str, Any]) -> list[Any]:
+    node, attributes = site.node, attributes_of(site.node)
+    if attributes.get("broadcast") and "axis" in attributes:  # The reference ignores these two.
+        a, b = (constants[name] for name in node.input)
+        plain = onnx.helper.make_node(node.op_type, ["a", "b"], node.output)
+        return evaluate(plain, 7, {"a": a, "b": arithmetic.aligned(site, a, b, attributes["axis"])})
+    return evaluate(node, site.opset, constants)
 
 
 def _name_of(node: onnx.NodeProto) -> str:

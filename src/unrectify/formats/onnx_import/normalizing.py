@@ -1,14 +1,14 @@
-"""Batch, layer, group and instance norm, and attention."""
+"""Batch, layer, group, instance and local response norm, and attention."""
 
 import math
 from typing import Literal
 
 import numpy as np
 
-from unrectify.formats.onnx_import.arithmetic import matmul, plus, swapped, unmasked
+from unrectify.formats.onnx_import.arithmetic import matmul, plus, resample, swapped, unmasked
 from unrectify.formats.onnx_import.registry import Constant, Site, lowers
 from unrectify.graph import ops
-from unrectify.graph.draft import Value
+from unrectify.graph.draft import Value, check_size
 
 _EPSILON = float(np.float32(1e-5))
 
@@ -77,6 +77,25 @@ def group_norm(
     # Before opset 21, GroupNormalization has one scale and bias for each group.
     scale, bias = (_by_channel(c.repeat(channels // c.size), x) for c in (scale, bias))
     return site.draft.scale(result, scale, bias)
+
+
+@lowers("LRN")
+def local_response_norm(
+    site: Site,
+    x: Value,
+    *,
+    size: int,
+    alpha: float = float(np.float32(1e-4)),
+    beta: float = 0.75,
+    bias: float = 1.0,
+) -> Value:
+    draft, channels = site.draft, x.shape[1]
+    check_size((channels, size))
+    taps = np.arange(channels)[:, None] + np.arange(size) - (size - 1) // 2
+    weight = ((taps >= 0) & (taps < channels)) * (alpha / size)
+    squares = draft.node(ops.Pointwise("power", 2.0), x)
+    energy = draft.scale(resample(site, squares, 1, taps.clip(0, channels - 1), weight), shift=bias)
+    return draft.node(ops.Multiply(), x, draft.node(ops.Pointwise("power", -beta), energy))
 
 
 @lowers("Attention")

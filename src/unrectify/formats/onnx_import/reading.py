@@ -24,12 +24,21 @@ def read_model(path: Path) -> onnx.ModelProto:
         check_size(weight.dims, f"The weight {weight.name!r}")
     try:  # This call keeps external data inside the model's folder.
         onnx.load_external_data_for_model(model, str(path.absolute().parent))
-    except (onnx.checker.ValidationError, OSError, ValueError) as error:
+    except (onnx.checker.ValidationError, OSError, ValueError, TypeError) as error:
         raise ModelError(
             f"The external weights of {path} cannot be read: {first_line(error)}. "
             "They must be whole, ordinary files inside the model's folder."
         ) from error
-    return onnx.inliner.inline_local_functions(model) if model.functions else model
+    return inlined(model)
+
+
+def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    try:
+        return onnx.inliner.inline_local_functions(model) if model.functions else model
+    except (onnx.checker.ValidationError, RuntimeError, ValueError) as error:
+        raise ModelError(
+            f"The model's functions cannot be expanded: {first_line(error)}. Export it again."
+        ) from error
 
 
 def weight_files(path: Path) -> list[Path]:

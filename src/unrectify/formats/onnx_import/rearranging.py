@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
+import onnx
 
 from unrectify.formats.onnx_import.constants import evaluate
 from unrectify.formats.onnx_import.registry import Constant, Site, UnsupportedError, lowers
@@ -11,13 +12,14 @@ from unrectify.graph.draft import Operand, Value, check_size
 
 # Their results depend on the shape of their first input, not on its values.
 SHAPE_READERS = ("Shape", "Size", "IsNaN")
-
-
-@lowers(
+MOVERS = (
     *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split", "Expand"),
     *("Tile", "Gather", "GatherElements", "GatherND", "DepthToSpace", "SpaceToDepth", "Trilu"),
     "SplitToSequence",
 )
+
+
+@lowers(*MOVERS)
 def rearrange(site: Site, x: Value, *settings: Constant | None, **attributes: Any) -> list[Any]:
     """The attributes are the reference implementation's to read, from the node."""
     names = site.node.input
@@ -31,6 +33,29 @@ def rearrange(site: Site, x: Value, *settings: Constant | None, **attributes: An
         return site.draft.gather(x, np.asarray(result, np.int64) - 1) if result.size else result
 
     return picked(evaluate(site.node, site.opset, inputs))
+
+
+@lowers("ScatterND", "ScatterElements")
+def scatter(
+    site: Site,
+    x: Operand,
+    indices: Constant,
+    updates: Operand,
+    *,
+    axis: int = 0,  # The reference implementation reads it from the node.
+    reduction: Literal["none"] = "none",
+) -> Value:
+    """Assignment to part of a tensor picks from the old and the new values, laid end to end."""
+    draft = site.draft
+    both = draft.concat(
+        [draft.flatten(v) if isinstance(v, Value) else v.ravel() for v in (x, updates)]
+    )
+    node = onnx.NodeProto()
+    node.CopyFrom(site.node)
+    node.input[:] = ["old", "indices", "new"]  # The file may give one tensor as old and new.
+    old, new = np.arange(x.size).reshape(x.shape), np.arange(updates.size).reshape(updates.shape)
+    (positions,) = evaluate(node, site.opset, {"old": old, "indices": indices, "new": new + x.size})
+    return draft.gather(both, positions)
 
 
 @lowers("SequenceAt")
@@ -80,7 +105,7 @@ def dropout(
     *,
     ratio: float = 0.5,  # Outside training, dropout is the identity whatever these say.
     seed: int = 0,
-    is_test: int = 1,
+    is_test: Literal[1] = 1,
 ) -> Value:
     if training is not None and training.any():
         raise UnsupportedError("Dropout in training mode")

@@ -26,6 +26,11 @@ class UnsupportedError(Exception):
     """A use of an operation that cannot be lowered. The importer adds the node's name."""
 
 
+def disputed(use: str) -> UnsupportedError:
+    """Whichever reading we took of such a use, it would be silently wrong for some users."""
+    return UnsupportedError(f"{use} (onnxruntime and the specification disagree on it)")
+
+
 @dataclass(frozen=True)
 class Site:
     """The node being lowered, and the graph that it goes into."""
@@ -67,6 +72,8 @@ def objections(node: onnx.NodeProto, opset: int, variable: list[bool]) -> list[s
         elif typing.get_origin(annotation) is typing.Literal and value not in annotation.__args__:  # type: ignore[union-attr]
             found.append(f"{node.op_type} with {name}={value!r}")
     inputs = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.VAR_POSITIONAL)]
+    if any(a.name in specified and a.type != int(specified[a.name].type) for a in node.attribute):
+        found.append(f"{node.op_type} with an attribute of the wrong type")
     if inputs[-1].kind is not inputs[-1].VAR_POSITIONAL and any(node.input[len(inputs) :]):
         return [*found, f"{node.op_type} with {len(node.input)} inputs"]
     for position, is_variable in enumerate(variable):

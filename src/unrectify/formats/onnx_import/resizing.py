@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from unrectify.formats.onnx_import.arithmetic import resample
-from unrectify.formats.onnx_import.registry import Constant, Site, lowers
+from unrectify.formats.onnx_import.registry import Constant, Site, disputed, lowers
 from unrectify.graph.draft import Value, check_size
 
 Transformation = Literal[
@@ -74,6 +74,8 @@ def resize(
         length = x.shape[axis]
         if factor == 1 and count == length:
             continue
+        if count == length and (antialias or counts == lengths.tolist()):
+            raise disputed("Resize by a scale that leaves the size as it is")
         at = _source_positions(coordinate_transformation_mode, length, count, factor)
         if mode == "nearest":
             rounding = ("floor" if factor >= 1 else "ceil") if is_legacy else nearest_mode
@@ -81,6 +83,7 @@ def resize(
             continue
         squeeze = min(1.0, float(factor)) if antialias else 1.0
         reach = math.ceil((1 if mode == "linear" else 2) / squeeze)
+        check_size((count, 2 * reach))
         taps = np.floor(at).astype(int)[:, None] + np.arange(1 - reach, reach + 1)
         weight = _filter(np.abs(taps - at[:, None]) * squeeze, mode, cubic_coeff_a)
         if exclude_outside:

@@ -7,11 +7,32 @@ from collections.abc import Iterable, Sequence
 import onnx
 
 from unrectify.formats.onnx_import.constants import is_foldable
-from unrectify.formats.onnx_import.rearranging import SHAPE_READERS
+from unrectify.formats.onnx_import.rearranging import MOVERS, SHAPE_READERS
 from unrectify.formats.onnx_import.registry import objections
 from unrectify.support.errors import ModelError
 
 _LABELLERS = ("ArgMax", "ArgMin", "ZipMap")
+
+_EXACT_ON_INTEGERS = (*MOVERS, "Concat", "Identity", "Pad", "SequenceAt")
+_LEAVING_INTEGERS = ("Cast", "CastLike", *SHAPE_READERS)
+
+
+def check_intact(graph: onnx.GraphProto) -> None:
+    """Refuse what damage can leave in a file that still parses."""
+    made = [name for node in graph.node for name in node.output if name]
+    texts = [*made, *(part.name for part in (*graph.input, *graph.output, *graph.initializer))]
+    for node in graph.node:
+        texts += [node.name, node.op_type, node.domain, *node.input]
+        texts += [attribute.name for attribute in node.attribute]
+    attributes = [attribute for node in graph.node for attribute in node.attribute]
+    if (
+        not all(isinstance(text, str) for text in texts)  # protobuf gives bytes for bad UTF-8.
+        or not (graph.output and all(node.output for node in graph.node))
+        or any(node.op_type in _LABELLERS and not node.input for node in graph.node)
+        or any(attribute.ref_attr_name for attribute in attributes)
+        or len({*made, *(value.name for value in graph.input)}) < len(made) + len(graph.input)
+    ):
+        raise ModelError("The model's graph is damaged. Download or export it again.")
 
 
 def in_order(nodes: Sequence[onnx.NodeProto], given: set[str]) -> list[onnx.NodeProto]:
@@ -58,7 +79,7 @@ def without_labels(
         f"The tail that turns scores into labels ({kinds}, giving {', '.join(map(repr, cut))}) "
         f"was cut off. The output is {', '.join(map(repr, kept))}."
     )
-    return kept, [note] if cut else []
+    return (kept, [note]) if cut else (list(outputs), [])
 
 
 def needed(nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[onnx.NodeProto]:
@@ -70,13 +91,20 @@ def needed(nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[onnx
     return kept[::-1]
 
 
-def refuse_unsupported(nodes: Sequence[onnx.NodeProto], opset: int, varying: set[str]) -> None:
-    problems = defaultdict(list)
+def refuse_unsupported(
+    nodes: Sequence[onnx.NodeProto], opset: int, varying: set[str], integer_inputs: Iterable[str]
+) -> None:
+    problems, integers = defaultdict(list), set(integer_inputs)
     for node in nodes:
         variable = [name in varying for name in node.input]
-        if any(variable) or not is_foldable(node):
-            for objection in objections(node, opset, variable):
-                problems[objection].append(node.name or node.output[0])
+        found = objections(node, opset, variable) if any(variable) or not is_foldable(node) else []
+        if not found and not integers.isdisjoint(node.input):
+            if node.op_type in _EXACT_ON_INTEGERS:
+                integers.update(filter(None, node.output))
+            elif node.op_type not in _LEAVING_INTEGERS:  # It would round or wrap around.
+                found = [f"{node.op_type} on integers that depend on the input"]
+        for objection in found:
+            problems[objection].append(node.name or node.output[0])
     if problems:
         raise unsupported(problems)
 

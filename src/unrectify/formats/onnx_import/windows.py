@@ -8,7 +8,13 @@ from typing import Literal
 import numpy as np
 
 from unrectify.formats.onnx_import.arithmetic import reduce_axes, resample
-from unrectify.formats.onnx_import.registry import Constant, Site, UnsupportedError, lowers
+from unrectify.formats.onnx_import.registry import (
+    Constant,
+    Site,
+    UnsupportedError,
+    disputed,
+    lowers,
+)
 from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
 from unrectify.graph.draft import Value, check_size
@@ -38,6 +44,8 @@ class _Axis:
         count = (-(-room // self.stride) if ceil_mode else room // self.stride) + 1
         if ceil_mode and (count - 1) * self.stride >= self.length + self.before:
             count -= 1  # A window may not start in the trailing padding.
+        if count < 1:
+            raise ValueError(f"its window of {self.span} exceeds an axis of {self.length}")
         check_size((count, self.kernel))
         starts = np.arange(count) * self.stride - self.before
         return starts[:, None] + np.arange(self.kernel) * self.dilation
@@ -55,9 +63,13 @@ def _axes(
     strides, dilations = strides or [1] * rank, dilations or [1] * rank
     if not rank == len(kernel) == len(strides) == len(dilations) or len(pads) not in (0, 2 * rank):
         raise ValueError(f"its attributes do not fit an input of shape {x.shape}")
+    if auto_pad not in ("NOTSET", "") and any(pads):
+        raise UnsupportedError("both pads and auto_pad")
+    if min([*kernel, *strides, *dilations], default=1) < 1 or min(pads, default=0) < 0:
+        raise ValueError("its kernel, strides or dilations are not positive, or its pads negative")
     for axis, settings in enumerate(zip(x.shape[2:], kernel, strides, dilations)):
         length, size, stride, dilation = settings
-        sides = (pads[axis], pads[rank + axis]) if pads and auto_pad != "VALID" else (0, 0)
+        sides = (pads[axis], pads[rank + axis]) if pads else (0, 0)
         if auto_pad.startswith("SAME"):
             covered = (-(-length // stride) - 1) * stride + (size - 1) * dilation + 1
             sides = _halves(max(0, covered - length), auto_pad)
@@ -93,6 +105,8 @@ def convolution(
             wanted = output_shape[-len(axes) :] or [a.length * a.stride for a in axes]
             full = [a.stride * (a.length - 1) + a.span + extra for a, extra in zip(axes, extras)]
             surplus = [whole - length for whole, length in zip(full, wanted)]
+            if not output_shape and min(surplus) < 0:
+                raise disputed("ConvTranspose with SAME padding and a kernel below the stride")
             sides = [_halves(total, auto_pad) if total > 0 else (0, total) for total in surplus]
         sides = [(before, after - extra) for (before, after), extra in zip(sides, extras)]
     before, after = zip(*sides)
@@ -107,6 +121,18 @@ def convolution(
         bias=None if bias is None else as_tensor(bias).reshape(-1, *[1] * len(axes)),
     )
     return site.draft.node(op, x)
+
+
+def _pool_taps(axis: _Axis, auto_pad: str, ceil_mode: int) -> np.ndarray:
+    if auto_pad.startswith("SAME") and axis.dilation > 1 and axis.kernel > 1:
+        raise disputed("dilated pooling with SAME padding")
+    taps = axis.taps(ceil_mode)
+    if auto_pad not in ("NOTSET", "") and len(taps) != len(axis.taps(0)):
+        raise disputed(f"pooling with ceil_mode and {auto_pad} padding")
+    # Windows with gaps between them may need a negative padding, which onnxruntime splits.
+    if auto_pad.startswith("SAME") and axis.length - 1 - taps[-1, -1] > 1:
+        raise disputed("pooling with SAME padding and a kernel far below the stride")
+    return taps
 
 
 @lowers("MaxPool")
@@ -124,7 +150,7 @@ def max_pool(
 ) -> Value:
     windows = np.arange(x.shape[0] * x.shape[1]).reshape(1, *x.shape[:2])
     for axis in _axes(x, kernel_shape, strides, dilations, pads, auto_pad):
-        taps = axis.taps(ceil_mode and auto_pad in ("NOTSET", ""))
+        taps = _pool_taps(axis, auto_pad, ceil_mode)
         inside = (taps >= 0) & (taps < axis.length)
         if not inside.any(1).all():
             raise UnsupportedError("MaxPool with a window that holds only padding")
@@ -151,14 +177,14 @@ def average_pool(
     strides: Ints = (),
 ) -> Value:
     for number, axis in enumerate(_axes(x, kernel_shape, strides, dilations, pads, auto_pad), 2):
-        taps = axis.taps(ceil_mode and auto_pad in ("NOTSET", ""))
+        taps = _pool_taps(axis, auto_pad, ceil_mode)
         inside = (taps >= 0) & (taps < axis.length)
         counted = taps < axis.length + axis.after if count_include_pad else inside
         if not counted.any(1).all():
             raise UnsupportedError("AveragePool with a window that holds only padding")
         if count_include_pad and axis.dilation > 1 and not counted.all():
             # onnx's own tests count the overhang as padding here, and onnxruntime does not.
-            raise UnsupportedError("dilated AveragePool with count_include_pad and an overhang")
+            raise disputed("dilated AveragePool with count_include_pad and an overhang")
         weight = inside / counted.sum(1, keepdims=True)
         x = resample(site, x, number, taps.clip(0, axis.length - 1), weight)
     return x
