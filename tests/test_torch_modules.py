@@ -228,6 +228,15 @@ def test_transformer_layer(batch_first, shape, masked):
         assert_agrees(net, Calls(lambda x: layer(x, *masks)), shape)
 
 
+def test_an_encoder_with_padding_and_plain_arguments():
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1)
+    padding, x = torch.tensor([[False, False, False, True]]), torch.randn(1, 4, 8)
+    net = ur.load(encoder, (x, None, padding, False))
+    np.testing.assert_allclose(
+        net(x)[0], encoder.eval()(x, None, padding).detach().ravel(), 0, 1e-5
+    )
+
+
 @pytest.mark.parametrize(
     ("call", "cause"),
     [

@@ -5,7 +5,7 @@ import dataclasses
 import io
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, suppress
 from typing import Any
 
@@ -18,7 +18,8 @@ from unrectify.formats.onnx_import.lowering import lower
 from unrectify.graph.network import Network
 from unrectify.support.errors import ModelError, first_line
 
-Arguments = tuple[Tensor | None, ...]
+# Tensors, and settings such as None or a number, which stay as they are.
+Arguments = tuple[Any, ...]
 # How far, relative to an output's largest value, the module's own rounding may move it.
 _ROUNDING = {torch.float16: 5e-2, torch.bfloat16: 2e-1}
 _FLOAT_ROUNDING = 1e-3
@@ -49,13 +50,16 @@ def _copy_of(module: torch.nn.Module) -> torch.nn.Module:
     """A deep copy. Computed weights, as weight norm leaves them, only copy once detached."""
     held = (value for part in module.modules() for value in vars(part).values())
     computed = {id(t): t.detach() for t in held if isinstance(t, Tensor) and not t.is_leaf}
-    return copy.deepcopy(module, computed)
+    twin = copy.deepcopy(module, computed)
+    for part in twin.modules():
+        if isinstance(part, torch.nn.TransformerEncoder):
+            # This shortcut zeroes the padded tokens, which neither training nor the export does.
+            part.use_nested_tensor = False
+    return twin
 
 
 def _as_arguments(module: torch.nn.Module, example: Any) -> Arguments:
-    is_several = isinstance(example, tuple | list) and all(
-        x is None or hasattr(x, "shape") for x in example
-    )
+    is_several = isinstance(example, tuple | list) and any(hasattr(x, "shape") for x in example)
     weights = (*module.parameters(), *module.buffers())
     dtype = next((w.dtype for w in weights if w.is_floating_point()), None)
 
@@ -63,7 +67,9 @@ def _as_arguments(module: torch.nn.Module, example: Any) -> Arguments:
         x = torch.as_tensor(value).detach().cpu()
         return x.to(dtype if x.is_floating_point() else None, copy=True).contiguous()
 
-    return tuple(x if x is None else converted(x) for x in (example if is_several else [example]))
+    if not is_several:
+        return (converted(example),)
+    return tuple(converted(x) if hasattr(x, "shape") else x for x in example)
 
 
 def _is_mask(x: Tensor) -> bool:
@@ -72,23 +78,27 @@ def _is_mask(x: Tensor) -> bool:
 
 
 def _given(arguments: Arguments) -> list[Tensor]:
-    return [x for x in arguments if x is not None]
+    return [x for x in arguments if isinstance(x, Tensor)]
+
+
+def _mapped(function: Callable[[Tensor], Tensor], arguments: Arguments) -> Arguments:
+    return tuple(function(x) if isinstance(x, Tensor) else x for x in arguments)
 
 
 def _jittered(examples: Arguments) -> Arguments:
     """An example of zeros would hide most of what a module does."""
     noise = torch.Generator().manual_seed(0)
-    return tuple(
-        x
-        if x is None or _is_mask(x) or not x.is_floating_point()
-        else x + torch.rand(x.shape, generator=noise).to(x.dtype)
-        for x in examples
-    )
+
+    def moved(x: Tensor) -> Tensor:
+        varies = x.is_floating_point() and not _is_mask(x)
+        return x + torch.rand(x.shape, generator=noise).to(x.dtype) if varies else x
+
+    return _mapped(moved, examples)
 
 
 def _outputs(module: torch.nn.Module, arguments: Arguments) -> list[Tensor]:
     with torch.no_grad():
-        result = module(*(x if x is None else x.clone() for x in arguments))
+        result = module(*_mapped(torch.clone, arguments))
     return [y for y in torch.utils._pytree.tree_leaves(result) if isinstance(y, Tensor)]
 
 
@@ -107,8 +117,7 @@ def _one_sample(module: torch.nn.Module, examples: Arguments) -> tuple[Arguments
         return examples, []
 
     def cut(arguments: Arguments) -> Arguments:
-        batch = first.shape[:1]
-        return tuple(x[:1] if x is not None and x.shape[:1] == batch else x for x in arguments)
+        return _mapped(lambda x: x[:1] if x.shape[:1] == first.shape[:1] else x, arguments)
 
     probes = _jittered(examples)
     with suppress(RuntimeError, ValueError, AssertionError, IndexError):
@@ -197,7 +206,7 @@ def _check_agreement(
     if agrees(expected):
         return
     with suppress(RuntimeError, TypeError):  # The module's own rounding may be what differs.
-        wide = tuple(x.double() if x is not None and x.is_floating_point() else x for x in probes)
+        wide = _mapped(lambda x: x.double() if x.is_floating_point() else x, probes)
         if agrees(_outputs(module.double(), wide)):
             return
     raise ModelError(

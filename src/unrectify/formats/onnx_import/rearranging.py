@@ -20,11 +20,13 @@ MOVERS = (
 
 
 @lowers(*MOVERS)
-def rearrange(site: Site, x: Value, *settings: Constant | None, **attributes: Any) -> list[Any]:
+def rearrange(
+    site: Site, x: Value, *index_or_size: Constant | None, **attributes: Any
+) -> list[Any]:
     """The attributes are the reference implementation's to read, from the node."""
     names = site.node.input
     # Counting from 1 leaves 0 for the places that the operation fills with zeros.
-    inputs = {name: c for name, c in zip(names[1:], settings) if name}
+    inputs = {name: c for name, c in zip(names[1:], index_or_size) if name}
     inputs[names[0]] = x.positions() + 1.0
 
     def picked(result: Any) -> Any:

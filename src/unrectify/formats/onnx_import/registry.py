@@ -63,7 +63,7 @@ def objections(node: onnx.NodeProto, opset: int, variable: list[bool]) -> list[s
     parameters = list(inspect.signature(LOWERINGS[node.op_type]).parameters.values())[1:]
     keywords = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
     open_ended = any(p.kind is p.VAR_KEYWORD for p in parameters)
-    specified = onnx.defs.get_schema(node.op_type, opset).attributes
+    specified: dict[str, Any] = onnx.defs.get_schema(node.op_type, opset).attributes
     found = []
     for name, value in attributes_of(node).items():
         annotation = keywords[name].annotation if name in keywords else None
