@@ -13,6 +13,7 @@ from unrectify.graph.network import Network, Node
 from unrectify.graph.norms import Norms, chain_norms
 from unrectify.graph.ops.product import Range, magnitude
 from unrectify.graph.rounding import gamma
+from unrectify.graph.spectra import lifted
 from unrectify.graph.structure import Arc, arcs, levels
 from unrectify.support.deadline import NEVER, Deadline
 
@@ -52,8 +53,11 @@ def constant_of(node: Node, ranges: Ranges, norm: float = 2) -> float:
 
 def _product_gains(node: Node, ranges: Ranges, norm: float) -> list[float]:
     assert isinstance(node.op, ops.Product)
-    gains = node.op.gains(ranges[node.inputs[0]], ranges[node.inputs[1]], norm)
+    gains = list(node.op.gains(ranges[node.inputs[0]], ranges[node.inputs[1]], norm))
     slack = 1 + gamma(max(ranges[source][0].numel() for source in node.inputs))
+    if isinstance(node.op, ops.MatMul) and norm == 2:  # A broadcast operand is read many times.
+        counts = (math.prod(ranges[source][0].shape[:-2]) for source in node.inputs)
+        gains = [g * math.sqrt(math.prod(node.shape[:-2]) / n) for g, n in zip(gains, counts)]
     return [math.inf if math.isnan(gain) else gain * slack for gain in gains]
 
 
@@ -130,7 +134,7 @@ def absolute_bound(net: Network, ranges: Ranges, free: Tensor) -> float:
     """An ℓ∞ bound: how far each value can move if each ``free`` input moves by 1."""
 
     def rule(node: Node, moves: list[Tensor]) -> Tensor:
-        op = node.op
+        op, moves = node.op, [lifted(move) for move in moves]
         if isinstance(op, ops.Linear):
             result = op.map_weights(torch.abs).linear(*moves) * (1 + gamma(op.terms))
         elif isinstance(op, ops.Max):

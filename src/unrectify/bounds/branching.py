@@ -20,11 +20,13 @@ from unrectify.bounds.ellipsoid import Ellipsoid, Problem, Solution
 from unrectify.bounds.witness import WitnessSearch
 from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
+from unrectify.graph.domains import Box
 from unrectify.graph.intervals import pieces_reached, slope_range
 from unrectify.graph.network import Network, Node
 from unrectify.graph.ops import flat
 from unrectify.graph.patterns import margins, push_forms
 from unrectify.graph.rounding import Tolerances, gamma
+from unrectify.graph.spectra import lifted
 from unrectify.regions.fold import unit_forms
 from unrectify.support.deadline import Deadline, OutOfTimeError
 
@@ -55,7 +57,9 @@ class Brancher:
         kinds = (ops.Input, ops.Linear, ops.Piecewise, ops.Pointwise)
         is_small = net.output_size * net.cost <= _MAX_JACOBIAN_WORK
         self.has_jacobian = is_small and all(isinstance(node.op, kinds) for node in net.nodes)
-        self.is_piecewise = self.has_jacobian and len(pointwise) == len(piecewise)
+        domain = self.metric.domain
+        has_forms = domain is not None and domain.dimension * net.cost <= _MAX_JACOBIAN_WORK
+        self.can_prune = self.has_jacobian and has_forms and len(pointwise) == len(piecewise)
 
     def _narrowed(self, choices: Choices) -> Slopes:
         slopes = {
@@ -84,9 +88,11 @@ class Brancher:
         return self._largest_norm(rows[0][0].numpy(), rows[0][1].numpy())
 
     def _largest_norm(self, middle: np.ndarray, radius: np.ndarray) -> tuple[float, np.ndarray]:
-        if not np.isfinite(radius).all():
+        if not (np.isfinite(radius).all() and np.isfinite(middle).all()):
             return math.inf, middle
-        if (domain := self.metric.domain) is not None:
+        if isinstance(domain := self.metric.domain, Box):  # Its directions may not fit in memory.
+            middle, radius = middle[:, domain.axes], radius[:, domain.axes]
+        elif domain is not None:
             directions = domain.directions
             radius = (radius + gamma(self.net.input_size) * (np.abs(middle) + radius)) @ np.abs(
                 directions
@@ -98,10 +104,10 @@ class Brancher:
                 self.metric.norms((np.abs(middle) + radius)[None])[0],
             )
         else:
-            bound = self.metric.norms(middle[None])[0] + np.linalg.norm(
-                radius @ np.abs(self.metric.changes).T
-            )
-        return float(bound) * (1 + gamma(8 * middle.size)), middle
+            strays = radius @ np.abs(self.metric.changes).T
+            bound = self.metric.norms(middle[None])[0] + np.hypot.reduce(strays, axis=None)
+        terms = middle.size + self.net.input_size
+        return float(bound) * (1 + gamma(8 * terms) * self.metric.condition), middle
 
     def _pull_back(
         self, node: Node, middle: Tensor, radius: Tensor, slopes: Slopes
@@ -110,7 +116,7 @@ class Brancher:
             shapes = [self.net.nodes[source].shape for source in node.inputs]
             # An input feeds at most all of the outputs, each by at most all of its terms.
             error = gamma(node.size * (1 + isinstance(node.op, ops.Resample) * node.op.terms))
-            radius = radius + error * (middle.abs() + radius)
+            radius = radius + error * lifted(middle.abs() + radius)
             middles = node.op.adjoint(middle.reshape(-1, *node.shape), *shapes)
             radii = node.op.map_weights(torch.abs).adjoint(radius.reshape(-1, *node.shape), *shapes)
             return [(flat(m), flat(r)) for m, r in zip(middles, radii)]
@@ -119,14 +125,14 @@ class Brancher:
             [end * slope for end in (middle - radius, middle + radius) for slope in (least, most)]
         )
         low, high = corners.aminmax(dim=0)
-        return [((low + high) / 2, (high - low) / 2 + gamma(4) * corners.abs().amax(0))]
+        return [((low + high) / 2, (high - low) / 2 + gamma(4) * lifted(corners).amax(0))]
 
     def enumerate(self, bound: float, deadline: Deadline) -> float:
         """Fix units in graph order, dropping patterns that no input has. Exact if it finishes."""
         order = [
             (i, unit) for i, mask in self.open.items() for unit in mask.nonzero()[:, 0].tolist()
         ]
-        check = _Feasibility(self) if self.metric.domain and self.is_piecewise else None
+        check = _Feasibility(self) if self.can_prune else None
 
         def children(branch: _Branch) -> list[_Branch] | None:
             is_feasible, point = check(branch.choices) if check and branch.choices else (True, None)

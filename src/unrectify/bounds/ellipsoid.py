@@ -249,8 +249,9 @@ class Ellipsoid:
 
         if self._prefix is None or self.weights.stop:
             first = next((i for i, s in enumerate(program.steps) if s.target in self.places), 0)
-            self._prefix = self._start(program, parameters, False), first
-            self._run(program, self._prefix[0], range(first), choose, deadline)
+            start = self._start(program, parameters, False)
+            self._run(program, start, range(first), choose, deadline)
+            self._prefix = start, first
         gram = self._prefix[0].copy()
         self._run(program, gram, range(self._prefix[1], len(program.steps)), choose, deadline)
         output = gram.block(program.end, program.end)

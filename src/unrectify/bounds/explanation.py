@@ -16,10 +16,11 @@ from unrectify.graph.arrays import as_point, as_tensor
 from unrectify.graph.domains import Box
 from unrectify.graph.draft import Draft, Value, derive
 from unrectify.graph.intervals import input_ranges
-from unrectify.graph.labels import top_class
+from unrectify.graph.labels import decision_level, top_class
 from unrectify.graph.network import Network
+from unrectify.graph.ops.smooth import CURVES
 from unrectify.graph.rounding import Tolerances
-from unrectify.graph.structure import scores_of
+from unrectify.graph.structure import subgraph
 from unrectify.regions.piece import Boundary, Piece, piece_at
 from unrectify.support.deadline import Deadline
 from unrectify.support.errors import NotPiecewiseLinearError
@@ -28,6 +29,7 @@ from unrectify.support.summary import Field, Presentable, Status, Summary, Table
 _TRIALS = 7
 _ALL_OUTPUTS = 16
 _CONTRIBUTIONS_SHOWN = 8
+_CENTRED_CURVES = ("sigmoid", "tanh", "erf", "atan", "softsign")  # Their class changes at zero.
 
 
 def certified_radius(net: Network, x: Any, seconds: float = 10) -> float:
@@ -36,7 +38,7 @@ def certified_radius(net: Network, x: Any, seconds: float = 10) -> float:
     For a single output, the class is its sign, taken before any final sigmoid.
     """
     deadline, point = Deadline.after(seconds), as_point(x, net.input_shape)
-    leads = _leads(scores_of(net.to("cpu")), point)
+    leads = _leads(_scores(net.to("cpu")), point)
     noise = Tolerances(leads).output.numpy()
     lead = leads(point[None])[0] - noise[0] * np.abs(point).max() - noise[1]
     if not (lead > 0).all():
@@ -53,7 +55,8 @@ def certified_radius(net: Network, x: Any, seconds: float = 10) -> float:
 
     best = radius_within(None, deadline.share(0.4))
     nearest = piece_at(shares, point, int(lead.argmin())).matrix
-    too_far = 1 / np.linalg.norm(nearest) if nearest.any() else max(1.0, 16 * best)
+    slope = float(np.hypot.reduce(np.abs(nearest), axis=None))
+    too_far = 1 / slope if 1e-150 < slope < 1e150 else min(max(1.0, 16 * best), 1e150)
     for trial in range(_TRIALS):
         if deadline.left < 0.05 * seconds or best >= 0.97 * too_far:
             break
@@ -67,13 +70,31 @@ def certified_radius(net: Network, x: Any, seconds: float = 10) -> float:
     return float(best)
 
 
+def _scores(net: Network) -> Network:
+    """The network without its last operation, if that leaves every input's class as it is."""
+    last = net.nodes[-1]
+    while isinstance(last.op, ops.Reshape):
+        last = net.nodes[last.inputs[0]]
+    if isinstance(last.op, ops.Pointwise):
+        name = last.op.name
+        keeps_class = CURVES[name].increasing if last.size > 1 else name in _CENTRED_CURVES
+    else:
+        keeps_class = isinstance(last.op, ops.Softmax) and 1 < last.shape[last.op.axis] == last.size
+    return subgraph(net, last.inputs[0]) if keeps_class else net
+
+
+def _class_at(net: Network, point: np.ndarray) -> int:
+    return int(top_class(net(point[None]), decision_level(net))[0])
+
+
 def _leads(net: Network, point: np.ndarray) -> Network:
     """By how much the top class at a point leads each other class."""
-    top = int(top_class(net(point[None]))[0])
+    top = _class_at(net, point)
 
     def outputs(draft: Draft, values: list[Value]) -> list[Value]:
         if net.output_size == 1:
-            return [draft.scale(draft.flatten(values[-1]), 1.0 if top else -1.0)]
+            sign = 1.0 if top else -1.0
+            return [draft.scale(draft.flatten(values[-1]), sign, -sign * decision_level(net))]
         scores, others = values[-1], np.delete(np.arange(net.output_size), top)
         last = draft.nodes[scores.index]
         if isinstance(last.op, ops.Dense) and last.size == len(last.op.weight):
@@ -152,9 +173,10 @@ def explain(
     """The piece at an input, its distance to the next region, and a certified radius.
 
     Of a network with many outputs, the top one is explained unless ``outputs`` says otherwise.
+    ``seconds`` is the time for the radius. The piece and its edge take what they need.
     """
     point = as_point(x, net.input_shape)
-    top = int(top_class(scores_of(net)(point[None]))[0])
+    top = _class_at(_scores(net), point)
     if outputs is None and net.output_size > _ALL_OUTPUTS:
         outputs = int(net(point[None]).argmax())
     piece, notes = piece_at(net, point, outputs), []

@@ -152,7 +152,8 @@ class Gram:
         rows = sum(spread.shape[-1] for spread in spreads.values())
         for t, spread in spreads.items():
             extra = rows * error * spread.square() + _UNDERFLOW
-            self.blocks[t, t] = plus_diagonal(self.block(t, t), extra)
+            block = self.block(t, t)  # Cholesky reads one triangle, so the two must agree.
+            self.blocks[t, t] = plus_diagonal((block + block.mH) / 2, extra)
 
     def _linear(self, step: LinearStep, keep: set[int]) -> None:
         exponent = max(self.exponents[source] for source in step.sources)

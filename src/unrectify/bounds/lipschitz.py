@@ -64,13 +64,13 @@ def lipschitz(
         compile_kernels()
     deadline = Deadline.after(0.95 * seconds)
     work = _Bracketing(net, domain, norm, deadline)
-    if has_regions:
+    if has_regions and not work.is_settled:
         work.use_regions(deadline.share(0.7 if domain else 0.1))
     if not work.is_settled:
         # The upper end of a wide network needs nearly all the time.
         share = 0.8 if work.upper == math.inf else 0.3 if net.cost < _NARROW else 0.1
         work.search.search(deadline.share(share), work.target)
-    if not work.is_settled and work.upper < math.inf:
+    if not work.is_settled and work.upper < math.inf and not work.is_partitioned:
         work.tighten(deadline)
     if not work.is_settled and deadline.left > 0.1 * seconds:
         work.search.search(deadline.share(0.8), work.target)
@@ -87,6 +87,7 @@ class _Bracketing:
         self.search = WitnessSearch(net, Metric(domain, norm))
         self.brancher = Brancher(net, self.ranges, self.search)
         self.upper, self.method = math.inf, "none"
+        self.is_partitioned = False  # If so, only the lower end can still improve.
 
         free = as_tensor(domain.reach > 0 if domain else np.ones(net.input_size))
         length = 1.0 if norm == 2 else math.sqrt(float(free.sum())) * (1 + gamma(1))
@@ -120,7 +121,9 @@ class _Bracketing:
                     offer_steepest(regions, self.search)
         elif regions := try_partition(net, self.domain, deadline.share(0.6)):
             with contextlib.suppress(OutOfTimeError):
-                self.offer(proven_largest_slope(regions, self.search, deadline), "exact partition")
+                bound = proven_largest_slope(regions, self.search, deadline)
+                self.offer(bound, "exact partition")
+                self.is_partitioned = self.upper == bound < math.inf
 
     def tighten(self, deadline: Deadline) -> None:
         brancher = self.brancher

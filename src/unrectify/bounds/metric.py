@@ -15,15 +15,20 @@ class Metric:
         self.domain, self.norm = domain, norm
         # Changes of the coordinates: orthonormal ones for ℓ2, the unit ball's corners for ℓ∞.
         self.changes: np.ndarray | None = None
+        self.condition = 1.0  # By how much ``changes`` magnifies rounding.
         if domain is not None and not isinstance(domain, Box):
             directions = domain.directions
+            self.condition = float(np.linalg.cond(directions / np.abs(directions).max(1)[:, None]))
             triangle = np.linalg.qr(directions.T, mode="r")
             self.changes = np.linalg.inv(triangle).T
             if norm != 2:
                 self.changes = _ball_corners(self.changes @ directions) @ self.changes
 
     def norms(self, matrices: np.ndarray) -> np.ndarray:
-        """The operator norm of each matrix in a batch."""
+        """The operator norm of each matrix in a batch; infinite where one has overflowed."""
+        is_finite = np.isfinite(matrices).all((1, 2))
+        if not is_finite.all():
+            return np.where(is_finite, self.norms(np.nan_to_num(matrices, True, 0, 0, 0)), math.inf)
         if self.changes is not None:
             matrices = matrices @ self.changes.T
         if self.norm != 2:
@@ -35,6 +40,7 @@ class Metric:
 
     def steepest(self, matrix: np.ndarray) -> np.ndarray:
         """The change of the coordinates, of norm 1, that a matrix stretches most."""
+        matrix = np.nan_to_num(matrix, posinf=1, neginf=-1)
         if self.changes is not None:
             matrix = matrix @ self.changes.T
         if self.norm == 2:

@@ -14,9 +14,11 @@ from unrectify.graph import ops
 from unrectify.graph.domains import Domain
 from unrectify.graph.network import Network, Node
 from unrectify.graph.ops import flat
+from unrectify.graph.spectra import TINY
 from unrectify.support.deadline import Deadline
 
 MAX_UNITS = 2500
+_SECONDS_A_WEIGHT = 2e-6
 
 # Integers and their common denominator. A tensor has a row for each unit: an affine form.
 Exact = tuple[np.ndarray, int]
@@ -27,6 +29,14 @@ def _exact(values: np.ndarray) -> Exact:
     common = max((denominator for _, denominator in ratios), default=1)
     numbers = np.array([n * (common // d) for n, d in ratios], dtype=object)
     return numbers.reshape(np.shape(values)), common
+
+
+def _rounded(numbers: np.ndarray, below: int) -> np.ndarray:
+    """As floats, none of which underflows to zero or raises an error by overflowing."""
+    is_huge = np.abs(numbers) > below << 1000
+    values = (np.where(is_huge, 0, numbers) / below).astype(float)
+    values[(numbers != 0) & (np.abs(values) < TINY)] = TINY
+    return np.where(is_huge, math.inf, values)
 
 
 def _sum(terms: list[Exact]) -> Exact:
@@ -64,7 +74,7 @@ class _Cell:
 class _Linear:
     """A linear node as one sparse integer matrix for each input."""
 
-    def __init__(self, net: Network, node: Node, terms: int) -> None:
+    def __init__(self, net: Network, node: Node, terms: int, deadline: Deadline) -> None:
         assert isinstance(node.op, ops.Linear)
         self.parts, self.shape = [], (node.size, terms)
         for position, source in enumerate(node.inputs):
@@ -73,6 +83,7 @@ class _Linear:
             flat(inputs[position]).fill_diagonal_(1)
             matrix = flat(node.op.linear(*inputs)).T.numpy()
             rows, columns = np.nonzero(matrix)
+            Deadline(deadline.moment - _SECONDS_A_WEIGHT * len(rows)).check()
             self.parts.append(
                 (*np.unique(rows, return_index=True), columns, *_exact(matrix[rows, columns]))
             )
@@ -146,12 +157,12 @@ def exact_pieces(
         if index == len(net.nodes):
             forms, below = live[index - 1]
             centre = (cell.points[:, :-1] / cell.points[:, -1:]).astype(float).mean(0)
-            yield (forms[:, :-1] / below).astype(float), centre
+            yield _rounded(forms[:, :-1], below), centre
             continue
         node = net.nodes[index]
         if index not in steps:
             steps[index] = (
-                _Linear(net, node, dimension + 1)
+                _Linear(net, node, dimension + 1, deadline)
                 if isinstance(node.op, ops.Linear)
                 else _Switch(node)
             )

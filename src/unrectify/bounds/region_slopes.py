@@ -1,5 +1,6 @@
 """Lipschitz constants from a partition: each region's own, and the proven largest."""
 
+import contextlib
 import dataclasses
 import math
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unrectify.bounds.bracket import EXACT_GAP
 from unrectify.bounds.metric import Metric
 from unrectify.bounds.rational import MAX_UNITS, exact_pieces
 from unrectify.bounds.witness import WitnessSearch
@@ -22,7 +24,7 @@ from unrectify.graph.structure import level_function
 from unrectify.regions.cells import Cells
 from unrectify.regions.fold import unit_forms
 from unrectify.regions.partition import Partition
-from unrectify.support.deadline import Deadline
+from unrectify.support.deadline import Deadline, OutOfTimeError
 from unrectify.support.errors import UnrectifyError
 
 _CHUNK_VALUES = 1 << 20
@@ -93,26 +95,53 @@ def proven_largest_slope(regions: Partition, search: WitnessSearch, deadline: De
     """A proven Lipschitz constant on the partition's domain, or infinity.
 
     The partition ignores cuts that are within rounding of a cell's edge, and a steep sliver could
-    hide there. Such regions are found, and partitioned again in exact arithmetic.
+    hide there. Such regions are found, and partitioned again in exact arithmetic. So is the whole
+    domain where the rounding of the maps would show in the constant.
     """
-    net, domain, metric = regions.network, regions.domain, search.metric
+    net, domain, condition = regions.network, regions.domain, search.metric.condition
     largest = offer_steepest(regions, search)
-    windows = _doubtful_windows(regions, deadline)
-    if len(windows) and max(node.size for node in net.nodes) > MAX_UNITS:
-        return math.inf
+    rounding = condition * math.sqrt(net.input_size) * float(Tolerances(net).output[0].norm())
+    if not largest + rounding < math.inf or _nearly_underflows(net):
+        windows = None
+    else:
+        windows = _merged(_doubtful_windows(regions, deadline))
+    if windows is None:
+        bound = _exact_slope(net, domain, search, deadline)
+    else:
+        slopes = [_exact_slope(net, domain.window(*w), search, deadline) for w in windows]
+        bound = max([largest + rounding, *slopes])
+        if rounding > EXACT_GAP / 10 * bound:
+            with contextlib.suppress(OutOfTimeError):
+                bound = min(bound, _exact_slope(net, domain, search, deadline.share(0.5)))
+    return bound * (1 + 1e-12 * condition)
+
+
+def _merged(windows: np.ndarray) -> np.ndarray | None:
+    """Few windows that hold all of these, or None if that takes the whole domain."""
     if len(windows) > _MAX_WINDOWS:
         windows = np.stack([windows[:, 0].min(0), windows[:, 1].max(0)])[None]
-    if (windows == np.array([[-1.0], [1.0]])).all((1, 2)).any():
-        windows, largest, rounding = windows[:0], _exact_slope(net, domain, search, deadline), 0.0
-    else:
-        rounding = math.sqrt(net.input_size) * float(Tolerances(net).output[0].norm())
-    for low, high in windows:
-        largest = max(largest, _exact_slope(net, domain.window(low, high), search, deadline))
-    condition = 1.0 if metric.changes is None else float(np.linalg.cond(domain.directions))
-    return (largest + rounding * condition) * (1 + 1e-12 * condition)
+    return None if (windows == np.array([[-1.0], [1.0]])).all((1, 2)).any() else windows
+
+
+def _nearly_underflows(net: Network) -> bool:
+    """Whether some tensor moves so little that the tolerances, which are squared, lose it."""
+    largest = []
+
+    def rule(node: Node, moves: list[Tensor]) -> Tensor:
+        if isinstance(node.op, ops.Linear):
+            result = node.op.map_weights(torch.abs).linear(*moves)
+        else:
+            result = moves[0].max().expand(1, *node.shape)
+        largest.append(float(result.max()))
+        return result
+
+    net.walk(torch.ones(1, *net.nodes[0].shape, dtype=torch.float64), rule)
+    return any(0 < move < 1e-130 for move in largest)
 
 
 def _exact_slope(net: Network, domain: Domain, search: WitnessSearch, deadline: Deadline) -> float:
+    if max(node.size for node in net.nodes) > MAX_UNITS:
+        return math.inf
     matrices, centres = map(np.array, zip(*exact_pieces(net, domain, deadline)))
     slopes = search.metric.norms(matrices)
     for index in np.argsort(slopes)[-_OFFERS:]:
@@ -126,6 +155,9 @@ def _doubtful_windows(regions: Partition, deadline: Deadline) -> np.ndarray:
     forms, ranges = as_tensor(unit_forms(domain)), input_ranges(net, domain)
     tolerances = Tolerances(net, as_tensor(np.abs(domain.centre) + domain.reach), 4.0)
     constant = as_tensor(np.arange(len(forms)) == domain.dimension)
+
+    # A small domain far from the origin has few floats, so its vertices are that much coarser.
+    pad = 1e-9 + 1e-12 * float(forms[-1].abs().max()) / forms[:-1].abs().amax(1).numpy()
 
     def rivals_of(node: Node) -> tuple[Tensor, Tensor]:
         """The rivals that the proven ranges leave open, and their tolerances."""
@@ -162,7 +194,7 @@ def _doubtful_windows(regions: Partition, deadline: Deadline) -> np.ndarray:
             facets = np.bincount(cells.facets()[0], minlength=len(cells))
             for cell in np.flatnonzero(touches(cells) > facets):
                 points = cells.points[cells.starts[cell] : cells.starts[cell + 1]]
-                found.append(np.stack([points.min(0) - 1e-9, points.max(0) + 1e-9]).clip(-1, 1))
+                found.append(np.stack([points.min(0) - pad, points.max(0) + pad]).clip(-1, 1))
         return found
 
     windows = [window for part in regions.map_batches(windows_of) for window in part]

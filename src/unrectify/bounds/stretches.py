@@ -77,7 +77,7 @@ def bound_by_stretches(
 
     ``ends`` gives the norms at the network's two ends.
     """
-    net, bounds, methods, solution = arcs.net, {}, {}, None
+    net, bounds, methods, solution = arcs.net, {0: 1.0}, {0: "norms along arcs"}, None
     for stretch in stretches:
         bounds[stretch.start] = arcs.along_arcs(stretch.start, stretch.end)[stretch.end]
         methods[stretch.start] = "norms along arcs"

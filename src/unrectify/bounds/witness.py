@@ -17,6 +17,7 @@ from unrectify.graph.domains import Box
 from unrectify.graph.network import Network, Node
 from unrectify.graph.ops import flat
 from unrectify.graph.rounding import TOLERANCE, UNIT_ROUNDOFF, Tolerances
+from unrectify.graph.structure import is_piecewise_linear
 from unrectify.support.deadline import Deadline
 
 _STEPS = 60
@@ -25,6 +26,9 @@ _ROUNDS_WITHOUT_GAIN = 10
 _WALKED_DIMENSIONS = 32
 _INSIDE = 1 - 1e-4
 _POPULATION_WORK = 2e7
+_SHAKE = 2.0**-40
+# The noise is that of one rounding. Many add up, and the search would pick the luckiest pair.
+_NOISE_MARGIN = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +69,10 @@ class WitnessSearch:
         self.size = self.domain.dimension if self.domain else net.input_size
         self.random = torch.Generator().manual_seed(0)
         self.population = int(np.clip(_POPULATION_WORK / net.cost, 1, 512))
-        self.noise = Tolerances(net).output.numpy() * (UNIT_ROUNDOFF / TOLERANCE)
+        noise = Tolerances(net).output.numpy() * (UNIT_ROUNDOFF / TOLERANCE)
+        # That model knows nothing of smooth values, and its squares have a limited range.
+        self._is_modelled = is_piecewise_linear(net) and 1e-150 < noise.max() < math.inf
+        self.noise = np.nan_to_num(noise, posinf=0)
         self._rounds = 0
         start = self.domain.middle if self.domain else np.zeros(self.size)
         self.best = Witness(self._inputs(np.stack([start, start])), 0.0, -math.inf)
@@ -97,14 +104,31 @@ class WitnessSearch:
             + UNIT_ROUNDOFF * np.abs(values)
         )
         with np.errstate(all="ignore"):
+            if not self._is_modelled:
+                noise += self._probed_noise(ends, values)
             distances = self.metric.length(ends[first] - ends[second])
             gains = self.metric.length(values[first] - values[second]) / distances
-            assured = gains - 2 * self.metric.length(noise[first] + noise[second]) / distances
+            doubt = _NOISE_MARGIN * self.metric.length(noise[first] + noise[second])
+            assured = gains - doubt / distances
         assured[~np.isfinite(assured)] = -math.inf
         if assured[best := assured.argmax()] > self.best.assured:
             self.best = Witness(
                 ends[[first[best], second[best]]], float(gains[best]), float(assured[best])
             )
+
+    def _probed_noise(self, inputs: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Each output's rounding, scaled down from the effect of far larger random errors."""
+
+        def shaken(x: Tensor) -> Tensor:
+            return x * (1 + _SHAKE * self._normal(*x.shape))
+
+        if self.population == 1:  # One input has to do for a large network.
+            inputs, values = inputs[:1], values[:1]
+        start = shaken(self.net.shaped(as_tensor(inputs)))
+        outputs = flat(self.net.walk(start, lambda node, xs: shaken(node.op(*xs)))).numpy()
+        moves = np.nan_to_num(np.abs(outputs - values), nan=math.inf)
+        # One probe may be small by chance.
+        return np.maximum(moves, np.median(moves, axis=0)) * (UNIT_ROUNDOFF / _SHAKE)
 
     def search(self, deadline: Deadline, target: float = math.inf) -> None:
         """Search in rounds, each from fresh starts, while they find more."""

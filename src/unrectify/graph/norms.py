@@ -1,6 +1,7 @@
 """Proven operator norms of chains of affine operations."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,12 +13,23 @@ from unrectify.graph import ops
 from unrectify.graph.network import Node
 from unrectify.graph.ops import Shape, flat
 from unrectify.graph.rounding import gamma
-from unrectify.graph.spectra import frequencies, spectral_norm, symbol_error, symbols, torus_for
+from unrectify.graph.spectra import (
+    TINY,
+    frequencies,
+    lifted,
+    spectral_norm,
+    symbol_error,
+    symbols,
+    torus_for,
+)
 from unrectify.support.deadline import NEVER, Deadline
 
 _DENSE_VALUES = 1 << 21
 _SYMBOL_VALUES = 1 << 22
 _FLOPS_A_SECOND = 1e10  # A cautious rate, to tell what cannot finish in time.
+_SHORT_CHAIN = 4
+
+_Factor = tuple[ops.Linear, Shape, Shape]
 
 
 @dataclass(frozen=True)
@@ -38,23 +50,38 @@ def chain_norms(chain: Sequence[Node], shape: Shape, deadline: Deadline = NEVER)
         return Norms(1.0, math.sqrt(size))
     widest = max(node.size for node in chain)
     is_plain = len(factors) == 1 and isinstance(factors[0][0], ops.Dense | ops.Scale | ops.Gather)
-    if not is_plain and size * max(size, widest) <= _DENSE_VALUES and not deadline.passed:
-        return _dense_norms(chain, shape)
+    is_small = size * max(size, widest) <= _DENSE_VALUES and not is_plain
+    whole = _dense_norms(chain, shape) if is_small and not deadline.passed else None
+    # In a long chain, the rounding of the product can outgrow the product of the norms.
+    if whole and len(factors) <= _SHORT_CHAIN:
+        return whole
+    apart = _factor_norms(factors, len(chain), deadline)
+    whole = whole or apart
+    return Norms(min(whole.spectral, apart.spectral), min(whole.frobenius, apart.frobenius))
+
+
+def _factor_norms(factors: list[_Factor], length: int, deadline: Deadline) -> Norms:
     spectral = [_spectral(*factor, deadline) for factor in factors]
     if 0 in spectral:
         return Norms(0.0, 0.0)
-    total = math.prod(spectral) * (1 + gamma(len(chain)) * (len(factors) > 1))
+    total = functools.reduce(lambda a, b: max(a * b, TINY), spectral)
+    total *= 1 + gamma(length) * (len(factors) > 1)
+    if not total < math.inf:
+        return Norms(math.inf, math.inf)
     ratios = [_frobenius(op, source) / norm for (op, source, _), norm in zip(factors, spectral)]
     return Norms(total, total * min(ratios))
 
 
-def _dense_norms(chain: Sequence[Node], shape: Shape) -> Norms:
+def _dense_norms(chain: Sequence[Node], shape: Shape) -> Norms | None:
+    """The norms of the chain's whole matrix, unless that overflows."""
     matrix = sizes = torch.eye(math.prod(shape), dtype=torch.float64).reshape(-1, *shape)
     terms = 0
     for node in chain:
         assert isinstance(node.op, ops.Linear)
-        matrix, sizes = node.op.linear(matrix), node.op.map_weights(torch.abs).linear(sizes)
+        matrix, sizes = node.op.linear(matrix), node.op.map_weights(torch.abs).linear(lifted(sizes))
         terms += node.op.terms + 2
+    if not sizes.isfinite().all():
+        return None
     error = gamma(terms) * _length(sizes)
     return Norms(spectral_norm(flat(matrix), error), _length(matrix) + error)
 
@@ -65,9 +92,9 @@ def _length(values: Tensor) -> float:
     return largest and largest * float((values / largest).norm()) * (1 + gamma(values.numel()))
 
 
-def _factors(chain: Sequence[Node], shape: Shape) -> list[tuple[ops.Linear, Shape, Shape]]:
+def _factors(chain: Sequence[Node], shape: Shape) -> list[_Factor]:
     """Each operation that changes lengths, with its shapes. Batch norm joins the layer before."""
-    factors: list[tuple[ops.Linear, Shape, Shape]] = []
+    factors: list[_Factor] = []
     for node in chain:
         op, source, shape = node.op, shape, node.shape
         assert isinstance(op, ops.Linear)

@@ -12,6 +12,15 @@ from unrectify.graph.ops import Shape
 from unrectify.graph.rounding import gamma
 
 _DIRECT_SIZE = 96
+TINY = 1e-250
+
+
+def lifted(values: Tensor) -> Tensor:
+    """Magnitudes, raised where not zero so that no weight above 1e-50 makes them underflow.
+
+    Relative rounding errors hold only without underflow, and later layers may magnify the loss.
+    """
+    return values.abs().clamp(min=TINY).masked_fill(values == 0, 0)
 
 
 def diagonal(matrices: Tensor) -> Tensor:
