@@ -4,7 +4,7 @@ import unrectify as ur
 
 regions = ur.partition(ur.zoo.example1(), ur.Box([-10, -10], [10, 10]))
 print(regions)
-figure = regions.plot(colour="slope")
+figure = regions.plot(colour="slope", boundary=False)
 for region, centre in zip(regions, regions.centres):
     pattern = "{}{} {}{}".format(*region.pattern)
     figure.axes[0].text(*centre, pattern, ha="center", fontsize=8, backgroundcolor="white")

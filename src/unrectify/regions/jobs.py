@@ -82,6 +82,12 @@ def cell_of(path: np.ndarray) -> Cells:
     return Cells.of_tree(path, spans, np.array([len(path) - 1]))
 
 
+def share_of(job: Job) -> float:
+    """The share of the domain that a job's cell takes up."""
+    cell = cell_of(job.path)
+    return float(cell.volumes[0]) / 2**cell.dimension
+
+
 def run_job(task: Task, job: Job) -> Outcome:
     system = job.system or task.fold(job.path)
     policy = _policy(task, job, system)

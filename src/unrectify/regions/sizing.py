@@ -39,12 +39,9 @@ class Sizer:
             self.resources.deadline.check()
             points[..., axis] = np.linspace(-1, 1, stops)
             rows = domain.points(domain.from_unit(points.reshape(-1, dimension)))
-            for state in states_at(
-                self.net, as_tensor(rows, self.net.device), self.tolerances
-            ).values():
-                changes[axis] += int(
-                    state.unflatten(0, (chords, stops)).diff(dim=1).count_nonzero()
-                )
+            states = states_at(self.net, as_tensor(rows, self.net.device), self.tolerances)
+            flips = (state.unflatten(0, (chords, stops)).diff(dim=1) for state in states.values())
+            changes[axis] = sum(int(flip.count_nonzero()) for flip in flips)
         balls = [math.pi ** (k / 2) / math.gamma(k / 2 + 1) for k in range(dimension + 1)]
         return float(np.poly(-changes / chords / 2) @ balls)
 
@@ -78,12 +75,11 @@ class Sizer:
             "Allow more regions, or move the centre."
         )
 
-    def surely_exceeds(self, domain: Domain, limit: int) -> float | None:
+    def confirmed_excess(self, domain: Domain, expected: float, limit: int) -> float | None:
         """The expected count, if a trial on a small window confirms that it is far past the limit.
 
         The estimate alone is too high where boundaries are parallel or coincide.
         """
-        expected = self.estimate(domain)
         if expected <= 2 * limit:
             return None
         trial = min(limit, 200 if self.is_expensive else 4000)
@@ -118,9 +114,9 @@ def refusal(
     scale = sizer.fitting_scale(domain, limit)
     if scale >= 1:
         scale = 0.5
-    count = f"about {expected:.1e} regions (estimated)" if expected else "more regions"
+    count = f"about {expected:.1e} regions (estimated), more" if expected else "more regions"
     return LimitError(
-        f"The domain has {count}, past the {limit:,} that {option} allows. Shrink it to {scale:g} "
+        f"The domain has {count} than the {limit:,} that {option} allows. Shrink it to {scale:g} "
         f"of its width, with domain.scaled({scale:g}) or --zoom {scale:g}, or raise the limit.",
         scale,
     )

@@ -12,7 +12,7 @@ from unrectify.graph.domains import Box, Domain, check_domain
 from unrectify.graph.network import Network
 from unrectify.graph.structure import linear_part
 from unrectify.regions.enumeration import MAX_MEMORY, Resources, outcomes
-from unrectify.regions.jobs import Job, Outcome
+from unrectify.regions.jobs import Job, Outcome, share_of
 from unrectify.regions.partition import Partition
 from unrectify.regions.sizing import Sizer, may_exceed, refusal
 from unrectify.regions.storage import write_stream
@@ -25,6 +25,7 @@ MAX_DIMENSION = 8
 MAX_REGIONS = 10_000_000
 MAX_STREAMED_REGIONS = 1_000_000_000
 _REGIONS_A_SECOND = 1e6  # More than any partition achieves.
+_TELLING_SHARE = 0.05  # Of the limit: enough regions to project the total from.
 
 Progress = Callable[[int], None] | None
 
@@ -188,17 +189,23 @@ def _limited(
             return LimitError(f"The domain has more than {limit:,} regions.")
         return refusal(Sizer(net, resources), domain, limit, option, expected)
 
-    if may_exceed(net, domain.dimension, limit) and (
-        expected := Sizer(net, resources).surely_exceeds(domain, limit)
-    ):
-        raise refused(expected)
-    count = 0
+    estimate = 0.0
+    if may_exceed(net, domain.dimension, limit):
+        sizer = Sizer(net, resources)
+        estimate = sizer.estimate(domain)
+        if expected := sizer.confirmed_excess(domain, estimate, limit):
+            raise refused(expected)
+    count, covered, projected = 0, 0.0, None
     for job, outcome in outcomes(net, domain, with_maps, resources):
         count += outcome.regions
-        if count > limit:
+        if estimate > limit:  # Then the share of the domain that is done gives a second opinion.
+            covered += share_of(job) - sum(map(share_of, outcome.jobs))
+            if count > _TELLING_SHARE * limit and count > 1.5 * limit * covered:
+                projected = min(estimate, count / max(covered, 1e-12))
+        if projected or count > limit:
             break
         if resources.progress:
             resources.progress(count)
         yield job, outcome
-    if count > limit:
-        raise refused(None)
+    if projected or count > limit:
+        raise refused(projected)

@@ -3,8 +3,10 @@
 from typing import Any, Literal
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
@@ -194,12 +196,19 @@ def _placement(domain: Domain) -> dict[str, Any]:
     return {"extent": extent, "origin": "lower", "aspect": "auto", "interpolation": "nearest"}
 
 
+def _tinted(name: str) -> ListedColormap:
+    """Light enough throughout for dark edges to show."""
+    return ListedColormap(1 - 0.7 * (1 - colormaps[name](np.arange(256))[:, :3]))
+
+
 def _paint(
     axes: Axes, domain: Domain, field: np.ndarray, colour: Colouring, output: int, outputs: int
 ) -> None:
     if colour != "class":
         image = axes.imshow(
-            field, cmap="viridis" if colour == "slope" else "coolwarm", **_placement(domain)
+            field,
+            cmap=_tinted("viridis" if colour == "slope" else "coolwarm"),
+            **_placement(domain),
         )
         axes.figure.colorbar(
             image,

@@ -1,0 +1,52 @@
+"""The code in the README, the docs and the examples runs."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import unrectify as ur
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+def test_python_blocks(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(
+        r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL
+    )
+    exec("\n".join(blocks), {})
+    assert list(tmp_path.glob("*.png"))
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+def test_examples_draw_the_pictures_of_the_docs(script, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    random = np.random.default_rng(0)
+    np.savez(
+        "digits.npz",
+        images=random.integers(256, size=(64, 28, 28), dtype=np.uint8),
+        labels=np.arange(64) % 10,
+    )
+    monkeypatch.setattr(sys, "argv", [script.name, "digits.npz"])
+    runpy.run_path(script)
+    (picture,) = tmp_path.glob("*.png")
+    assert (ROOT / "docs" / "images" / picture.name).is_file()
+
+
+def test_every_public_name_imports_and_is_documented():
+    manual = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    for module in (ur, ur.zoo):
+        assert [
+            name for name in module.__all__ if not (getattr(module, name) and name in manual)
+        ] == []
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
