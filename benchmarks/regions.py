@@ -19,7 +19,7 @@ import torch
 
 import unrectify as ur
 
-RESNET_RADIUS = 0.034
+RESNET_RADIUS = 0.065
 # Each row's threads, its target in multiples of Y, and its target in GB.
 ROWS = {
     "mlp-2-64x4-1": (1, None, None),

@@ -85,7 +85,12 @@ class Domain:
         return part
 
     def from_unit(self, unit: np.ndarray) -> np.ndarray:
-        return np.clip((1 - unit) / 2 * self.low + (1 + unit) / 2 * self.high, self.low, self.high)
+        """-1 and 1 give the ends exactly. The axes go first, so that NumPy's inner loops are long."""
+        share = np.array(np.transpose(unit), dtype=np.float64, order="C")
+        low, high = (end.reshape(-1, *[1] * (share.ndim - 1)) for end in (self.low, self.high))
+        share += 1
+        share /= 2
+        return np.ascontiguousarray(((1 - share) * low + share * high).clip(low, high).T)
 
     def to_unit(self, coordinates: np.ndarray) -> np.ndarray:
         return (coordinates - self.middle) / self.half

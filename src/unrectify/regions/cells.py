@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from unrectify.regions.kernels import batches
+from unrectify.regions.kernels.compiling import OutOfBitsError, OutOfRoomError
 from unrectify.regions.kernels.polytope import Vertices, stride_of
 from unrectify.regions.kernels.tree import replay
 from unrectify.regions.kernels.volume import Faces, measure_cells
@@ -32,7 +33,7 @@ class Cells:
         def attempt(room: Room) -> Cells:
             count = (len(leaves) + 16) * (2 << dimension) * room.factor
             result = cls._empty(dimension, len(leaves), count, room)
-            path, form = np.empty((256 * room.factor, 4), np.int64), np.zeros(stride_of(dimension))
+            path, form = np.empty((256 * room.factor, 7), np.int64), np.zeros(stride_of(dimension))
             pool = working_pool(dimension, room)
             replay(planes, spans, leaves, pool, path, form, result.pool, result.starts)
             return result
@@ -141,6 +142,15 @@ class Cells:
 
     def picked(self, chosen: np.ndarray) -> "Cells":
         return self.clipped(np.zeros((len(chosen), self.dimension + 1)), np.zeros(1), chosen)
+
+    def copy_into(self, pool: Vertices) -> int:
+        """Put all vertices at the start of a pool, and return their number."""
+        count = int(self.starts[-1])
+        if count > len(pool.values) or self.pool.words > pool.words:
+            raise OutOfRoomError if count > len(pool.values) else OutOfBitsError
+        pool.points[: count * pool.stride] = self.pool.points[: count * pool.stride]
+        pool.masks[: count * pool.words] = self._widened(pool.words).masks[: count * pool.words]
+        return count
 
     def _widened(self, words: int) -> Vertices:
         if words == self.pool.words:

@@ -90,13 +90,14 @@ def share_of(job: Job) -> float:
 
 def run_job(task: Task, job: Job) -> Outcome:
     system = job.system or task.fold(job.path)
-    policy = _policy(task, job, system)
+    policy, cell = _policy(task, job, system), cell_of(job.path)
 
     def attempt(room: Room) -> tuple[Found, int, int]:
         space = _workspace(system, task.domain.dimension, room)
         found = _empty_tree(job.path, policy.hard_regions, system.outputs, room)
+        size = cell.copy_into(space.pool)
         buffers = space.rows, system.switches, space.trail, space.scratch, space.pool, space.stack
-        return found, *search(*buffers, found, len(job.path), policy, task.cancelled)
+        return found, *search(*buffers, found, len(job.path), size, policy, task.cancelled)
 
     known = getattr(_local, "space", None)
     found, nodes, regions = with_enough_room(attempt, known.room if known else None)
@@ -114,7 +115,7 @@ def run_job(task: Task, job: Job) -> Outcome:
     spans = np.empty(nodes, np.int32)
     count_spans(found.parents[:nodes], spans)
     leaves = np.flatnonzero(kinds == REGION)
-    tree = CutTree(found.planes[:nodes], spans, leaves, found.maps[:regions])
+    tree = CutTree(found.planes[:nodes].copy(), spans, leaves, found.maps[:regions].copy())
     return Outcome(regions, tree, jobs, tolerances)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba import types
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -37,5 +38,23 @@ def kernel(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """Compile a function that only kernels call."""
-    options: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
-    return cast(Function, numba.njit(function, **options))
+    return _helper(function, forceinline=True)
+
+
+def outlined(function: Function) -> Function:
+    """The same for a large function, which is not worth compiling again inside each caller."""
+    return _helper(function)
+
+
+def _helper(function: Function, **options: Any) -> Function:
+    compiled: Any = numba.njit(function, no_cpython_wrapper=True, **_OPTIONS, **options)
+    template_for = compiled.get_call_template
+    # numba would otherwise compile it anew for every constant that a variable starts from.
+    compiled.get_call_template = lambda given, named: template_for(tuple(map(_plain, given)), named)
+    return cast(Function, compiled)
+
+
+def _plain(kind: Any) -> Any:
+    if isinstance(kind, types.BaseNamedTuple):
+        return types.BaseTuple.from_types([_plain(part) for part in kind], kind.instance_class)
+    return types.unliteral(kind)

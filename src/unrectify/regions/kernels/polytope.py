@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unrectify.regions.kernels.compiling import OutOfBitsError, OutOfRoomError, inlined
+from unrectify.regions.kernels.compiling import OutOfBitsError, OutOfRoomError, inlined, outlined
 from unrectify.regions.kernels.lanes import (
     LANES,
     aligned,
@@ -156,7 +156,7 @@ def _find_partners(pool: Vertices, vertex: int, first: int, count: int) -> int:
     return found
 
 
-@inlined
+@outlined
 def split(
     pool: Vertices, start: int, count: int, tolerance: float, to: int
 ) -> tuple[int, int, int]:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from unrectify.regions.kernels.compiling import OutOfRoomError, inlined
+from unrectify.regions.kernels.compiling import OutOfRoomError, inlined, outlined
 from unrectify.regions.kernels.lanes import LANES, copy_scaled, load, multiply_add, splat, store
 from unrectify.regions.kernels.polytope import Vertices, evaluate
 from unrectify.regions.kernels.system import Rows, Trail, substitute
@@ -262,7 +262,7 @@ def _carry_over(
         _append(rows, row, row + shift, numbers, at, stride, base, count)
 
 
-@inlined
+@outlined
 def refold(
     rows: Rows,
     trail: Trail,

@@ -6,7 +6,7 @@ import numpy as np
 
 from unrectify.regions.kernels.compiling import OutOfRoomError, inlined, kernel
 from unrectify.regions.kernels.lanes import LANES, copy_scaled, splat, store, subtract
-from unrectify.regions.kernels.polytope import Vertices, clip, evaluate, split, write_cube
+from unrectify.regions.kernels.polytope import Vertices, evaluate, split
 from unrectify.regions.kernels.refold import Scratch, Span, refold
 from unrectify.regions.kernels.system import Rows, Trail, substitute
 
@@ -168,18 +168,6 @@ def _choose_cut(
 
 
 @inlined
-def _follow_path(pool: Vertices, trail: Trail, found: Found, length: int) -> tuple[int, int, int]:
-    """The cell of the last node of the path with which the tree starts."""
-    size = write_cube(pool)
-    start, free, last = 0, size, pool.dimension + 1
-    for node in range(length):
-        for axis in range(pool.stride):
-            trail.forms[axis] = found.planes[node, axis] if axis < last else 0.0
-        start, size, free = clip(pool, start, size, trail.forms, 0, found.planes[node, last], free)
-    return start, size, free
-
-
-@inlined
 def _write_map(
     rows: Rows, trail: Trail, pool: Vertices, end: int, on: int, found: Found, region: int
 ) -> None:
@@ -200,15 +188,17 @@ def search(
     stack: Stack,
     found: Found,
     path: int,
+    size: int,
     policy: Policy,
     cancelled: np.ndarray,
 ) -> tuple[int, int]:
     """Search the cell at the end of the ``path`` nodes already in the tree.
 
-    Returns the numbers of nodes and regions. Every leaf is a region or is deferred.
+    Its ``size`` vertices lie at the start of the pool. Returns the numbers of nodes and regions.
+    Every leaf is a region or is deferred.
     """
     stride, outputs, nodes, regions = pool.stride, found.maps.shape[1], path, 0
-    start, size, free = _follow_path(pool, trail, found, path)
+    start, free = 0, size
     row, end, stop, on = 0, switches, switches + outputs, 0
     parent, depth, since, top = path - 1, 0, path - 1, 0
     while not cancelled[0]:

@@ -7,7 +7,7 @@ follow one another. ``leaves`` lists the nodes that are regions, in order.
 import numpy as np
 
 from unrectify.regions.kernels.compiling import OutOfRoomError, inlined, kernel
-from unrectify.regions.kernels.polytope import Vertices, clip, copy_vertex, write_cube
+from unrectify.regions.kernels.polytope import Vertices, copy_vertex, evaluate, split, write_cube
 
 _FIRST_SLACK = 1e-4
 _SLACK_GROWTH = 16.0
@@ -77,6 +77,14 @@ def append_cell(
     starts[cell + 1] = starts[cell] + size
 
 
+@inlined
+def _enter(path: np.ndarray, depth: int, end: int, start: int, size: int, free: int) -> None:
+    if depth >= len(path):
+        raise OutOfRoomError
+    path[depth, 0], path[depth, 1], path[depth, 2], path[depth, 3] = end, start, size, free
+    path[depth, 4] = -1
+
+
 @kernel
 def replay(
     planes: np.ndarray,
@@ -90,10 +98,11 @@ def replay(
 ) -> None:
     """Repeat the cuts that lead to some leaves, in order, and write their cells.
 
-    ``path`` holds, for each ancestor of the current node, where its subtree ends and its cell.
+    ``path`` holds, for each ancestor of the current node, where its subtree ends, its cell, and
+    the child that last cut it with what that cut left over. The next child is usually that rest.
     """
     size = write_cube(pool)
-    path[0, 0], path[0, 1], path[0, 2], path[0, 3] = len(spans), 0, size, size
+    _enter(path, 0, len(spans), 0, size, size)
     node = depth = cell = starts[0] = 0
     last = pool.dimension + 1
     while cell < len(leaves):
@@ -102,17 +111,24 @@ def replay(
             continue
         while path[depth, 0] <= node:
             depth -= 1
+        parent = path[depth]
+        start, size, free, sibling = parent[1], parent[2], parent[3], parent[4]
+        is_rest = sibling >= 0 and planes[node, last] == planes[sibling, last]
         for axis in range(last):
             form[axis] = planes[node, axis]
-        above = path[depth]
-        start, size, free = clip(pool, above[1], above[2], form, 0, planes[node, last], above[3])
+            is_rest = is_rest and form[axis] == -planes[sibling, axis]
+        if is_rest:
+            start, size, free = free, parent[5], parent[6]
+        else:
+            least, most = evaluate(pool, start, size, form, 0)
+            if min(most, -least) > planes[node, last]:
+                below, on, above = split(pool, start, size, planes[node, last], free)
+                start, size, free = free + below, on + above, free + below + on + above
+                parent[4], parent[5], parent[6] = node, below + on, free
         if node == leaves[cell]:
             append_cell(pool, start, size, target, starts, cell)
             cell += 1
         else:
             depth += 1
-            if depth >= len(path):
-                raise OutOfRoomError
-            path[depth, 0], path[depth, 1] = node + spans[node], start
-            path[depth, 2], path[depth, 3] = size, free
+            _enter(path, depth, node + spans[node], start, size, free)
         node += 1
