@@ -168,7 +168,10 @@ def test_names_stay_text(capsys):
 
 
 def test_help_loads_no_heavy_library():
-    code = "import sys; from unrectify.cli.app import run; run(['regions', '--help']); print(*sys.modules)"
+    code = (
+        "import sys; from unrectify.cli.app import run; run(['regions', '--help']); "
+        "print(*sys.modules)"
+    )
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
@@ -177,7 +180,18 @@ def test_help_loads_no_heavy_library():
 
 def test_a_long_run_shows_progress_and_stops_on_ctrl_c():
     ur.save(mlp("mlp-5-32x3-1"), "big.onnx")
-    line = "regions big.onnx --lower -1 --upper 1 --stream out --workers 1".split()
+    line = [
+        "regions",
+        "big.onnx",
+        "--lower",
+        "-1",
+        "--upper",
+        "1",
+        "--stream",
+        "out",
+        "--workers",
+        "1",
+    ]
     with subprocess.Popen(
         [sys.executable, "-m", "unrectify", *line],
         stderr=subprocess.PIPE,

@@ -52,14 +52,12 @@ def report(
     seed
         For random inputs, and for the choice of samples.
     """
-    from unrectify.support.files import writable_file
     from unrectify.workflows.report import write_report
 
     net = loading.load(model)
     samples = data.load(net)
     choice = where.choose(net, samples)
     inputs = [file for file in (model, data.data, data.labels, where.vnnlib) if file]
-    writable_file(out, inputs)
     with working("Reporting") as progress:
         result = write_report(
             dataclasses.replace(net, notes=(*net.notes, *(samples.notes if samples else ()))),

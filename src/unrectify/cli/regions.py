@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from unrectify.formats.samples import Samples
     from unrectify.graph.domains import Domain
     from unrectify.graph.network import Network
+    from unrectify.regions.verification import Verdict
     from unrectify.support.summary import Summary
 
 VIOLATED = 1
@@ -74,11 +75,8 @@ def regions(
     max_memory
         Refuse a partition larger than this many GB.
     """
-    from unrectify.regions.solving import fit_domain, partition
-    from unrectify.regions.verification import check_decidable, decide
+    from unrectify.regions.solving import fit_domain
     from unrectify.support.files import writable_file
-    from unrectify.views.figures import check_picture_path
-    from unrectify.views.region_plot import check_drawable
 
     if count + bool(stream) + max(sampled + bool(save), bool(out)) > 1:
         raise UnrectifyError(
@@ -87,51 +85,78 @@ def regions(
         )
     net = loading.load(model)
     samples = data.load(net)
-    domain, marked, prop = where.choose(net, samples) or _default(net, samples)
-    picture = out or (Path("regions.png") if sampled or domain.dimension <= 2 else None)
-    style: dict[str, Any] = {"colour": colour, "output": output}
-    if samples and marked:
-        style |= {
-            "samples": samples.values[marked],
-            "labels": None if samples.labels is None else samples.labels[marked],
-        }
-    if picture and not (count or stream):
-        check_picture_path(picture)
-        check_drawable(domain, colour, output, net.output_size)
+    whole, marked, prop = where.choose(net, samples) or _default(net, samples)
+    picture = None
+    if not (count or stream) and (out or sampled or whole.dimension <= 2):
+        picture = _picture(net, whole, out or Path("regions.png"), colour, output, samples, marked)
     if save:
         writable_file(save, inputs=[model, data.data, data.labels])
-    limits = {} if max_regions is None else {"max_regions": int(min(max_regions, 1e18))}
     with resources.opened() as settings, working("Finding regions", "{:,}") as progress:
-        whole, verdict = domain, None
-        if fit is not None:
-            domain = fit_domain(net, domain, fit, device=resources.device)
-        settings |= {"progress": progress, **limits}
+        domain = whole if fit is None else fit_domain(net, whole, fit, device=resources.device)
+        settings["progress"], verdict = progress, None
+        if max_regions is not None:
+            settings["max_regions"] = int(max_regions) if abs(max_regions) < 1e18 else max_regions
         if count or stream:
             summary = _unstored(net, domain, stream, settings)
-        elif sampled:
-            summary = _sampled(net.to(resources.device), domain, picture, style)
+        elif sampled and picture:
+            summary = _sampled(net.to(resources.device), domain, picture)
         else:
-            if prop:
-                check_decidable(net, prop)
-            found = partition(net, domain, max_memory=1e9 * max_memory, **settings)
-            summary, verdict = found.summary(), decide(found, prop) if prop else None
-            if save:
-                found.save(save)
-                summary.add("saved", "Saved", str(save))
-            if picture:
-                found.plot(picture, **style)
-    if picture and not (count or stream):
-        summary.add("picture", "Picture", str(picture))
+            settings["max_memory"] = 1e9 * max_memory
+            summary, verdict = _stored(net, Choice(domain, marked, prop), picture, save, settings)
+    if picture:
+        summary.add("picture", "Picture", str(picture["path"]))
     if fit is not None:
         summary.add("zoom", "Zoom that fits", float(domain.reach.max() / whole.reach.max()))
-    if prop and (verdict is None or domain is not prop.box):
-        summary.notes.append(
-            "The property is decided only on the smaller domain."
-            if verdict
-            else "The property was not decided."
-        )
+    if prop and verdict is None:
+        summary.notes.append("The property was not decided.")
+    elif prop and domain is not prop.box:
+        summary.notes.append("The property was decided on the zoomed box, not on its own.")
     present(summary, as_json, net, samples, property=verdict.summary() if verdict else None)
     return VIOLATED if verdict and not verdict.holds else 0
+
+
+def _picture(
+    net: "Network",
+    domain: "Domain",
+    path: Path,
+    colour: str,
+    output: int,
+    samples: "Samples | None",
+    marked: list[int],
+) -> dict[str, Any]:
+    """The arguments of a drawing, checked before the work that it shows."""
+    from unrectify.views.figures import check_picture_path
+    from unrectify.views.region_plot import check_drawable
+
+    check_picture_path(path)
+    check_drawable(domain, colour, output, net.output_size)
+    picture: dict[str, Any] = {"path": path, "colour": colour, "output": output}
+    if samples and marked:
+        picture["samples"] = samples.values[marked]
+        picture["labels"] = None if samples.labels is None else samples.labels[marked]
+    return picture
+
+
+def _stored(
+    net: "Network",
+    choice: Choice,
+    picture: dict[str, Any] | None,
+    save: Path | None,
+    settings: dict[str, Any],
+) -> tuple["Summary", "Verdict | None"]:
+    from unrectify.regions.solving import partition
+    from unrectify.regions.verification import check_decidable, decide
+
+    if choice.property:
+        check_decidable(net, choice.property)
+    found = partition(net, choice.domain, **settings)
+    summary = found.summary()
+    if save:
+        found.save(save)
+        summary.add("saved", "Saved", str(save))
+    if picture:
+        found.plot(**picture)
+    return summary, decide(found, choice.property) if choice.property else None
 
 
 def _default(net: "Network", samples: "Samples | None") -> Choice:
@@ -167,12 +192,10 @@ def _unstored(
     return summary
 
 
-def _sampled(
-    net: "Network", domain: "Domain", picture: Path | None, style: dict[str, Any]
-) -> "Summary":
+def _sampled(net: "Network", domain: "Domain", picture: dict[str, Any]) -> "Summary":
     from unrectify.regions.sampling import sample_view
     from unrectify.views.region_plot import draw_sampled
 
     view = sample_view(net, domain, _SAMPLED_SECONDS, _INSET_REGIONS)
-    draw_sampled(view, picture, **style)
+    draw_sampled(view, **picture)
     return view.summary()

@@ -13,7 +13,7 @@ from unrectify.empirical.diameters import largest_diameter
 from unrectify.empirical.keys import Keyer, ends
 from unrectify.graph import ops
 from unrectify.graph.arrays import Rows, as_samples
-from unrectify.graph.labels import as_classes
+from unrectify.graph.labels import as_classes, decision_level
 from unrectify.graph.network import Network, Node, ancestors
 from unrectify.graph.patterns import switching_nodes
 from unrectify.graph.structure import levels
@@ -173,6 +173,8 @@ def census(
                 channels=tuple(map(divider.divide, _channel_keys(net, keys, keyer.channels, node))),
             )
         )
+    if classes is not None and net.output_size == 1:
+        notes.append(f"The one output counts as the second class above {decision_level(net):g}.")
     accuracy = None if classes is None else float((predicted == classes).mean())
     return Census(net, len(rows), tuple(result), accuracy, tuple(notes), keys)
 

@@ -109,6 +109,11 @@ class Builder(Draft):
         return self.elementwise(ops.Multiply(), a, b)
 
     def matmul(self, a: Value, b: Value) -> Value:
+        if a.shape[:-2] != b.shape[:-2] or min(a.ndim, b.ndim) < 2:
+            raise ModelError(
+                f"Cannot multiply the shapes {a.shape} and {b.shape}. Give matrices, or equal "
+                "stacks of them."
+            )
         return self.node(ops.MatMul(), a, b)
 
     def duplicate(self, x: Value, copies: int = 2) -> tuple[Value, ...]:

@@ -85,7 +85,7 @@ class Domain:
         return part
 
     def from_unit(self, unit: np.ndarray) -> np.ndarray:
-        """-1 and 1 give the ends exactly. The axes go first, so that NumPy's inner loops are long."""
+        """-1 and 1 give the ends exactly. Axes go first, so that NumPy's inner loops are long."""
         share = np.array(np.transpose(unit), dtype=np.float64, order="C")
         low, high = (end.reshape(-1, *[1] * (share.ndim - 1)) for end in (self.low, self.high))
         share += 1

@@ -26,6 +26,7 @@ MAX_REGIONS = 10_000_000
 MAX_STREAMED_REGIONS = 1_000_000_000
 _REGIONS_A_SECOND = 1e6  # More than any partition achieves.
 _TELLING_SHARE = 0.05  # Of the limit: enough regions to project the total from.
+_BY_REGIONS, _BY_MEMORY = "max_regions (--max-regions)", "max_memory (--max-memory)"
 
 Progress = Callable[[int], None] | None
 
@@ -51,7 +52,7 @@ def partition(
     resources = Resources(workers, executor, device, max_memory, Deadline.after(seconds), progress)
     linear, notes = _prepared(net, domain, max_regions)
     by_memory = _limit_by_memory(linear, domain, max_memory)
-    limit = min((max_regions, "max_regions"), (by_memory, "max_memory"))
+    limit = min((max_regions, _BY_REGIONS), (by_memory, _BY_MEMORY))
     return _collected(
         linear, domain, notes, _limited(linear, domain, True, *limit, resources), workers
     )
@@ -71,7 +72,7 @@ def count_regions(
     """The exact number of regions, in memory that does not grow with it."""
     resources = Resources(workers, executor, device, MAX_MEMORY, Deadline.after(seconds), progress)
     linear, _ = _prepared(net, domain, max_regions)
-    found = _limited(linear, domain, False, max_regions, "max_regions", resources)
+    found = _limited(linear, domain, False, max_regions, _BY_REGIONS, resources)
     return sum(outcome.regions for _, outcome in found)
 
 
@@ -92,7 +93,7 @@ def stream_regions(
     """
     resources = Resources(workers, executor, device, progress=progress)
     linear, notes = _prepared(net, domain, max_regions)
-    found = _limited(linear, domain, True, max_regions, "max_regions", resources)
+    found = _limited(linear, domain, True, max_regions, _BY_REGIONS, resources)
     parts = (
         (job.key, Partition(linear, domain, outcome.tree, outcome.tolerances, notes))
         for job, outcome in found

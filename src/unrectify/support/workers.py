@@ -16,7 +16,7 @@ from concurrent.futures import (
     wait,
 )
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -106,6 +106,7 @@ class _Parcel:
 
     digest: str
     spool: Path
+    sender: int = field(default_factory=os.getpid)
 
 
 class _Courier(ExitStack):
@@ -147,7 +148,8 @@ def _install(parcel: _Parcel, content: bytes) -> None:
     if hashlib.sha256(content).hexdigest() != parcel.digest:
         return
     # Jobs are the unit of parallelism, and OpenMP's threads do not survive a fork.
-    torch.set_num_threads(1)
+    if os.getpid() != parcel.sender:
+        torch.set_num_threads(1)
     _payloads[parcel.digest] = pickle.loads(content)
     for stale in list(_payloads)[:-_PAYLOADS_KEPT]:
         del _payloads[stale]

@@ -1,0 +1,77 @@
+"""The report's slice: exact if it fits the page, and otherwise sampled with an exact inset."""
+
+from typing import Any
+
+import numpy as np
+
+from unrectify.empirical.census import census
+from unrectify.graph.arrays import finite_rows
+from unrectify.graph.patterns import switching_nodes
+from unrectify.graph.structure import linear_part
+from unrectify.regions.partition import Partition
+from unrectify.regions.sampling import sample_view
+from unrectify.regions.solving import compile_kernels, try_partition
+from unrectify.support.deadline import Deadline
+from unrectify.support.errors import DomainError, NotPiecewiseLinearError
+from unrectify.support.summary import Status
+from unrectify.views.region_plot import draw_partition
+from unrectify.views.report_page import Measure, Section
+from unrectify.views.slice_data import exact_data, sampled_data
+from unrectify.workflows.default_domain import default_domain
+from unrectify.workflows.report_draft import ReportDraft
+
+_REGIONS = 20_000  # Keeps the page under 10 MB, and quick to draw.
+_STAGES = 32
+
+
+def slice_section(draft: ReportDraft, section: Section) -> None:
+    domain, marks, where = draft.domain, None, "the given domain"
+    if domain is None:
+        domain, marked, where = default_domain(draft.net, draft.rows, draft.labels, draft.seed)
+        marks = finite_rows(draft.samples[marked]) if len(marked) else None
+    if domain.dimension > 2:
+        raise DomainError("A picture has one or two dimensions. Use `unrectify regions` here.")
+    budget, regions = min(_REGIONS, max(200, draft.affordable(0.1))), None
+    try:
+        linear, note = linear_part(draft.net)
+        compile_kernels()
+        regions = try_partition(linear, domain, Deadline.after(0.12 * draft.seconds), budget)
+        why = f"Its regions are too many for the time, or for the {budget:,} that this page draws."
+    except NotPiecewiseLinearError as error:
+        note, why = None, str(error).split(". ")[0] + "."
+
+    if regions:
+        section.summary = regions.summary()
+        section.slices.append(_with_stages(draft, regions, marks))
+        if domain.dimension == 1:
+            section.figures.append(draw_partition(regions, samples=marks))
+        counts = f"{len(regions):,} linear regions, with {regions.distinct_maps:,} distinct maps"
+        draft.say(section, f"On {where} it has {counts}.", Status.EXACT)
+    else:
+        view = sample_view(draft.net, domain, 0.25 * draft.seconds, budget)
+        section.summary = view.summary()
+        section.slices.append(sampled_data(view, marks))
+        draft.say(section, f"The picture of {where} is sampled. {why}", Status.SAMPLED)
+        if view.inset:
+            section.slices.append(_with_stages(draft, view.inset, None))
+            text = f"Its centre, {view.inset_scale:.2g} as wide, holds {len(view.inset):,} regions."
+            draft.say(section, text, Status.EXACT)
+    section.summary.add("where", "Chosen as", where)
+    if note:
+        section.summary.notes.append(note)
+
+
+def _with_stages(
+    draft: ReportDraft, regions: Partition, marks: np.ndarray | None
+) -> dict[str, Any]:
+    """A census of the regions' centres tells which coarser region each lies in at every node."""
+    nodes = switching_nodes(regions.network)
+    if not nodes or len(regions) > draft.affordable(0.3):
+        return exact_data(regions, {}, marks)
+    keyed = census(regions.network, regions.domain.points(regions.centres), diameters=False)
+    counts = {row.name: row.regions for row in keyed.rows}
+    draft.measures.append(Measure("Regions on the slice", Status.EXACT, counts))
+    shown = (
+        nodes[i] for i in np.unique(np.linspace(0, len(nodes) - 1, _STAGES).round().astype(int))
+    )
+    return exact_data(regions, {node.name: keyed.region_ids(node.index) for node in shown}, marks)
