@@ -77,6 +77,14 @@ def test_zeros_and_ties_do_not_depend_on_batches_or_threads():
     assert runs[0].rows == runs[1].rows
 
 
+def test_inputs_in_very_different_units():
+    x, units = np.random.default_rng(0).uniform(-9, 9, (500, 2)), np.array([1e9, 1e-9])
+    net = zoo.series(chain([(np.diag(1 / units), None)]), zoo.example1())
+    ids = ur.census(net, x * units).region_ids()
+    np.testing.assert_array_equal(ids, ur.census(zoo.example1(), x).region_ids())
+    assert ids.max() == 9
+
+
 def test_channels_are_counted_alone():
     builder = ur.Builder((2, 2))
     hidden = builder.relu(builder.conv(builder.input, np.eye(2)[..., None]), "relu")

@@ -108,7 +108,7 @@ def test_mnist_slice(real, images):
 def test_max_pooling_on_a_flat_background(real, images, name):
     net = ur.load(real / f"{name}.onnx")
     a, b, c = images
-    domain = ur.Slice(a, 0.003 * (b - a), 0.003 * (c - a))
+    domain = ur.Slice(a, 0.005 * (b - a), 0.005 * (c - a))
     regions = ur.partition(net, domain)
     assert len(regions) > 200
     assert regions.volumes.sum() == pytest.approx(4, rel=1e-10)

@@ -66,7 +66,7 @@ def local_complexity(
         raise DomainError(f"The radius is {radius}. Give a positive one.")
     net = net.to("cpu")
     points = finite_rows(as_samples(samples, None, net.input_shape)[0][:])
-    random, tolerances = np.random.default_rng(0), Tolerances(net)
+    random, tolerances = np.random.default_rng(0), Tolerances.for_samples(net)
     is_whole_box = net.input_size <= MAX_DIMENSION
     corners = radius * random.choice([-1.0, 1.0], (min(_CORNERS, net.batch_size), net.input_size))
     # Two corners with disjoint supports span a square that lies inside the box.

@@ -30,7 +30,8 @@ class Keyer:
 
     def __init__(self, net: Network, channels: dict[int, int], batch_size: int) -> None:
         self.net, self.channels, self.batch_size = net, channels, batch_size
-        tolerances = Tolerances(net).coefficients
+        self.tolerances = Tolerances.for_samples(net)
+        tolerances = self.tolerances.coefficients
         self.tables = {n.index: self._tables(n, tolerances[n.index]) for n in switching_nodes(net)}
 
     def _tables(self, node: Node, tolerance: Tensor) -> tuple[np.ndarray, np.ndarray]:
@@ -53,7 +54,7 @@ class Keyer:
 
     def _batch(self, rows: np.ndarray) -> Tally:
         inputs, keys, extremes = torch.from_numpy(rows), {}, {}
-        magnitudes = torch.maximum(inputs.amax(1), -inputs.amin(1)).numpy()
+        magnitudes = self.tolerances.magnitudes(inputs).numpy()
 
         def rule(node: Node, inputs: list[Tensor]) -> Tensor:
             if node.index not in self.tables:

@@ -109,10 +109,10 @@ class Builder(Draft):
         return self.elementwise(ops.Multiply(), a, b)
 
     def matmul(self, a: Value, b: Value) -> Value:
-        if a.shape[:-2] != b.shape[:-2] or min(a.ndim, b.ndim) < 2:
+        if a.ndim != b.ndim or a.ndim < 2:
             raise ModelError(
-                f"Cannot multiply the shapes {a.shape} and {b.shape}. Give matrices, or equal "
-                "stacks of them."
+                f"Cannot multiply the shapes {a.shape} and {b.shape}. Give matrices, or "
+                "stacks of them with equally many axes."
             )
         return self.node(ops.MatMul(), a, b)
 

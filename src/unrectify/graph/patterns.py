@@ -19,7 +19,7 @@ def switching_nodes(net: Network) -> list[Node]:
 def states_at(net: Network, rows: Tensor, tolerances: Tolerances) -> States:
     """For each switching node, the state of each unit at each input."""
     states: States = {}
-    sizes = rows.abs().amax(1)
+    sizes = tolerances.magnitudes(rows)
 
     def rule(node: Node, inputs: list[Tensor]) -> Tensor:
         if isinstance(node.op, ops.Switching):

@@ -51,22 +51,47 @@ def linear_scale(op: ops.Linear, squares: list[Tensor]) -> Tensor:
 
 
 class Tolerances:
-    """The tolerance of every switch's input, for samples of any size.
+    """The tolerance of every switch's input, and of the output, for samples of any size.
 
     It is linear in a sample's largest magnitude, so it is the same in every batch. Given the
     ``extent`` of each input on a domain, it is that domain's tolerance times ``share`` instead.
+    ``units`` says what counts as a magnitude of 1 in each input.
     """
 
-    def __init__(self, net: Network, extent: Tensor | None = None, share: float = 1.0) -> None:
+    def __init__(
+        self,
+        net: Network,
+        extent: Tensor | None = None,
+        share: float = 1.0,
+        units: Tensor | None = None,
+    ) -> None:
         self.coefficients: dict[int, Tensor] = {}
-        self._depths = switch_depths(net)
-        start = torch.zeros(2, *net.nodes[0].shape, dtype=torch.float64, device=net.device)
+        self._depths, self._factor, self._units = switch_depths(net), TOLERANCE * share, units
+        start = torch.zeros(2, net.input_size, dtype=torch.float64, device=net.device)
         if extent is None:
-            start[0] = 1
+            start[0] = 1 if units is None else units.square()
         else:
-            start[1] = extent.square().reshape(net.nodes[0].shape)
-        self._factor = TOLERANCE * share
-        self.output = TOLERANCE * flat(net.walk(start, self._squared_scales)).sqrt()
+            start[1] = extent.flatten().square()
+        self.output = TOLERANCE * flat(net.walk(net.shaped(start), self._squared_scales)).sqrt()
+
+    @classmethod
+    def for_samples(cls, net: Network) -> "Tolerances":
+        """With units from the first layers' weights, as inputs may be in metres and in microns."""
+        ones = torch.ones(1, net.input_size, dtype=torch.float64, device=net.device)
+        with torch.enable_grad():
+            squares, shares = {0: net.shaped(ones.requires_grad_())}, 0 * ones.sum()
+            for node in net.nodes[1:]:
+                known = [squares[source] for source in node.inputs if source in squares]
+                if not isinstance(node.op, ops.Linear):
+                    shares = shares + sum((s / (s.detach() + 1e-300)).sum() for s in known)
+                elif len(known) == len(node.inputs):
+                    squares[node.index] = node.op.map_weights(torch.square).linear(*known)
+            weights = torch.autograd.grad(shares, ones)[0][0]
+        return cls(net, units=torch.where(weights > 1e-200, weights.rsqrt(), 1))
+
+    def magnitudes(self, rows: Tensor) -> Tensor:
+        sizes = rows.abs()
+        return (sizes if self._units is None else sizes.div_(self._units.to(rows))).amax(1)
 
     def of(self, node: Node, magnitudes: Tensor) -> Tensor:
         """One flat row for each sample of these magnitudes."""

@@ -48,7 +48,7 @@ class Piece:
     def __init__(self, net: Network, x: np.ndarray, outputs: np.ndarray) -> None:
         self.network, self.x, self.outputs = net, x, outputs
         self._row = as_tensor(x[None], net.device)
-        self._states = states_at(net, self._row, Tolerances(net))
+        self._states = states_at(net, self._row, Tolerances.for_samples(net))
         self._curved = [n for n in net.nodes if isinstance(n.op, ops.Smooth | ops.Product)]
         self.kind = "tangent" if self._curved else "affine"
         self.value = net(x[None])[0, outputs]

@@ -47,7 +47,8 @@ def outlined(function: Function) -> Function:
 
 
 def _helper(function: Function, **options: Any) -> Function:
-    compiled: Any = numba.njit(function, no_cpython_wrapper=True, **_OPTIONS, **options)
+    options |= _OPTIONS | {"no_cpython_wrapper": True}
+    compiled: Any = numba.njit(function, **options)
     template_for = compiled.get_call_template
     # numba would otherwise compile it anew for every constant that a variable starts from.
     compiled.get_call_template = lambda given, named: template_for(tuple(map(_plain, given)), named)
@@ -55,6 +56,8 @@ def _helper(function: Function, **options: Any) -> Function:
 
 
 def _plain(kind: Any) -> Any:
-    if isinstance(kind, types.BaseNamedTuple):
-        return types.BaseTuple.from_types([_plain(part) for part in kind], kind.instance_class)
+    if isinstance(kind, types.NamedTuple | types.NamedUniTuple):
+        return types.BaseTuple.from_types(
+            [_plain(part) for part in kind.types], kind.instance_class
+        )
     return types.unliteral(kind)
