@@ -42,6 +42,10 @@ def disguises():
         "rotated": (zoo.series(affine(turn), spikes), SQUARE @ turn),
         "on a plane": (zoo.fusion(spikes, affine([[1e4, -3e3]])), SQUARE),
         "on a smooth trend": (zoo.fusion(spikes, bend), SQUARE),
+        "beside an output that bends only outside": (
+            zoo.parallel(spikes, chain([([[1, 0]], [-1.3]), ([[1]], None)])),
+            SQUARE,
+        ),
         "scattered": (zoo.spiky_at(SQUARE**2, VALUES, 0.01), SQUARE**2),
     }
 

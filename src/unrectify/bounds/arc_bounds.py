@@ -37,7 +37,8 @@ def constant_of(node: Node, ranges: Ranges, norm: float = 2) -> float:
     if isinstance(op, ops.Piecewise | ops.Pointwise):
         return float(magnitude(slope_range(node, bounds)).max())
     if isinstance(op, ops.Max):
-        return 1.0 if norm != 2 or op.overlap == 1 else math.sqrt(op.overlap) * (1 + gamma(1))
+        root = math.sqrt(op.overlap) if norm == 2 else 1.0
+        return root if root.is_integer() else root * (1 + gamma(1))
     if isinstance(op, ops.Softmax):  # The Jacobian is diag(p) - ppᵀ or, for the log, I - 1pᵀ.
         if not op.log:
             return 0.5

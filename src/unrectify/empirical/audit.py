@@ -21,7 +21,7 @@ from unrectify.support.summary import Status
 _FINDINGS, _COLLAPSES = 4, 2
 _BATCH_WORK = 2e6  # Anchors in a batch, times the network's multiply-adds.
 _MAX_STORED_VALUES = 1 << 26
-_SECONDS_TO_JUDGE = 2e-4  # For each chord.
+_SECONDS_TO_JUDGE = 3e-4  # For each chord.
 _COLLAPSED = 0.05  # Of the smaller margin at the two ends.
 _TREND_SAMPLES = 1000
 
@@ -44,14 +44,17 @@ def audit(
     records, covered = _survey(scores, places, deadline.share(0.4))
     fitted = int(np.clip(1000 * _BATCH_WORK / net.cost, 2, _TREND_SAMPLES))
     judge = Judge(scores, finite_rows(rows[places.members[places.order[:fitted]]]), records)
-    records.sort(key=lambda record: -judge.widespread(record).max())
-    traced = _follow(
-        scores, records, Deadline(deadline.moment - _SECONDS_TO_JUDGE * len(records)), is_traceable
-    )
-    parts = judge.scores(records)
-    decisive = max(parts, key=lambda name: parts[name])
-    test = getattr(judge, decisive if parts[decisive] > THRESHOLD else "isolated")
+    test = judge.widespread
+    # The second round follows the chords that will be shown, if the first did not reach them.
+    for share, count in ((0.85, len(records)), (1.0, _FINDINGS)):
+        records.sort(key=lambda record: -test(record).max())
+        until = Deadline(deadline.moment - _SECONDS_TO_JUDGE * len(records)).share(share)
+        _follow(scores, [r for r in records[:count] if not r.profile.is_exact], until, is_traceable)
+        parts = judge.scores(records)
+        decisive = max(parts, key=lambda name: parts[name])
+        test = getattr(judge, decisive if parts[decisive] > THRESHOLD else "isolated")
     records.sort(key=lambda record: -test(record).max())
+    traced = sum(record.profile.is_exact for record in records)
 
     findings = [_excursion(record, test(record)) for record in records[:_FINDINGS]]
     collapses = None
@@ -100,9 +103,9 @@ def _survey(net: Network, places: Neighbourhoods, deadline: Deadline) -> tuple[l
     return records, covered
 
 
-def _follow(net: Network, records: list[Record], deadline: Deadline, is_traceable: bool) -> int:
-    """Look closer at the chords, most suspicious first. Returns how many became exact."""
-    traced, stored = 0, 0
+def _follow(net: Network, records: list[Record], deadline: Deadline, is_traceable: bool) -> None:
+    """Look closer at the chords in turn: exactly, until one proves too long for that."""
+    stored = 0
     for record in records:
         if deadline.passed or stored > _MAX_STORED_VALUES:
             break
@@ -110,8 +113,7 @@ def _follow(net: Network, records: list[Record], deadline: Deadline, is_traceabl
         is_traceable = exact is not None
         if exact or net.cost < 1e7 * deadline.left:
             record.profile = exact or sample_densely(net, record.chord)
-        traced, stored = traced + is_traceable, stored + record.profile.values.size
-    return traced
+        stored += record.profile.values.size
 
 
 def _excursion(record: Record, ratios: np.ndarray) -> Finding:

@@ -45,8 +45,13 @@ class Judge:
             inputs = np.column_stack([inputs, np.ones(len(points))])
             spread = (outputs - inputs @ np.linalg.lstsq(inputs, outputs, rcond=1e-9)[0]).std(0)
         self.floor = _NEGLIGIBLE * spread + self.noise
-        self.typical = np.quantile([r.background.roughness for r in records], _TYPICAL, axis=0)
-        self.units = np.ptp(seen, axis=0) + self.floor
+        roughness = np.array([record.background.roughness for record in records])
+        self.typical = np.quantile(roughness, _TYPICAL, axis=0)
+        # An output that is flat on the chords and rough beside them must not excuse the others.
+        irregularity = np.max([record.background.irregularity for record in records], axis=0)
+        self.units = (
+            np.max([np.ptp(seen, axis=0), roughness.max(0), irregularity / 8], 0) + self.floor
+        )
 
     def _allowed(self, roughness: np.ndarray, floor: np.ndarray) -> np.ndarray:
         """Where one output changes course, as between two classes, the others may too."""

@@ -42,7 +42,7 @@ def chain_norms(chain: Sequence[Node], shape: Shape, deadline: Deadline = NEVER)
     """Bounds on the norms of a chain's linear part, for an input of this shape.
 
     They are tight for small chains. Otherwise each factor is bounded alone, and once the deadline
-    has passed only by its absolute row and column sums.
+    has passed only by quick, looser means.
     """
     factors = _factors(chain, shape)
     size = math.prod(shape)
@@ -151,13 +151,23 @@ def _spectral(op: ops.Linear, source: Shape, shape: Shape, deadline: Deadline) -
         if work < 1e8 + _FLOPS_A_SECOND * deadline.left:
             return min(bound, spectral_norm(op.weight, gamma(1) * _length(op.weight)))
     elif isinstance(op, ops.Conv):
-        return min(bound, _convolution_norm(op, source, shape, deadline))
+        tight = _convolution_norm(op, source, shape, deadline)
+        return min(bound, tight if tight < math.inf else _unfolded_norm(op))
     elif isinstance(op, ops.Resample) and source[op.axis] * len(op.index) <= _DENSE_VALUES:
         matrix = op.weight.new_zeros(len(op.index), source[op.axis]).scatter_add(
             1, op.index, op.weight
         )
         return min(bound, spectral_norm(matrix, gamma(op.terms) * bound))
     return bound
+
+
+def _unfolded_norm(conv: ops.Conv) -> float:
+    """A quick bound: the kernel as a matrix, on patches that hold each input only so often."""
+    axes = zip(conv.weight.shape[2:], conv.strides, conv.dilations)
+    repeats = math.prod(-(-taps // (s // math.gcd(s, d))) for taps, s, d in axes)
+    matrices = conv.weight.flatten(1).unflatten(0, (conv.groups, -1))
+    norm = spectral_norm(matrices, gamma(1) * _length(matrices))
+    return norm * math.sqrt(repeats) * (1 + gamma(2))
 
 
 def _convolution_norm(conv: ops.Conv, source: Shape, shape: Shape, deadline: Deadline) -> float:

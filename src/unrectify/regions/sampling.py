@@ -1,6 +1,7 @@
 """A sampled view of a domain, for where the regions are curved or too many."""
 
 import math
+import time
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,7 @@ from unrectify.support.summary import Presentable, Status, Summary
 _STOPS = {1: 2049, 2: 257}
 _MAX_VALUES = 1 << 24
 _INSET_TRIES = 3
+_PASSES_FOR_AN_INSET = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,35 +62,35 @@ def sample_view(net: Network, domain: Domain, seconds: float, inset_regions: int
     if domain.dimension > 2:
         raise DomainError("A picture has one or two dimensions. Fix more axes of the box.")
     net = scores_of(net)
-    if is_piecewise_linear(net):
+    has_inset = is_piecewise_linear(net) and _PASSES_FOR_AN_INSET * _pace(net, domain) < seconds
+    if has_inset:
         compile_kernels()
     deadline = Deadline.after(seconds)
-    values = _grid(net, domain, deadline.share(0.4 if is_piecewise_linear(net) else 1))
-    inset, scale = None, None
+    values = _grid(net, domain, deadline.share(0.4 if has_inset else 1))
     try:
-        for attempt in range(_INSET_TRIES if is_piecewise_linear(net) else 0):
-            scale = Sizer(net, Resources(deadline=deadline)).scale_for(
-                domain, inset_regions / 2 / 8**attempt
-            )
-            if inset := try_partition(
-                net, domain.scaled(scale), deadline.share(0.7), inset_regions
-            ):
-                break
+        sizer = Sizer(net, Resources(deadline=deadline))
+        for attempt in range(_INSET_TRIES if has_inset else 0):
+            scale = sizer.scale_for(domain, inset_regions / 2 / 8**attempt)
+            part = domain.scaled(scale)
+            if inset := try_partition(net, part, deadline.share(0.7), inset_regions):
+                return SampledView(domain, values, inset, scale)
     except OutOfTimeError:
         pass
-    return SampledView(domain, values, inset, scale if inset else None)
+    return SampledView(domain, values, None, None)
+
+
+def _pace(net: Network, domain: Domain) -> float:
+    """The seconds that one input takes."""
+    count, start = min(net.batch_size, 256), time.perf_counter()
+    net(np.tile(domain.centre, (count, 1)))
+    return (time.perf_counter() - start) / count
 
 
 def _grid(net: Network, domain: Domain, deadline: Deadline) -> np.ndarray:
-    """Halve the spacing for as long as the next grid can be finished."""
-    stops, growth = 3, 2**domain.dimension
-    while True:
-        left = deadline.left
-        axes = np.meshgrid(*[np.linspace(-1, 1, stops)] * domain.dimension, indexing="ij")
-        places = domain.from_unit(np.stack(axes, -1).reshape(-1, domain.dimension))
-        starts = range(0, len(places), net.batch_size)
-        values = np.vstack([net(domain.points(places[s : s + net.batch_size])) for s in starts])
-        is_finest = stops >= _STOPS[domain.dimension] or growth * values.size > _MAX_VALUES
-        if is_finest or growth * (left - deadline.left) >= deadline.left:
-            return values.reshape(*axes[0].shape, -1)
-        stops = 2 * stops - 1
+    points = min(0.8 * deadline.left / _pace(net, domain), _MAX_VALUES / net.output_size)
+    stops = int(np.clip(points ** (1 / domain.dimension), 3, _STOPS[domain.dimension]))
+    axes = np.meshgrid(*[np.linspace(-1, 1, stops)] * domain.dimension, indexing="ij")
+    places = domain.from_unit(np.stack(axes, -1).reshape(-1, domain.dimension))
+    starts = range(0, len(places), net.batch_size)
+    values = np.vstack([net(domain.points(places[s : s + net.batch_size])) for s in starts])
+    return values.reshape(*axes[0].shape, -1)

@@ -29,10 +29,11 @@ def draw_census(census: Census, path: PathLike | None = None) -> Figure:
     ticks = np.unique(np.linspace(0, len(rows) - 1, _TICKS).round().astype(int))
     for position, (key, title) in enumerate(measures.items(), 1):
         axes = figure.add_subplot(2, 2, position)
-        axes.plot([getattr(row, key) for row in rows], marker="o", markersize=4)
+        values = [getattr(row, key) for row in rows]
+        axes.plot(values, marker="o", markersize=4)
         names = [label(rows[i].name[-_NAME_LENGTH:]) for i in ticks]
         axes.set_xticks(ticks, names, rotation=35, ha="right", fontsize=8)
-        axes.set(title=title, ylim=(0, None))
+        axes.set(title=title, ylim=(0, 1.08 * max(values) or 1))
     return finished(figure, path)
 
 
@@ -46,9 +47,9 @@ def draw_findings(findings: Sequence[Finding], path: PathLike | None = None) -> 
         axes.plot(finding.at, finding.value, "x", color="tab:red", markersize=9, markeredgewidth=2)
         start, *ends = finding.samples
         goal = ends[0] if len(ends) == 1 else f"the midpoint of {ends[0]} and {ends[1]}"
-        what = "margin of class" if finding.kind == "class collapse" else "output"
+        what = "class margin" if finding.kind == "class collapse" else f"output {finding.output}"
         axes.set_title(
             f"{finding.kind}, score {finding.score:.3g} ({finding.status} profile)", fontsize=10
         )
-        axes.set(xlabel=f"from sample {start} to {goal}", ylabel=f"{what} {finding.output}")
+        axes.set(xlabel=f"from sample {start} to {goal}", ylabel=what)
     return finished(figure, path)

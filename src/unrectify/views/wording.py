@@ -40,6 +40,10 @@ def show(value: Any, side: int = 0) -> str:
     return printable(str(value))
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def is_numeric(value: Any) -> bool:
     return isinstance(value, int | float | np.number) and not isinstance(value, bool)
 

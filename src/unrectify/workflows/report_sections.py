@@ -15,7 +15,7 @@ from unrectify.graph.structure import is_piecewise_linear, levels
 from unrectify.support.errors import DataError
 from unrectify.support.summary import Status
 from unrectify.views.report_page import Measure, Section
-from unrectify.views.wording import show
+from unrectify.views.wording import counted, show
 from unrectify.workflows.inspection import Inspection, violations_of
 from unrectify.workflows.report_draft import ReportDraft
 
@@ -37,8 +37,8 @@ def network_section(draft: ReportDraft, section: Section) -> None:
     kind = "is piecewise linear" if is_piecewise_linear(net) else "has smooth parts"
     units = sum(node.size for node in switching_nodes(net))
     text = (
-        f"It maps {net.input_size:,} inputs to {net.output_size:,} outputs in "
-        f"{levels(net)[-1]} levels, {kind}, and has {units:,} units that switch."
+        f"It maps {counted(net.input_size, 'input')} to {counted(net.output_size, 'output')} in "
+        f"{counted(levels(net)[-1], 'level')}, {kind}, and has {units:,} units that switch."
     )
     draft.say(section, text, Status.EXACT)
 

@@ -17,6 +17,7 @@ from unrectify.support.summary import Status
 from unrectify.views.region_plot import draw_partition
 from unrectify.views.report_page import Measure, Section
 from unrectify.views.slice_data import exact_data, sampled_data
+from unrectify.views.wording import counted
 from unrectify.workflows.default_domain import default_domain
 from unrectify.workflows.report_draft import ReportDraft
 
@@ -45,8 +46,11 @@ def slice_section(draft: ReportDraft, section: Section) -> None:
         section.slices.append(_with_stages(draft, regions, marks))
         if domain.dimension == 1:
             section.figures.append(draw_partition(regions, samples=marks))
-        counts = f"{len(regions):,} linear regions, with {regions.distinct_maps:,} distinct maps"
-        draft.say(section, f"On {where} it has {counts}.", Status.EXACT)
+        counts = (
+            counted(len(regions), "linear region"),
+            counted(regions.distinct_maps, "distinct map"),
+        )
+        draft.say(section, f"On {where} it has {counts[0]}, with {counts[1]}.", Status.EXACT)
     else:
         view = sample_view(draft.net, domain, 0.25 * draft.seconds, budget)
         section.summary = view.summary()
