@@ -178,3 +178,9 @@ def test_a_smooth_network_has_a_tangent_map():
     assert (piece.kind, piece.matrix.item()) == ("tangent", pytest.approx(np.cosh(0.5) ** -2))
     with pytest.raises(ur.NotPiecewiseLinearError, match="curved"):
         piece.halfspaces()
+
+
+@pytest.mark.parametrize("analysis", [ur.lipschitz, ur.stability, ur.inspect, ur.write_report])
+def test_a_module_must_be_loaded_first(analysis):
+    with pytest.raises(ur.ModelError, match="Load it first"):
+        analysis(torch.nn.Linear(2, 2))

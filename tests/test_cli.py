@@ -91,6 +91,19 @@ def test_a_violated_property_sets_the_status(command):
     assert command("regions example.onnx --vnnlib p.vnnlib")["property"]["holds"]
 
 
+def test_a_verdict_says_what_it_covers(command, real, capsys):
+    acas = f"regions {real}/acasxu_1_1.nnet --vnnlib {real}/acasxu_prop_4.vnnlib"
+    assert command(f"{acas} --fit 300")["property"]["scope"] == "the zoomed box only"
+    assert run(f"{acas} --normalize".split()) == 2
+    assert "normalised units" in capsys.readouterr().err
+
+
+def test_whole_number_targets_are_no_classes(command):
+    np.savez("sales.npz", x=np.random.default_rng(0).normal(size=(9, 4)), y=np.arange(9) * 10)
+    result = command("census net.onnx --data sales.npz")
+    assert "accuracy" not in result and "targets were left out" in result["notes"][0]
+
+
 def test_explain_and_lipschitz(command):
     result = command("explain example.onnx --at 1,9 --halfspaces --seconds 2")
     np.testing.assert_allclose(result["matrix"], [[0.7, 1.3], [-1.3, 0.7]])

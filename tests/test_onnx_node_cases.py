@@ -54,7 +54,9 @@ def choices_of_varying(operation, count):
     )
 
 
-@pytest.mark.parametrize("operation", sorted(set(LOWERINGS) - WITHOUT_CASES))
+@pytest.mark.parametrize(
+    "operation", sorted(name for name in set(LOWERINGS) - WITHOUT_CASES if "." not in name)
+)
 def test_right_or_refused(operation):
     right, refused = 0, []
     for case in cases_by_operation()[operation]:

@@ -133,9 +133,11 @@ def test_zoom_pan_colour_and_stages_redraw(written, visit):
     look()
     page.select_option(".slice select", "slope")
     look()
+    page.select_option(".slice select", "output")
+    look()
     page.locator(".slice input").fill("1")
     look()
-    assert len(set(seen)) == 5
+    assert len(set(seen)) == 6
     assert page.inner_text(".stage") == f"4 regions up to {HOSTILE}"
 
 

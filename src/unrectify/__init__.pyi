@@ -33,6 +33,7 @@ from .regions.partition import Partition as Partition
 from .regions.piece import Piece as Piece
 from .regions.piece import piece_at as piece_at
 from .regions.solving import count_regions as count_regions
+from .regions.solving import estimate_regions as estimate_regions
 from .regions.solving import fit_domain as fit_domain
 from .regions.solving import partition as partition
 from .regions.solving import stream_regions as stream_regions

@@ -40,11 +40,11 @@ class Bracket(Presentable):
         where = "Global" if self.is_global else "Local"
         summary = Summary(f"{where} Lipschitz constant, {'ℓ2' if self.norm == 2 else 'ℓ∞'}")
         ends = (Status.EXACT,) * 2 if self.exact else (Status.SAMPLED, Status.PROVEN)
-        summary.add("lower", "At least (the witness's gain)", self.lower, ends[0], -1)
+        summary.add("lower", "At least (shown by two inputs)", self.lower, ends[0], -1)
         summary.add("upper", "At most", self.upper, ends[1], +1)
         summary.add("method", "Method", self.method)
-        summary.add("per_arc", "Norms along arcs", self.per_arc, Status.PROVEN, +1)
-        summary.add("paper", "The paper's bound", self.paper, Status.PROVEN, +1)
+        summary.add("per_arc", "Bound from multiplying norms", self.per_arc, Status.PROVEN, +1)
+        summary.add("paper", "Bound of Hwang and Tung, C(n)", self.paper, Status.PROVEN, +1)
         summary.details = {
             "exact": self.exact,
             "norm": self.norm,
@@ -52,4 +52,6 @@ class Bracket(Presentable):
             "witness": self.witness,
         }
         summary.notes = list(self.notes)
+        if not self.exact and not self.is_global and self.obstacle is None:
+            summary.notes.append("The two ends have not met. More seconds may narrow the gap.")
         return summary

@@ -17,7 +17,7 @@ from unrectify.graph.domains import Box
 from unrectify.graph.draft import Draft, Value, derive
 from unrectify.graph.intervals import input_ranges
 from unrectify.graph.labels import decision_level, top_class
-from unrectify.graph.network import Network
+from unrectify.graph.network import Network, check_network
 from unrectify.graph.ops.smooth import CURVES
 from unrectify.graph.rounding import Tolerances
 from unrectify.graph.structure import subgraph
@@ -37,6 +37,7 @@ def certified_radius(net: Network, x: Any, seconds: float = 10) -> float:
 
     For a single output, the class is its sign, taken before any final sigmoid.
     """
+    check_network(net)
     deadline, point = Deadline.after(seconds), as_point(x, net.input_shape)
     leads = _leads(_scores(net.to("cpu")), point)
     noise = Tolerances(leads).output.numpy()
@@ -130,7 +131,7 @@ class Explanation(Presentable):
     def summary(self) -> Summary:
         piece = self.piece
         summary = Summary(f"The {piece.kind} map at one input", notes=list(self.notes))
-        summary.add("top_class", "Top class", self.top_class, Status.EXACT)
+        summary.add("top_class", "Top class (the largest output)", self.top_class, Status.EXACT)
         summary.add(
             "certified_radius",
             "ℓ2 radius that keeps the class",
@@ -147,7 +148,9 @@ class Explanation(Presentable):
         slopes = np.linalg.norm(piece.matrix, axis=1)
         columns = [
             Field("output", "Output"),
-            *(Field(key, key.capitalize(), Status.EXACT) for key in ("value", "offset", "slope")),
+            Field("value", "Value", Status.EXACT),
+            Field("offset", "Offset", Status.EXACT),
+            Field("slope", "Length of the gradient", Status.EXACT),
         ]
         summary.tables.append(
             Table("outputs", columns, list(zip(piece.outputs, piece.value, piece.offset, slopes)))
@@ -175,6 +178,7 @@ def explain(
     Of a network with many outputs, the top one is explained unless ``outputs`` says otherwise.
     ``seconds`` is the time for the radius. The piece and its edge take what they need.
     """
+    check_network(net)
     point = as_point(x, net.input_shape)
     top = _class_at(_scores(net), point)
     if outputs is None and net.output_size > _ALL_OUTPUTS:

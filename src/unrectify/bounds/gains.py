@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from unrectify.graph.arrays import as_samples, finite_rows
-from unrectify.graph.network import Network, Node
+from unrectify.graph.network import Network, Node, check_network
 from unrectify.graph.ops import flat
 from unrectify.graph.structure import level_nodes
 from unrectify.support.errors import DataError
@@ -26,6 +26,7 @@ def level_gains(net: Network, samples: Any) -> np.ndarray:
 
     Pairs are taken block by block, so memory does not grow with the number of samples.
     """
+    check_network(net)
     rows, _ = as_samples(samples, None, net.input_shape)
     members = level_nodes(net)
     wanted = {index for level in members for index in level}

@@ -25,7 +25,7 @@ from unrectify.graph.arrays import as_tensor
 from unrectify.graph.domains import Box, Domain, check_domain
 from unrectify.graph.draft import Draft
 from unrectify.graph.intervals import input_ranges
-from unrectify.graph.network import Network, Port
+from unrectify.graph.network import Network, Port, check_network
 from unrectify.graph.rounding import gamma
 from unrectify.graph.selection import with_outputs
 from unrectify.graph.structure import is_piecewise_linear
@@ -51,6 +51,7 @@ def lipschitz(
     ``norm``, 2 or ``math.inf``, measures both inputs and outputs. ``outputs`` picks flat output
     indices. The time of compiling kernels on the very first run is not counted in ``seconds``.
     """
+    check_network(net)
     checked_norm(norm)
     Deadline.after(seconds)
     if domain is not None:

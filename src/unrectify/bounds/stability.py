@@ -14,7 +14,7 @@ from unrectify.bounds.gains import level_gains
 from unrectify.bounds.stretches import bottlenecks, bound_by_stretches, plan_stretches
 from unrectify.graph import ops
 from unrectify.graph.intervals import input_ranges
-from unrectify.graph.network import Network, Node
+from unrectify.graph.network import Network, Node, check_network
 from unrectify.graph.rounding import gamma
 from unrectify.graph.structure import between, level_nodes
 from unrectify.support.deadline import Deadline
@@ -24,6 +24,12 @@ from unrectify.support.summary import Field, Presentable, Status, Summary, Table
 SLACK = 1e-9
 LARGE_ENTRY = 0.1
 _ENERGY = 0.99
+_KEY = (
+    "A level whose weights' spectral (32) or Frobenius (33) norms sum to at most 1 cannot amplify "
+    "a "
+    "change. That is sufficient, not necessary, and trained networks rarely meet it. C(n) and the "
+    "bound along arcs limit how far a level moves for a unit change of the input."
+)
 
 
 @dataclass(frozen=True)
@@ -104,7 +110,7 @@ class Stability(Presentable):
         return len(holds) - trailing + 1 if trailing else None
 
     def summary(self) -> Summary:
-        summary = Summary("Stability, level by level", notes=list(self.notes))
+        summary = Summary("Stability, level by level", notes=[*self.notes, _KEY])
         summary.add("uniform", "Activation bound d", self.uniform, Status.PROVEN, +1)
         summary.add(
             "stable_from",
@@ -173,6 +179,7 @@ def stability(net: Network, samples: Any = None, seconds: float = 30) -> Stabili
 
     ``seconds`` limits the tightening of norms and of the residual blocks' bounds.
     """
+    check_network(net)
     deadline, net = Deadline.after(seconds), net.to("cpu")
     gains = None if samples is None else level_gains(net, samples)
     arcs = ArcBounds(net, input_ranges(net, None), deadline.share(0.7))

@@ -15,7 +15,7 @@ from unrectify.graph import ops
 from unrectify.graph.arrays import Rows, as_samples, finite_rows
 from unrectify.graph.intervals import input_ranges
 from unrectify.graph.labels import as_classes, decision_level, top_class
-from unrectify.graph.network import Network, Node
+from unrectify.graph.network import Network, Node, check_network
 from unrectify.support.errors import UnrectifyError
 from unrectify.support.summary import Field, Presentable, Status, Summary, Table
 
@@ -86,6 +86,7 @@ def stabilize(
 
     Biases stay. The new weights are rounded to float32 unless the network is float64.
     """
+    check_network(net)
     if norm not in ("spectral", "frobenius"):
         raise UnrectifyError(f"The norm is {norm!r}. Use 'spectral' or 'frobenius'.")
     data = None if samples is None else as_samples(samples, labels, net.input_shape)

@@ -75,13 +75,16 @@ def census(
         settings |= {"diameters": diameters, "channels": channels, "batch_size": batch_size}
         result = take_census(net, samples.values, samples.labels, progress=progress, **settings)
         nearby = None if radius is None else local_complexity(net, centres, radius).summary()
+    summary = result.summary()
     if ids:
         lines = (f"{sample},{region}\n" for sample, region in enumerate(result.region_ids()))
         with replacing(ids) as scratch:
             scratch.write_text("sample,region\n" + "".join(lines))
+        summary.add("ids", "Region of each sample", str(ids))
     if out:
         result.plot(out)
-    present(result.summary(), as_json, net, samples, local_complexity=nearby)
+        summary.add("picture", "Picture", str(out))
+    present(summary, as_json, net, samples, local_complexity=nearby)
 
 
 def audit(
@@ -111,7 +114,9 @@ def audit(
         check_picture_path(out)
     with working("Auditing"):
         result = run_audit(net, samples.values, samples.labels, seconds=seconds, seed=abs(seed))
+    summary = result.summary()
     if out:
         result.plot(out)
-    present(result.summary(), as_json, net, samples)
+        summary.add("picture", "Picture", str(out))
+    present(summary, as_json, net, samples)
     return FLAGGED if result.flagged else 0

@@ -118,8 +118,16 @@ class DomainOptions:
 
     def _property(self, net: "Network", _: "Samples | None") -> Choice:
         from unrectify.formats.vnnlib import load_property
+        from unrectify.graph.conditions import RAW_UNITS
 
         prop = load_property(str(self.vnnlib), self.which)
+        if prop.box.origin.size != net.input_size:
+            raise DomainError(
+                f"{self.vnnlib} declares {prop.box.origin.size} inputs, but the network has "
+                f"{net.input_size}. Check that the two files belong together."
+            )
+        if RAW_UNITS in net.notes:
+            raise DomainError("A .vnnlib file is in normalised units. Leave out --normalize.")
         return Choice(prop.box, [], prop if prop.unsafe else None)
 
     def _through(self, net: "Network", samples: "Samples | None") -> Choice:

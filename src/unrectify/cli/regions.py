@@ -1,5 +1,7 @@
 """``unrectify regions``."""
 
+import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from unrectify.support.summary import Summary
 
 VIOLATED = 1
+_LONG_RUN = 200_000  # Regions.
 _SAMPLED_SECONDS, _INSET_REGIONS = 20, 20_000
 
 
@@ -91,9 +94,12 @@ def regions(
         picture = _picture(net, whole, out or Path("regions.png"), colour, output, samples, marked)
     if save:
         writable_file(save, inputs=[model, data.data, data.labels])
-    with resources.opened() as settings, working("Finding regions", "{:,}") as progress:
-        domain = whole if fit is None else fit_domain(net, whole, fit, device=resources.device)
-        settings["progress"], verdict = progress, None
+    domain = whole if fit is None else fit_domain(net, whole, fit, device=resources.device)
+    zoom = where.zoom * float(domain.reach.max() / whole.reach.max())
+    if picture and zoom != 1 and not sampled:
+        picture["title"] = f"zoomed to {zoom:.3g} of the domain's width"
+    with resources.opened() as settings, working("Finding regions") as progress:
+        settings["progress"], verdict = _with_forecast(net, domain, progress), None
         if max_regions is not None:
             settings["max_regions"] = int(max_regions) if abs(max_regions) < 1e18 else max_regions
         if count or stream:
@@ -105,14 +111,29 @@ def regions(
             summary, verdict = _stored(net, Choice(domain, marked, prop), picture, save, settings)
     if picture:
         summary.add("picture", "Picture", str(picture["path"]))
-    if fit is not None:
-        summary.add("zoom", "Zoom that fits", float(domain.reach.max() / whole.reach.max()))
+    if fit is not None or zoom != 1:
+        summary.add("zoom", "Zoom", zoom)
     if prop and verdict is None:
         summary.notes.append("The property was not decided.")
-    elif prop and domain is not prop.box:
-        summary.notes.append("The property was decided on the zoomed box, not on its own.")
     present(summary, as_json, net, samples, property=verdict.summary() if verdict else None)
     return VIOLATED if verdict and not verdict.holds else 0
+
+
+def _with_forecast(
+    net: "Network", domain: "Domain", progress: Callable[[str], None]
+) -> Callable[[int], None]:
+    """Once a run has proved long, say what to expect and what would be quicker."""
+    from unrectify.regions.solving import estimate_regions
+
+    expected = functools.cache(lambda: estimate_regions(net, domain))
+
+    def tell(count: int) -> None:
+        outlook = ""
+        if _LONG_RUN < count < expected():
+            outlook = f" of roughly {expected():.0e}; --fit N or --sampled would be quicker"
+        progress(f"{count:,}{outlook}")
+
+    return tell
 
 
 def _picture(
@@ -155,7 +176,8 @@ def _stored(
         found.save(save)
         summary.add("saved", "Saved", str(save))
     if picture:
-        found.plot(**picture)
+        title = ", ".join(filter(None, (f"{len(found):,} regions (exact)", picture.get("title"))))
+        found.plot(**picture | {"title": title})
     return summary, decide(found, choice.property) if choice.property else None
 
 

@@ -11,7 +11,7 @@ from unrectify.empirical.profiles import probe, sample_densely, trace
 from unrectify.empirical.scoring import Judge, Record
 from unrectify.graph.arrays import as_samples, finite_rows
 from unrectify.graph.labels import top_class
-from unrectify.graph.network import Network
+from unrectify.graph.network import Network, check_network
 from unrectify.graph.structure import is_piecewise_linear, scores_of
 from unrectify.regions.solving import compile_kernels
 from unrectify.support.deadline import Deadline
@@ -22,6 +22,7 @@ _FINDINGS, _COLLAPSES = 4, 2
 _BATCH_WORK = 2e6  # Anchors in a batch, times the network's multiply-adds.
 _MAX_STORED_VALUES = 1 << 26
 _SECONDS_TO_JUDGE = 3e-4  # For each chord.
+_ROUNDING = 1e-3  # A finding that scores less is no departure at all.
 _COLLAPSED = 0.05  # Of the smaller margin at the two ends.
 _TREND_SAMPLES = 1000
 
@@ -34,6 +35,7 @@ def audit(
     ``labels`` only say which samples share a class. The outputs are taken before any final softmax
     or sigmoid, whose saturation would look like spikes.
     """
+    check_network(net)
     rows, tags = as_samples(samples, labels, net.input_shape)
     scores = scores_of(net)
     is_traceable = is_piecewise_linear(scores)
@@ -57,6 +59,7 @@ def audit(
     traced = sum(record.profile.is_exact for record in records)
 
     findings = [_excursion(record, test(record)) for record in records[:_FINDINGS]]
+    findings = [finding for finding in findings if finding.score > _ROUNDING]
     collapses = None
     is_classifier = (
         scores is not net if tags is None else len(np.unique(tags)) <= max(2, net.output_size)

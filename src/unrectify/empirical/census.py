@@ -14,7 +14,7 @@ from unrectify.empirical.keys import Keyer, ends
 from unrectify.graph import ops
 from unrectify.graph.arrays import Rows, as_samples
 from unrectify.graph.labels import as_classes, decision_level
-from unrectify.graph.network import Network, Node, ancestors
+from unrectify.graph.network import Network, Node, ancestors, check_network
 from unrectify.graph.patterns import switching_nodes
 from unrectify.graph.structure import levels
 from unrectify.support.errors import UnrectifyError
@@ -26,6 +26,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _JOB_VALUES = 1 << 21
+_KEY = (
+    "Shared counts the samples that are not alone in their region, Largest those in the fullest "
+    "one, and Mixed the regions with several classes. Diameter is the widest gap inside a region."
+)
 
 
 @dataclass(frozen=True)
@@ -90,7 +94,7 @@ class Census(Presentable):
         ] or [self.rows[-1]]
 
     def summary(self) -> Summary:
-        summary = Summary("Census", notes=list(self.notes))
+        summary = Summary("Census", notes=[*self.notes, _KEY])
         if self.accuracy is not None:
             summary.add("accuracy", "Accuracy", self.accuracy, Status.EXACT)
         summary.add("samples", "Samples", self.samples)
@@ -145,6 +149,7 @@ def census(
 
     With ``channels``, each channel of a convolution's switches is also counted alone.
     """
+    check_network(net)
     rows, tags = as_samples(samples, labels, net.input_shape)
     classes, notes = (None, []) if tags is None else as_classes(tags, net.output_size)
     if batch_size is not None and batch_size < 1:

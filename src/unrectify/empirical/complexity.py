@@ -10,7 +10,7 @@ from unrectify.graph import ops
 from unrectify.graph.arrays import as_samples, as_tensor, finite_rows
 from unrectify.graph.domains import Box, Domain, Slice
 from unrectify.graph.intervals import input_ranges, pieces_reached
-from unrectify.graph.network import Network, Node
+from unrectify.graph.network import Network, Node, check_network
 from unrectify.graph.ops.product import Range
 from unrectify.graph.patterns import states_at, switching_nodes
 from unrectify.graph.rounding import Tolerances
@@ -62,6 +62,7 @@ def local_complexity(
     net: Network, samples: Any, radius: float, regions: bool = True, max_regions: int = MAX_REGIONS
 ) -> Complexity:
     """Count the regions, and the units that switch, within an ℓ∞ radius of each sample."""
+    check_network(net)
     if not 0 < radius < np.inf:
         raise DomainError(f"The radius is {radius}. Give a positive one.")
     net = net.to("cpu")

@@ -85,6 +85,8 @@ class Audit(Presentable):
         )
         summary.add("verdict", "Verdict", self.verdict, Status.SAMPLED)
         summary.add("score", f"Score (flagged above {THRESHOLD:g})", self.score, Status.SAMPLED)
+        part = max(self.parts, key=lambda name: self.parts[name])
+        summary.add("decisive", "Set by the test", part.replace("_", " "))
         summary.add("samples", "Distinct samples", self.samples)
         summary.add("covered", "Samples covered", self.covered)
         summary.add("chords", "Chords probed", self.chords)

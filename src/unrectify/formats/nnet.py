@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from unrectify.graph.builder import Builder
+from unrectify.graph.conditions import RAW_UNITS
 from unrectify.graph.network import Network
 from unrectify.graph.ops import Piecewise
 from unrectify.support.errors import ModelError, first_line
@@ -53,7 +54,9 @@ def read_nnet(path: Path, normalize: bool) -> Network:
         if layer < len(sizes) - 1:
             x = builder.relu(x, name=f"relu{layer}")
     net = builder.build(builder.scale(x, ranges[-1], means[-1]) if normalize else x)
-    if normalize or not has_units or not (means.any() or (ranges != 1).any()):
+    if normalize:
+        return dataclasses.replace(net, notes=(RAW_UNITS,))
+    if not has_units or not (means.any() or (ranges != 1).any()):
         return net
     note = (
         "Inputs and outputs are in the normalised units that .vnnlib files use. For the header's "

@@ -10,7 +10,7 @@ from onnx import helper
 from unrectify.formats.onnx_emitters import Emitter, emit, has_own_operation
 from unrectify.graph import ops
 from unrectify.graph.draft import Draft, Value, derive
-from unrectify.graph.network import Network, Node, Port
+from unrectify.graph.network import Network, Node, Port, check_network
 from unrectify.graph.ops import Shape
 from unrectify.graph.rewriting import sum_of_ramps
 from unrectify.support.errors import LimitError, ModelError
@@ -28,6 +28,7 @@ def save(
     Inputs and outputs keep the source's precision and no weight is rounded: a node whose weights
     need more digits is computed in a wider type. An explicit ``precision`` rounds them all to it.
     """
+    check_network(net)
     if precision not in (None, *_TYPES):
         raise ModelError(f"Unknown precision {precision!r}. Use one of {', '.join(_TYPES)}.")
     writable_file(path)

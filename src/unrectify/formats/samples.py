@@ -20,7 +20,7 @@ from unrectify.formats.tables import (
 )
 from unrectify.formats.text_tables import read_text_table
 from unrectify.graph.arrays import LazyRows, as_numbers, as_samples, check_layout, squeezed
-from unrectify.graph.network import Network
+from unrectify.graph.network import Network, check_network
 from unrectify.graph.ops import Shape
 from unrectify.support.errors import DataError
 from unrectify.support.files import PathLike, existing_file
@@ -57,6 +57,7 @@ def load_samples(
     ``labels`` is a column's name or number, an ``.npz`` key, or a second file. ``key`` names the
     samples in an ``.npz``. ``mean`` and ``std`` are one number, or one for each channel or input.
     """
+    check_network(net)
     file = existing_file(path, DataError)
     notes: list[str] = []
     source = None if labels is None else str(labels)
@@ -84,7 +85,11 @@ def load_samples(
 
     values = LazyRows(raw, prepare)
     tags = as_samples(values, tags, net.input_shape)[1]
-    return Samples(values, None if tags is None else _tidy(tags), tuple(notes))
+    tags = None if tags is None else _tidy(tags)
+    if labels is None and tags is not None and len(np.unique(tags)) > max(2, net.output_size):
+        tags, notes = None, [note for note in notes if "taken as the labels" not in note]
+        notes.append("The targets were left out: they take more values than there are classes.")
+    return Samples(values, tags, tuple(notes))
 
 
 def _table(file: Path, header: bool | None, notes: list[str]) -> Table | None:

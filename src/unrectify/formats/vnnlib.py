@@ -1,5 +1,6 @@
 """``.vnnlib`` properties, version 1: input boxes and linear conditions on the outputs."""
 
+import dataclasses
 import itertools
 import math
 import re
@@ -53,7 +54,10 @@ def load_property(path: PathLike, which: int | None = None) -> Property:
         )
     if not 0 <= (which or 0) < len(properties):
         raise DomainError(f"{file} has no box {which}. Pick from 0 to {len(properties) - 1}.")
-    return properties[which or 0]
+    if len(properties) == 1:
+        return properties[0]
+    scope = f"box {which}, one of {len(properties)}"
+    return dataclasses.replace(properties[which or 0], scope=scope)
 
 
 def _commands(text: str) -> list[Any]:

@@ -6,6 +6,9 @@ import numpy as np
 
 from unrectify.graph.domains import Box
 
+# The note on a network that no longer works in the units that properties are stated in.
+RAW_UNITS = "Inputs and outputs are in the raw units of the file's header."
+
 
 @dataclass(frozen=True, eq=False)
 class Clause:
@@ -18,7 +21,11 @@ class Clause:
 
 @dataclass(frozen=True, eq=False)
 class Property:
-    """It holds if no input in the box gives outputs that meet any of the ``unsafe`` clauses."""
+    """It holds if no input in the box gives outputs that meet any of the ``unsafe`` clauses.
+
+    ``scope`` names the box, where it is only a part of what the property's file speaks of.
+    """
 
     box: Box
     unsafe: tuple[Clause, ...]
+    scope: str = "its box"

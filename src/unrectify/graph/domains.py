@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from unrectify.graph.arrays import as_numbers, check_layout, squeezed
-from unrectify.graph.network import Network
+from unrectify.graph.network import Network, check_network
 from unrectify.graph.ops import Shape
 from unrectify.support.errors import DomainError
 
@@ -234,6 +234,7 @@ class Box(Domain):
 
 
 def check_domain(net: Network, domain: Domain) -> None:
+    check_network(net)
     if not isinstance(domain, Domain):
         raise DomainError(f"A {type(domain).__name__} is no domain. Give a Segment, Slice or Box.")
     check_layout(domain.layout or (1,), net.input_shape, DomainError)

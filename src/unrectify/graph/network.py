@@ -170,6 +170,14 @@ class Network:
         return self.with_operations(moved)
 
 
+def check_network(net: Any) -> None:
+    if not isinstance(net, Network):
+        raise ModelError(
+            f"Expected a network, but got a {type(net).__name__}. Load it first, with "
+            "unrectify.load(path) or unrectify.load(module, example_input)."
+        )
+
+
 def ancestors(nodes: Sequence[Node], ends: Sequence[int]) -> list[int]:
     """The input, the given nodes and all that they depend on, in order."""
     needed = {0, *ends}

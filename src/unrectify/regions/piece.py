@@ -13,7 +13,7 @@ from torch import Tensor
 
 from unrectify.graph import ops
 from unrectify.graph.arrays import as_point, as_tensor
-from unrectify.graph.network import Network, Node
+from unrectify.graph.network import Network, Node, check_network
 from unrectify.graph.ops import flat
 from unrectify.graph.patterns import margins, selected_piece, states_at, switching_nodes
 from unrectify.graph.rounding import Tolerances
@@ -247,4 +247,5 @@ def _irredundant(matrix: np.ndarray, slack: np.ndarray) -> np.ndarray:
 
 def piece_at(net: Network, x: Any, outputs: Sequence[int] | int | None = None) -> Piece:
     """The affine map, and the region, at one input. ``outputs`` picks flat output indices."""
+    check_network(net)
     return Piece(net, as_point(x, net.input_shape), output_indices(net, outputs))

@@ -102,6 +102,11 @@ def stream_regions(
     return write_stream(folder, parts)
 
 
+def estimate_regions(net: Network, domain: Domain) -> float:
+    """A quick guess at the number of regions, which may be off by a factor of several."""
+    return Sizer(_prepared(net, domain, 1)[0], Resources()).estimate(domain)
+
+
 def fit_domain(
     net: Network, domain: Domain, regions: int, *, device: str = "cpu", seconds: float = math.inf
 ) -> Domain:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from unrectify.graph.conditions import Clause, Property
+from unrectify.graph.conditions import RAW_UNITS, Clause, Property
 from unrectify.graph.network import Network
 from unrectify.graph.structure import linear_part
 from unrectify.regions.cells import Cells
@@ -27,10 +27,11 @@ class Verdict(Presentable):
     share: float
     counterexample: np.ndarray | None
     outputs: np.ndarray | None
+    scope: str
 
     def summary(self) -> Summary:
-        summary = Summary("Property")
-        summary.add("holds", "Holds", self.holds, Status.EXACT)
+        summary = Summary("Property", details={"scope": self.scope})
+        summary.add("holds", f"Holds on {self.scope}", self.holds, Status.EXACT)
         summary.add("violating_share", "Share that violates it", self.share, Status.EXACT)
         if not self.holds:
             summary.add("counterexample", "Counterexample", self.counterexample, Status.EXACT)
@@ -45,6 +46,8 @@ def verify(net: Network, prop: Property, **options: Any) -> Verdict:
 
 
 def check_decidable(net: Network, prop: Property) -> None:
+    if RAW_UNITS in net.notes:
+        raise DomainError("A .vnnlib file is in normalised units. Load without normalize=True.")
     if not prop.unsafe:
         raise DomainError("The property has no condition on the outputs. Add one, or use its box.")
     if (count := prop.unsafe[0].matrix.shape[1]) != net.output_size:
@@ -61,6 +64,7 @@ def check_decidable(net: Network, prop: Property) -> None:
 
 def decide(regions: Partition, prop: Property) -> Verdict:
     tolerance = float(regions.tolerances.max())
+    scope = prop.scope if regions.domain is prop.box else "the zoomed box only"
 
     def violations(batch: slice, cells: Cells) -> tuple[float, float, np.ndarray | None]:
         """Their volume, and the size and centre of the largest."""
@@ -74,11 +78,11 @@ def decide(regions: Partition, prop: Property) -> Verdict:
 
     found = [result for result in regions.map_batches(violations) if result[2] is not None]
     if not found:
-        return Verdict(True, 0.0, None, None)
+        return Verdict(True, 0.0, None, None, scope)
     domain = regions.domain
     share = float(sum(result[0] for result in found)) / 2**domain.dimension
     point = domain.points(domain.from_unit(max(found, key=lambda result: result[1])[2]))  # type: ignore[arg-type]
-    return Verdict(False, min(1.0, share), point, regions.network(point[None])[0])
+    return Verdict(False, min(1.0, share), point, regions.network(point[None])[0], scope)
 
 
 def _touching_point(

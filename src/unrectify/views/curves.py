@@ -38,6 +38,10 @@ def draw_census(census: Census, path: PathLike | None = None) -> Figure:
 
 
 def draw_findings(findings: Sequence[Finding], path: PathLike | None = None) -> Figure:
+    if not findings:
+        figure = Figure((4.5, 1))
+        figure.text(0.5, 0.5, "No chord departs from a straight line.", ha="center")
+        return finished(figure, path)
     columns, rows = min(_COLUMNS, len(findings)), -(-len(findings) // _COLUMNS)
     figure = Figure((4.5 * columns, 2.7 * rows), layout="constrained")
     for position, finding in enumerate(findings, 1):

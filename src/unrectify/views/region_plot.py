@@ -113,7 +113,9 @@ def _grid_size(values: np.ndarray) -> str:
 
 def check_drawable(domain: Domain, colour: str, output: int, outputs: int) -> None:
     if domain.dimension > 2:
-        raise DomainError("A picture has one or two dimensions. Fix more axes of the box.")
+        raise DomainError(
+            "A picture has one or two dimensions. Fix more axes of the box, or ask for no picture."
+        )
     if colour not in ("class", "slope", "output") or not -outputs <= output < outputs:
         raise UnrectifyError(
             f"Cannot colour by {colour!r}, output {output}. Use 'class', 'slope' or 'output', and "

@@ -86,5 +86,7 @@ def sampled_data(view: SampledView, marks: np.ndarray | None) -> dict[str, Any]:
         "stops": len(view.values),
         "classes": _packed(top_class(rows), "<u4"),
         "slopes": _packed(view.slopes),
+        "outputs": [0],
+        "values": _packed(np.nan_to_num(rows[:, 0])),
         "inset": view.inset_scale,
     }

@@ -7,8 +7,8 @@ from unrectify.bounds.arc_bounds import constant_of
 from unrectify.formats.runtime_check import RuntimeCheck, check_against_runtime
 from unrectify.graph import ops
 from unrectify.graph.intervals import input_ranges
-from unrectify.graph.network import Network, Node
-from unrectify.graph.structure import is_piecewise_linear, levels, refinement_graph
+from unrectify.graph.network import Network, Node, check_network
+from unrectify.graph.structure import is_piecewise_linear, levels, refinement_graph, scores_of
 from unrectify.support.errors import ModelError
 from unrectify.support.summary import Field, Presentable, Summary, Table
 
@@ -31,7 +31,8 @@ class Inspection(Presentable):
         summary.add("precision", "Precision", net.precision)
         summary.add("levels", "Levels", level[-1])
         summary.add("piecewise_linear", "Piecewise linear", is_piecewise_linear(net))
-        summary.add("general_dnn", "General DNN", not self.violations)
+        summary.add("exact_regions", "Has exact regions", is_piecewise_linear(scores_of(net)))
+        summary.add("general_dnn", "General DNN (every node is Lipschitz)", not self.violations)
         summary.add(
             "refinement_is_tree", "Partitions refine as a tree", refinement_graph(net).is_tree
         )
@@ -78,6 +79,7 @@ def violations_of(net: Network) -> tuple[str, ...]:
 
 def inspect(net: Network, seed: int = 0) -> Inspection:
     """The layer table and, for an ONNX file, its largest difference from onnxruntime."""
+    check_network(net)
     try:
         return Inspection(net, violations_of(net), check_against_runtime(net, seed=seed), ())
     except ModelError as error:

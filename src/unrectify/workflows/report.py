@@ -8,7 +8,7 @@ from typing import Any
 from unrectify.formats.onnx_import.reading import weight_files
 from unrectify.graph.arrays import as_samples
 from unrectify.graph.domains import Domain, check_domain
-from unrectify.graph.network import Network
+from unrectify.graph.network import Network, check_network
 from unrectify.support.deadline import Deadline
 from unrectify.support.errors import UnrectifyError
 from unrectify.support.files import PathLike, replacing, writable_file
@@ -48,6 +48,7 @@ def write_report(
 
     ``command`` and the hashes of ``files`` are recorded beside the model's, to reproduce it.
     """
+    check_network(net)
     writable_file(path, inputs=[net.source, *files])
     Deadline.after(seconds)
     if domain is not None:

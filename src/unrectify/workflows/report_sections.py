@@ -11,7 +11,7 @@ from unrectify.empirical.census import census
 from unrectify.formats.runtime_check import check_against_runtime
 from unrectify.graph.labels import as_classes
 from unrectify.graph.patterns import switching_nodes
-from unrectify.graph.structure import is_piecewise_linear, levels
+from unrectify.graph.structure import is_piecewise_linear, levels, scores_of
 from unrectify.support.errors import DataError
 from unrectify.support.summary import Status
 from unrectify.views.report_page import Measure, Section
@@ -79,15 +79,20 @@ def census_section(draft: ReportDraft, section: Section) -> None:
 def lipschitz_section(draft: ReportDraft, section: Section) -> None:
     bracket = lipschitz(draft.net, seconds=0.25 * draft.seconds)
     section.summary, upper = bracket.summary(), show(bracket.upper, +1)
+    if scores_of(draft.net) is not draft.net:
+        section.summary.notes.append("This is of the outputs themselves, after any final softmax.")
     if bracket.exact:
         draft.say(section, f"Its ℓ2 Lipschitz constant is {upper}.", Status.EXACT)
         return
-    seen = f"Two inputs were found whose outputs are {show(bracket.lower, -1)} times as far apart."
+    seen = f"Between two inputs that were found, it moves {show(bracket.lower, -1)} times as far."
     if bracket.upper < math.inf:
         text = f"The output moves at most {upper} times as far as the input, in ℓ2."
         draft.say(section, text, Status.PROVEN)
     else:
-        seen += f" No global bound can be proven through {bracket.obstacle!r}."
+        seen = (
+            "No limit to how far the output moves with the input is proven, because of "
+            f"{bracket.obstacle!r}. {seen}"
+        )
     draft.say(section, seen, Status.SAMPLED)
 
 
@@ -103,7 +108,7 @@ def stability_section(draft: ReportDraft, section: Section) -> None:
     met = f"{sum(level.holds for level in result.levels)} of {len(result.levels)} levels"
     onwards = f", and at all from level {result.stable_from} on" if result.stable_from else ""
     draft.say(
-        section, f"The stability condition is shown to hold at {met}{onwards}.", Status.PROVEN
+        section, f"A sufficient condition for stability holds at {met}{onwards}.", Status.PROVEN
     )
     by_name = {
         n.name: result.levels[level - 1] for n, level in zip(net.nodes, levels(net)) if level
@@ -117,5 +122,7 @@ def audit_section(draft: ReportDraft, section: Section) -> None:
     seconds = 0.25 * draft.seconds
     result = audit(draft.net, draft.samples, draft.labels, seconds=seconds, seed=draft.seed)
     section.summary, section.figures = result.summary(), [result.plot()]
-    extent = f"score {result.score:.3g}, on {result.covered:,} of {result.samples:,} samples"
+    extent = (
+        f"score {result.score:.3g}, on {result.covered:,} of {result.samples:,} distinct samples"
+    )
     draft.say(section, f"{result.verdict} ({extent}).", Status.SAMPLED, result.flagged)

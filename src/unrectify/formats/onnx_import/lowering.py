@@ -12,6 +12,7 @@ from unrectify.formats.onnx_import import (  # noqa: F401  Importing them fills 
     activations,
     arithmetic,
     branches,
+    classical,
     einsum,
     normalizing,
     rearranging,
@@ -21,7 +22,13 @@ from unrectify.formats.onnx_import import (  # noqa: F401  Importing them fills 
 )
 from unrectify.formats.onnx_import.constants import as_array, evaluate
 from unrectify.formats.onnx_import.fusion import fuse
-from unrectify.formats.onnx_import.registry import LOWERINGS, Site, UnsupportedError, attributes_of
+from unrectify.formats.onnx_import.registry import (
+    LOWERINGS,
+    Site,
+    UnsupportedError,
+    attributes_of,
+    full_name,
+)
 from unrectify.graph.draft import MAX_TENSOR_VALUES, Draft, Value
 from unrectify.graph.network import Network, Port
 from unrectify.graph.ops import Shape
@@ -185,7 +192,7 @@ def _lower_node(site: Site, tensors: Mapping[str, Any]) -> list[Any]:
         return [branches.lower_choice(site, operands)]
     if not _is_variable(operands):
         return _fold(site, {name: tensors[name] for name in node.input if name})
-    results = LOWERINGS[node.op_type](site, *operands, **attributes_of(node))
+    results = LOWERINGS[full_name(node)](site, *operands, **attributes_of(node))
     return results if isinstance(results, list) else [results]
 
 

@@ -49,6 +49,10 @@ def lowers(*op_types: str) -> Callable[[Lowering], Lowering]:
     return register
 
 
+def full_name(node: onnx.NodeProto) -> str:
+    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+
+
 def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
     values = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
     return {k: v.decode(errors="replace") if isinstance(v, bytes) else v for k, v in values.items()}
@@ -56,14 +60,17 @@ def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
 
 def objections(node: onnx.NodeProto, opset: int, variable: list[bool]) -> list[str]:
     """Why the node cannot be lowered, given which of its inputs depend on the network's."""
-    if node.domain not in ("", "ai.onnx") or node.op_type not in LOWERINGS:
-        return [".".join(filter(None, (node.domain, node.op_type)))]
-    if not onnx.defs.has(node.op_type, opset):
+    operation = full_name(node)
+    if operation not in LOWERINGS:
+        return [operation]
+    # The operations that we take from other domains have only one version.
+    schema = (opset, "") if operation == node.op_type else (1, node.domain)
+    if not onnx.defs.has(node.op_type, *schema):
         return [f"{node.op_type} in opset {opset}"]
-    parameters = list(inspect.signature(LOWERINGS[node.op_type]).parameters.values())[1:]
+    parameters = list(inspect.signature(LOWERINGS[operation]).parameters.values())[1:]
     keywords = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
     open_ended = any(p.kind is p.VAR_KEYWORD for p in parameters)
-    specified: dict[str, Any] = onnx.defs.get_schema(node.op_type, opset).attributes
+    specified: dict[str, Any] = onnx.defs.get_schema(node.op_type, *schema).attributes
     found = []
     for name, value in attributes_of(node).items():
         annotation = keywords[name].annotation if name in keywords else None

@@ -4,7 +4,7 @@
   const floats = (text) => new Float32Array(bytes(text));
   const integers = (text) => new Uint32Array(bytes(text));
   const rgb = (parts) => `rgb(${parts.map(Math.round).join(",")})`;
-  const slopeColour = (share) => rgb([255 - 40 * share, 247 - 175 * share, 215 - 190 * share]);
+  const rampColour = (share) => rgb([255 - 40 * share, 247 - 175 * share, 215 - 190 * share]);
 
   function segments(numbers, wanted = () => true) {
     const path = new Path2D();
@@ -37,6 +37,15 @@
     };
     return {
       slope: (item) => slopes[owners[item]],
+      // The first output's least and largest value on an item, each with a place along its gradient.
+      ramp(item) {
+        const d = slice.axes.length, at = owners[item] * slice.outputs.length * (d + 1);
+        const [gx, gy = 0] = slice.half.map((half, i) => maps[at + i] * half);
+        const centre = slice.middle.reduce((sum, middle, i) => sum + maps[at + i] * middle, maps[at + d]);
+        const rises = Array.from({ length: sizes[item] }, (_, i) => gx * points[starts[item] + 2 * i] + gy * points[starts[item] + 2 * i + 1]);
+        const square = gx * gx + gy * gy || 1;
+        return [Math.min(...rises), Math.max(...rises)].map((rise) => [centre + rise, (gx * rise) / square, (gy * rise) / square]);
+      },
       trace(path, item) {
         path.moveTo(points[starts[item]], points[starts[item] + 1]);
         for (let i = starts[item] + 2; i < starts[item + 1]; i += 2) path.lineTo(points[i], points[i + 1]);
@@ -50,7 +59,7 @@
   }
 
   function sampledModel(slice) {
-    const slopes = floats(slice.slopes);
+    const [slopes, values] = [floats(slice.slopes), floats(slice.values)];
     const step = 2 / (slice.stops - 1);
     const rows = slice.axes.length === 2 ? slice.stops : 1;
     const nearest = (value) => Math.round((value + 1) / step);
@@ -58,12 +67,13 @@
     if (slice.inset) outline.rect(-slice.inset, rows > 1 ? -slice.inset : -1, 2 * slice.inset, rows > 1 ? 2 * slice.inset : 2);
     return {
       slope: (item) => slopes[item],
+      ramp: (item) => [[values[item]], [values[item]]],
       trace(path, item) {
         const [x, y] = [Math.floor(item / rows), item % rows].map((index) => (index - 0.5) * step - 1);
         path.rect(x, y, step, rows > 1 ? step : 2 + step);
       },
       find: (x, y) => nearest(x) * rows + (rows > 1 ? nearest(y) : 0),
-      details: () => ["at the nearest grid point"],
+      details: (item) => [`y0 = ${brief(values[item])}`, "at the nearest grid point"],
       edges: () => new Path2D(),
       outline,
     };
@@ -80,21 +90,34 @@
       return rgb(data.palette[index].map((part) => 255 - 0.55 * (255 - part)));
     };
     const steepest = classes.reduce((most, _, item) => Math.max(most, model.slope(item)), 0);
+    const ramps = Array.from(classes, (_, item) => model.ramp(item));
+    const lowest = ramps.reduce((least, [[value]]) => Math.min(least, value), Infinity);
+    const range = ramps.reduce((most, [, [value]]) => Math.max(most, value - lowest), 0);
     const picture = document.createElement("canvas");
     let view = { x: 0, y: 0, zoom: 1 };
     let fills, edges, hovered = -1, grabbed = null;
 
+    const shade = (value, span) => rampColour(Math.round((64 * value) / (span || 1)) / 64);
+
+    function outputColour(item) {
+      const [[low, ...from], [high, ...to]] = ramps[item];
+      if (high - low <= range / 32) return shade((low + high) / 2 - lowest, range);
+      const gradient = picture.getContext("2d").createLinearGradient(...from, ...to);
+      [low, high].forEach((value, stop) => gradient.addColorStop(stop, shade(value - lowest, range)));
+      return gradient;
+    }
+
     function restyle() {
-      const byClass = select.value === "class";
+      const [byClass, bySlope] = [select.value === "class", select.value === "slope"];
       const paths = new Map();
       classes.forEach((number, item) => {
-        const colour = byClass ? classColour(number) : slopeColour(Math.round((48 * model.slope(item)) / (steepest || 1)) / 48);
+        const colour = byClass ? classColour(number) : bySlope ? shade(model.slope(item), steepest) : outputColour(item);
         if (!paths.has(colour)) paths.set(colour, new Path2D());
         model.trace(paths.get(colour), item);
       });
       const keys = byClass
         ? present.slice(0, 20).map((number) => [className(number), classColour(number)])
-        : [0, 0.5, 1].map((share) => [`slope ${brief(share * steepest)}`, slopeColour(share)]);
+        : [0, 0.5, 1].map((share) => [`${select.value} ${brief(bySlope ? share * steepest : lowest + share * range)}`, rampColour(share)]);
       const chip = ([text, colour]) => Object.assign(document.createElement("span"), { textContent: text, style: `background:${colour}` });
       figure.querySelector(".legend").replaceChildren(...keys.map(chip));
       fills = paths;
@@ -194,6 +217,7 @@
     }
     select.addEventListener("change", () => (restyle(), redraw()));
     slider?.addEventListener("input", () => (restage(), redraw()));
+    if (present.length === 1) select.value = "output";
     restyle();
     restage();
     new ResizeObserver(() => canvas.clientWidth && redraw()).observe(figure);
