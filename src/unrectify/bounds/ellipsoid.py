@@ -16,7 +16,15 @@ import torch
 from torch import Tensor
 
 from unrectify.bounds.descent import descend
-from unrectify.bounds.gram import BallStep, Chooser, Gram, InfeasibleError, LinearStep, SlopeStep
+from unrectify.bounds.gram import (
+    BallStep,
+    Chooser,
+    Gram,
+    InfeasibleError,
+    LinearStep,
+    SlopeStep,
+    Step,
+)
 from unrectify.bounds.programs import Plan, Program
 from unrectify.graph.rounding import gamma
 from unrectify.graph.spectra import diagonal, plus_diagonal, top_eigenvalue
@@ -279,31 +287,46 @@ class Ellipsoid:
         return float(value.detach()) if is_sound else math.inf, gradient.detach()
 
     def _prove(self, parameters: Tensor, caution: float, deadline: Deadline) -> Solution:
-        program, tuned = self._narrowed(self.problem.plan.proof()), self._best[1]
+        """The proof's programs differ only in their frequencies, and go in step to share each D."""
+        programs = [self._narrowed(program) for program in self.problem.plan.proof()]
+        grams = [self._start(program, parameters, True) for program in programs]
+        for i, step in enumerate(programs[0].steps):
+            choices = self._feasible(step, grams, caution, deadline)
+            for program, gram, d in zip(programs, grams, choices):
+                self._run(program, gram, range(i, i + 1), lambda *_, d=d: d, deadline)  # type: ignore[misc]
+        end, bound = programs[0].end, 0.0
+        for gram in grams:
+            output, exponent = gram.block(end, end), max(gram.exponents[end], -1000)
+            scale = (1 + gamma(2)) * (math.ldexp(1.0, exponent) if exponent < 1000 else math.inf)
+            if self.problem.ends.output_norm != 2:  # Only a dense plan, of one program, has this.
+                by_row = scale * diagonal(output)[0].sqrt()
+                largest = float(by_row[self.problem.rows or slice(None)].max())
+                return Solution(largest, by_row, parameters)
+            known = min(bound / scale, 1e100) ** 2 if bound < math.inf else 0.0
+            bound = max(bound, scale * math.sqrt(top_eigenvalue(output, known)))
+        return Solution(bound, None, parameters)
 
-        def choose(
-            step: SlopeStep | BallStep, units: Tensor, g: Tensor, log_scale: float
-        ) -> Tensor:
-            """The tuned D, raised as far as the full problem needs for it to be feasible."""
-            if step.target in tuned:
-                log_d, margin = tuned[step.target]
-                shape, floor = (log_d - log_scale).exp(), 1 / (1 + margin)
-            else:
-                shape, floor, margin = _starting_shape(step, g), 1e-9, 0.5
-            root = shape.rsqrt()
-            needed = top_eigenvalue(g * root.outer(root), floor)
-            return shape * needed * (1 + max(margin, caution))
-
-        gram = self._start(program, parameters, True)
-        self._run(program, gram, range(len(program.steps)), choose, deadline)
-        output, exponent = gram.block(program.end, program.end), gram.exponents[program.end]
-        scale = (1 + gamma(2)) * (
-            math.ldexp(1.0, max(exponent, -1000)) if exponent < 1000 else math.inf
-        )
-        if self.problem.ends.output_norm == 2:
-            return Solution(scale * math.sqrt(top_eigenvalue(output)), None, parameters)
-        by_row = scale * diagonal(output)[0].sqrt()
-        return Solution(float(by_row[self.problem.rows or slice(None)].max()), by_row, parameters)
+    def _feasible(self, step: Step, grams: list[Gram], caution: float, deadline: Deadline) -> Any:
+        """The tuned D, raised as far as all frequencies need, in each Gram's own scale."""
+        if isinstance(step, LinearStep) or not len(units := grams[0].units_of(step)):
+            return [None] * len(grams)
+        exponents = [gram.exponents[step.sources[0]] for gram in grams]
+        shifts = [4.0 ** min(max(exponents) - exponent, 200) for exponent in exponents]
+        if step.target in self._best[1]:
+            log_d, margin = self._best[1][step.target]
+            shape, needed = (log_d - 2 * math.log(2) * max(exponents)).exp(), 1 / (1 + margin)
+        else:
+            shapes = [_starting_shape(step, gram.g_of(step, units)) for gram in grams]
+            shape = torch.stack([own / shift for own, shift in zip(shapes, shifts)]).mean(0)
+            needed, margin = 1e-9, 0.5
+        if max(exponents) - min(exponents) > 200:
+            raise InfeasibleError
+        for gram, shift in zip(grams, shifts):
+            deadline.check()
+            root = (shift * shape).rsqrt()
+            needed = top_eigenvalue(gram.g_of(step, units) * root.outer(root), needed)
+        d = shape * needed * (1 + max(margin, caution))
+        return [shift * d for shift in shifts]
 
 
 def _starting_shape(step: SlopeStep | BallStep, g: Tensor) -> Tensor:

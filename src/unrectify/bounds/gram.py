@@ -11,7 +11,7 @@ N γ diag(s²), which is added to Σ.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -51,6 +51,7 @@ class SlopeStep:
     target: int
     least: Tensor
     most: Tensor
+    factor: ClassVar[float] = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +62,7 @@ class BallStep:
     target: int
     constant: float
     size: int
+    factor: ClassVar[float] = 1.0
 
 
 Step = LinearStep | SlopeStep | BallStep
@@ -181,11 +183,20 @@ class Gram:
             spreads[step.target] = reach[:, 0] * 2.0 ** (exponent - self.exponents[step.target])
             self._cover(spreads, 3 * step.error)
 
+    def units_of(self, step: SlopeStep | BallStep) -> Tensor:
+        """The units that need a multiplier."""
+        if isinstance(step, BallStep):
+            return torch.arange(self.sizes[step.sources[0]])
+        return (step.most - step.least).to(self.like.real.dtype).nonzero()[:, 0]
+
+    def g_of(self, step: SlopeStep | BallStep, units: Tensor) -> Tensor:
+        own = self.block(step.sources[0], step.sources[0])
+        return step.factor**2 * (own if len(units) == own.shape[-1] else own[:, units][..., units])
+
     def _widen(
         self,
         step: SlopeStep | BallStep,
         units: Tensor,
-        factor: float,
         others: list[int],
         choose: Chooser,
     ) -> tuple[Tensor, Tensor, dict[int, Tensor], dict[int, Tensor]]:
@@ -194,12 +205,10 @@ class Gram:
         Every other tensor gains C K Cᴴ, where C = Σ[t, H] and K ⪰ (D - G)⁻¹. Returns D, K, each
         tensor's C K and, in a proof, the spreads that bound the rounding of these products.
         """
-        (z,), count = step.sources, len(units)
+        (z,), count, factor = step.sources, len(units), step.factor
         is_all = count == self.sizes[z]
-        columns = {
-            t: self.block(t, z) if is_all else self.block(t, z)[..., units] for t in {z, *others}
-        }
-        g = factor**2 * (columns[z] if is_all else columns[z][:, units])
+        columns = {t: self.block(t, z) if is_all else self.block(t, z)[..., units] for t in others}
+        g = self.g_of(step, units)
         d = choose(step, units, g, 2 * math.log(2) * self.exponents[z])
         k = _InverseGap.apply(d * (1 - count * gamma(4 * count)) if self.is_proof else d, g)
         spreads = {}
@@ -222,12 +231,12 @@ class Gram:
         (z,), size = step.sources, len(step.least)
         real = self.like.real.dtype
         least, width = step.least.to(real), (step.most - step.least).to(real)
-        (units,) = width.nonzero().T
+        units = self.units_of(step)
         passes = bool(least.any()) or not len(units) or least.requires_grad
         is_plain = not passes and len(units) == size and bool((width == 1).all())
         if len(units):
             others = [t for t in self.sizes if t in keep or (t == z and passes)]
-            d, k, weighted, spreads = self._widen(step, units, 0.5, others, choose)
+            d, k, weighted, spreads = self._widen(step, units, others, choose)
             w, cross = step.target if is_plain else _SCRATCH, {t: weighted[t] * d for t in others}
             self._store(w, k * d.outer(d), cross, self.exponents[z])
             if self.is_proof:
@@ -250,7 +259,7 @@ class Gram:
     def _ball(self, step: BallStep, keep: set[int], choose: Chooser) -> None:
         """‖y‖ <= c‖z‖. A scalar multiplier δ leaves y a separate ball of radius c√δ."""
         (z,), others = step.sources, [t for t in self.sizes if t in keep]
-        d, _, _, spreads = self._widen(step, torch.arange(self.sizes[z]), 1.0, others, choose)
+        d, _, _, spreads = self._widen(step, self.units_of(step), others, choose)
         own = torch.diag_embed((step.constant**2 * d[0]).expand(1, step.size))
         cross = {t: own.new_zeros(1, self.sizes[t], step.size) for t in others}
         self._store(step.target, own, cross, self.exponents[z])

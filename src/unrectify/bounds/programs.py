@@ -15,7 +15,7 @@ from unrectify.graph.intervals import slope_range
 from unrectify.graph.network import Network, Node
 from unrectify.graph.norms import along_axis
 from unrectify.graph.rounding import gamma
-from unrectify.graph.spectra import frequencies, symbol_error, symbols, torus_for
+from unrectify.graph.spectra import CHUNK_VALUES, frequencies, symbol_error, symbols, torus_for
 
 MAX_WIDTH = 4096
 _SINGLE_PRECISION_WIDTH = 200
@@ -36,14 +36,14 @@ class Program:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """A stretch has a cheap program to tune multipliers on, and a full one to prove them.
+    """A stretch has a cheap program to tune multipliers on, and full ones to prove them.
 
     ``work`` is about the number of floating-point operations in the proof.
     """
 
     method: str
     tuning: Callable[[], Program]
-    proof: Callable[[], Program]
+    proof: Callable[[], list[Program]]
     work: float
 
 
@@ -106,7 +106,7 @@ def dense_plan(
     work = sum(7.0 * size**3 for size in [*nonlinear, nodes[-1].size])
     work += sum(8.0 * widest * node.size * getattr(node.op, "terms", 0) for node in nodes[1:])
     tuning = torch.float32 if max(nonlinear, default=0) > _SINGLE_PRECISION_WIDTH else torch.float64
-    return Plan("ellipsoid", lambda: build(tuning), lambda: build(torch.float64), work)
+    return Plan("ellipsoid", lambda: build(tuning), lambda: [build(torch.float64)], work)
 
 
 def _is_flat_dense(node: Node) -> bool:
@@ -151,26 +151,28 @@ def spectral_plan(net: Network, start: int, end: int, ranges: Ranges) -> Plan | 
     if count * channels * max(size, channels) > _MAX_SYMBOL_VALUES:
         return None
 
+    @functools.cache
+    def by_channel(node: Node) -> tuple[Tensor, Tensor]:
+        slopes = slope_range(node, ranges[node.inputs[0]])
+        least, most = (s.reshape(node.shape[axis], -1) for s in slopes)
+        return least.amin(1).clamp(max=0), most.amax(1).clamp(min=0)
+
     def build(turns: Tensor, dtype: torch.dtype) -> Program:
         def step_for(node: Node, sources: tuple[int, ...]) -> Step:
             if isinstance(node.op, ops.Linear):
                 return _spectral_linear(node, sources, axis, turns, dtype)
-            least, most = (
-                s.reshape(node.shape[axis], -1) for s in slope_range(node, ranges[node.inputs[0]])
-            )
-            return SlopeStep(
-                sources, node.index, least.amin(1).clamp(max=0), most.amax(1).clamp(min=0)
-            )
+            return SlopeStep(sources, node.index, *by_channel(node))
 
         return _program(nodes, size, torch.zeros(len(turns), dtype=dtype), step_for)
 
+    at_once = max(1, CHUNK_VALUES // (channels * max(size, channels)))
     coarse = torch.cat(
         [frequencies([_TUNING_TORUS] * first.rank)[1:], frequencies([2] * first.rank)]
     )
     return Plan(
         "ellipsoid by frequency",
         lambda: build(coarse, torch.complex64),
-        lambda: build(frequencies(torus), torch.complex128),
+        lambda: [build(part, torch.complex128) for part in frequencies(torus).split(at_once)],
         80.0 * count * len(convs) * channels**3,
     )
 

@@ -15,6 +15,7 @@ from unrectify.graph.ops import Shape, flat
 from unrectify.graph.rounding import gamma
 from unrectify.graph.spectra import (
     TINY,
+    CHUNK_VALUES,
     frequencies,
     lifted,
     spectral_norm,
@@ -25,7 +26,6 @@ from unrectify.graph.spectra import (
 from unrectify.support.deadline import NEVER, Deadline
 
 _DENSE_VALUES = 1 << 21
-_SYMBOL_VALUES = 1 << 22
 _FLOPS_A_SECOND = 1e10  # A cautious rate, to tell what cannot finish in time.
 _SHORT_CHAIN = 4
 
@@ -180,7 +180,7 @@ def _convolution_norm(conv: ops.Conv, source: Shape, shape: Shape, deadline: Dea
     error = symbol_error(conv) * _length(conv.weight.abs().flatten(2).sum(2))
     entries = math.prod(conv.weight.shape[:2]) * math.prod(conv.strides)
     bound = 0.0
-    for part in turns.split(max(1, _SYMBOL_VALUES // entries)):
+    for part in turns.split(max(1, CHUNK_VALUES // entries)):
         if deadline.passed:
             return math.inf
         bound = spectral_norm(symbols(conv, part), at_least=bound)

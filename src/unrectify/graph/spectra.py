@@ -12,6 +12,9 @@ from unrectify.graph.ops import Shape
 from unrectify.graph.rounding import gamma
 
 _DIRECT_SIZE = 96
+# Frequencies are taken in chunks of this many values. Larger temporaries are mapped afresh each
+# time, and their page faults cost more than the arithmetic.
+CHUNK_VALUES = 1 << 19
 TINY = 1e-250
 
 
