@@ -293,7 +293,7 @@ class Ellipsoid:
         for i, step in enumerate(programs[0].steps):
             choices = self._feasible(step, grams, caution, deadline)
             for program, gram, d in zip(programs, grams, choices):
-                self._run(program, gram, range(i, i + 1), lambda *_, d=d: d, deadline)  # type: ignore[misc]
+                self._run(program, gram, range(i, i + 1), lambda *_, d=d: d, deadline)
         end, bound = programs[0].end, 0.0
         for gram in grams:
             output, exponent = gram.block(end, end), max(gram.exponents[end], -1000)

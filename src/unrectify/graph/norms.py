@@ -14,8 +14,8 @@ from unrectify.graph.network import Node
 from unrectify.graph.ops import Shape, flat
 from unrectify.graph.rounding import gamma
 from unrectify.graph.spectra import (
-    TINY,
     CHUNK_VALUES,
+    TINY,
     frequencies,
     lifted,
     spectral_norm,

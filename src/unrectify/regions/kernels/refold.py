@@ -106,9 +106,10 @@ def _start_reducing(
         stray += abs(weight) * scratch.ceiling[kept]
     for entry in range(np.uint64(trail.before[first]), np.uint64(trail.before[last])):
         weight = rows.numbers[np.uint64(columns + trail.rows[entry])]
-        scratch.weights[count], scratch.terms[count] = weight, scratch.on[entry]
-        count += np.uint64(weight != 0.0)
-        stray += abs(weight) * scratch.strays[entry]
+        if weight != 0.0:
+            scratch.weights[count], scratch.terms[count] = weight, scratch.on[entry]
+            count += np.uint64(1)
+            stray += abs(weight) * scratch.strays[entry]
     return np.int64(count), stray
 
 
