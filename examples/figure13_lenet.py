@@ -46,7 +46,10 @@ measures = {
 }
 figure = Figure((13, 3.6), layout="constrained")
 for axes, (key, title) in zip(figure.subplots(1, 3), measures.items()):
-    axes.plot(list(levels), [max(getattr(part, key) for part in p) for p in levels.values()], "o-")
-    axes.set(title=f"{title}, at most", xlabel="level")
+    for pick, words in ((max, "most in a channel"), (min, "least")):
+        values = [pick(getattr(part, key) for part in parts) for parts in levels.values()]
+        axes.plot(list(levels), values, "o-", label=words)
+    axes.set(title=title, xlabel="level")
+    axes.legend()
     axes.ticklabel_format(axis="y", useOffset=False)
 figure.savefig("figure13.png", dpi=70)

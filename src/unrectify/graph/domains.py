@@ -96,7 +96,7 @@ class Domain:
         return (coordinates - self.middle) / self.half
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.dimension} coordinates in {self.origin.size} inputs)"
+        return f"{type(self).__name__}({self.dimension}-D, input size {self.origin.size:,})"
 
     def _take(self, names: Sequence[str], values: Sequence[Any]) -> list[np.ndarray]:
         """Read the defining points as flat vectors, and remember how they were laid out."""

@@ -55,7 +55,7 @@ class Summary:
     def add(
         self, key: str, label: str, value: Any, status: Status | None = None, side: int = 0
     ) -> None:
-        self.facts.append((Field(key, label, status, side), value))
+        self.facts.append((Field(key, label, None if value is None else status, side), value))
 
     def to_json(self) -> dict[str, Any]:
         document = {fact.key: value for fact, value in self.facts} | self.details
