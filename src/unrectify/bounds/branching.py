@@ -206,7 +206,7 @@ class _Feasibility:
         self.net, self.domain = brancher.net, domain
         self.forms = as_tensor(unit_forms(domain))[None]
         self.first = {i: reached.long().argmax(0)[None] for i, reached in brancher.reached.items()}
-        self.tolerances = Tolerances(self.net, as_tensor(np.abs(domain.centre) + domain.reach), 4.0)
+        self.tolerances = Tolerances(self.net, as_tensor(domain.extent), 4.0)
         self.constant = as_tensor(np.arange(domain.dimension + 1) == domain.dimension)
 
     def __call__(self, choices: Choices) -> tuple[bool, np.ndarray | None]:

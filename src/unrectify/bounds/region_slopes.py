@@ -153,7 +153,7 @@ def _doubtful_windows(regions: Partition, deadline: Deadline) -> np.ndarray:
     """Boxes, in unit coordinates, around the regions that touch more boundaries than facets."""
     net, domain = regions.network, regions.domain
     forms, ranges = as_tensor(unit_forms(domain)), input_ranges(net, domain)
-    tolerances = Tolerances(net, as_tensor(np.abs(domain.centre) + domain.reach), 4.0)
+    tolerances = Tolerances(net, as_tensor(domain.extent), 4.0)
     constant = as_tensor(np.arange(len(forms)) == domain.dimension)
 
     # A small domain far from the origin has few floats, so its vertices are that much coarser.

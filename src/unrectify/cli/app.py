@@ -35,10 +35,9 @@ def run(arguments: Sequence[str]) -> int:
         message = str(error)
     except MemoryError:
         message = "The memory ran out. Use a smaller domain or fewer samples."
-    lines = (
-        "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
-        for line in message.split("\n")
-    )
+    from unrectify.views.wording import printable
+
+    lines = map(printable, message.split("\n"))
     print("unrectify:", "\n".join(lines), file=sys.stderr)
     return REFUSED
 

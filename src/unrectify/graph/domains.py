@@ -64,6 +64,11 @@ class Domain:
         """How far each input moves from the centre."""
         return self.half @ np.abs(self.directions)
 
+    @property
+    def extent(self) -> np.ndarray:
+        """How large each input gets, in magnitude."""
+        return np.abs(self.centre) + self.reach
+
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """Proven bounds on each input."""
         reach = self.reach + 1e-15 * (self.reach + np.abs(self.centre) + np.abs(self.origin))

@@ -67,7 +67,7 @@ def fold(
     """
     folder = _Folder(net, Switches(as_tensor(corners, net.device)), limits)
     terms = as_tensor(unit_forms(domain), net.device)
-    squares = as_tensor(np.abs(domain.centre) + domain.reach, net.device).square()[None]
+    squares = as_tensor(domain.extent, net.device).square()[None]
     none = torch.zeros(0, dtype=torch.int64, device=net.device)
     try:
         end = net.walk(_Form(net.shaped(terms), none, net.shaped(squares)), folder.step)

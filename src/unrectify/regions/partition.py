@@ -185,7 +185,7 @@ class Partition(Presentable):
 
     @cached_property
     def _unit_tolerances(self) -> Tolerances:
-        extent = np.abs(self.domain.centre) + self.domain.reach
+        extent = self.domain.extent
         return Tolerances(self.network, as_tensor(extent), _CENTRE_SHARE)
 
     def states_at(self, unit: np.ndarray) -> States:

@@ -67,9 +67,11 @@ def sample_view(net: Network, domain: Domain, seconds: float, inset_regions: int
         compile_kernels()
     deadline = Deadline.after(seconds)
     values = _grid(net, domain, deadline.share(0.4 if has_inset else 1))
+    if not has_inset:
+        return SampledView(domain, values, None, None)
     try:
         sizer = Sizer(net, Resources(deadline=deadline))
-        for attempt in range(_INSET_TRIES if has_inset else 0):
+        for attempt in range(_INSET_TRIES):
             scale = sizer.scale_for(domain, inset_regions / 2 / 8**attempt)
             part = domain.scaled(scale)
             if inset := try_partition(net, part, deadline.share(0.7), inset_regions):
