@@ -22,12 +22,15 @@ class Field:
     """The name of a figure or a column: ``key`` in JSON, ``label`` for people.
 
     ``side`` is +1 on an upper bound and -1 on a lower one, which are rounded outwards for display.
+    ``every_digit`` is for an input that the reader may try: a vector is shown whole, and each
+    number reads back exactly.
     """
 
     key: str
     label: str
     status: Status | None = None
     side: int = 0
+    every_digit: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,9 +56,17 @@ class Summary:
     details: dict[str, Any] = field(default_factory=dict)
 
     def add(
-        self, key: str, label: str, value: Any, status: Status | None = None, side: int = 0
+        self,
+        key: str,
+        label: str,
+        value: Any,
+        status: Status | None = None,
+        side: int = 0,
+        *,
+        every_digit: bool = False,
     ) -> None:
-        self.facts.append((Field(key, label, None if value is None else status, side), value))
+        mark = None if value is None else status
+        self.facts.append((Field(key, label, mark, side, every_digit), value))
 
     def to_json(self) -> dict[str, Any]:
         document = {fact.key: value for fact, value in self.facts} | self.details

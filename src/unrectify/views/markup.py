@@ -5,7 +5,7 @@ import functools
 import jinja2
 
 from unrectify.support.summary import Summary
-from unrectify.views.wording import is_numeric, show
+from unrectify.views.wording import is_numeric, show, show_as
 
 
 @functools.cache
@@ -17,7 +17,7 @@ def templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["show"] = show
+    environment.filters |= {"show": show, "show_as": show_as}
     environment.tests["numeric"] = is_numeric
     return environment
 

@@ -1,6 +1,8 @@
 """Summaries as tables in a terminal. Every cell is plain text, never markup."""
 
 import io
+import itertools
+from collections.abc import Iterator
 
 from rich import box
 from rich.console import Console, Group, RenderableType
@@ -8,9 +10,10 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from unrectify.support.summary import Summary, Table
-from unrectify.views.wording import is_numeric, mark, printable, show
+from unrectify.views.wording import is_numeric, mark, printable, show_as
 
 _PIPED_WIDTH = 160
+_STYLES = ("", "bold", "dim")  # Of a label, its value and its mark.
 
 
 def _table(table: Table) -> RichTable:
@@ -20,34 +23,44 @@ def _table(table: Table) -> RichTable:
             column.label, (f"\n{mark(column)}" if column.status else "", "dim not bold")
         )
         numeric = any(is_numeric(row[position]) for row in table.rows)
-        widest = (
-            max(len(show(row[position], column.side)) for row in table.rows) if numeric else None
-        )
+        widest = max(len(show_as(row[position], column)) for row in table.rows) if numeric else None
         result.add_column(
             header, justify="right" if numeric else "left", overflow="fold", min_width=widest
         )
     for row in table.rows:
-        result.add_row(
-            *(Text(show(value, column.side)) for value, column in zip(row, table.columns))
-        )
+        result.add_row(*(Text(show_as(value, column)) for value, column in zip(row, table.columns)))
     return result
 
 
+def _facts(summary: Summary) -> Iterator[RenderableType]:
+    """A value with every digit stays on one line, however long, so that it can be copied."""
+    width = max((len(printable(field.label)) for field, _ in summary.facts), default=0)
+    for is_whole, facts in itertools.groupby(summary.facts, lambda fact: fact[0].every_digit):
+        rows = [(printable(f.label).ljust(width), show_as(value, f), mark(f)) for f, value in facts]
+        if is_whole:
+            for row in rows:
+                yield Text("  ", no_wrap=True, overflow="ignore").join(map(Text, row, _STYLES))
+            continue
+        grid = RichTable.grid(padding=(0, 2))
+        for style in _STYLES:
+            grid.add_column(style=style, overflow="fold")
+        for row in rows:
+            grid.add_row(*map(Text, row))
+        yield grid
+
+
 def renderable(summary: Summary) -> RenderableType:
-    facts = RichTable.grid(padding=(0, 2))
-    for style in ("", "bold", "dim"):
-        facts.add_column(style=style, overflow="fold")
-    for field, value in summary.facts:
-        facts.add_row(Text(field.label), Text(show(value, field.side)), Text(mark(field)))
     tables = [_table(table) for table in summary.tables if table.rows]
     notes = [Text(f"Note: {printable(note)}") for note in summary.notes]
-    return Group(Text(printable(summary.title), "bold underline"), facts, *tables, *notes)
+    return Group(
+        Text(printable(summary.title), "bold underline"), *_facts(summary), *tables, *notes
+    )
 
 
 def as_text(summary: Summary) -> str:
     buffer = io.StringIO()
     Console(file=buffer, width=_PIPED_WIDTH, force_jupyter=False, color_system=None).print(
-        renderable(summary)
+        renderable(summary), crop=False
     )
     return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines()).rstrip()
 
@@ -55,6 +68,6 @@ def as_text(summary: Summary) -> str:
 def print_summary(summary: Summary) -> None:
     console = Console()
     if console.is_terminal:
-        console.print(renderable(summary))
+        console.print(renderable(summary), crop=False)
     else:
         print(as_text(summary))

@@ -40,6 +40,13 @@ def show(value: Any, side: int = 0) -> str:
     return printable(str(value))
 
 
+def show_as(value: Any, field: Field) -> str:
+    """A value in the way that its field asks for."""
+    if not field.every_digit or value is None:
+        return show(value, field.side)
+    return ", ".join(map(repr, np.ravel(value).tolist()))
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
