@@ -1,79 +1,182 @@
-"""Checking an imported network against onnxruntime."""
+"""Checking an imported network against onnxruntime.
 
+A saturated activation hides what comes before it, so the input of each activation is compared
+as well as the outputs.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
+import torch
+from torch import Tensor
 
+from unrectify.formats.agreement import coarsest, compare, final_scores, gaps
+from unrectify.formats.onnx_import.arithmetic import MASKED
 from unrectify.formats.onnx_import.reading import read_model
+from unrectify.graph import ops
+from unrectify.graph.arrays import as_samples, as_tensor, finite_rows
 from unrectify.graph.network import Network
-from unrectify.graph.structure import subgraph
-from unrectify.support.errors import ModelError, first_line
+from unrectify.support.errors import ModelError, UnrectifyError, first_line
 from unrectify.support.summary import Presentable, Status, Summary
 
-# How far, relative to the largest value, rounding in the file's precision may move an output.
-_ROUNDING = {"float16": 5e-2, "float32": 1e-3, "float64": 1e-9}
+_RANDOM_INPUTS = 8
+_MOST_SAMPLES = 256
+_MULTIPLY_ADDS = 1 << 31
+_BATCH_VALUES = 1 << 21
+_CAST_TYPES = {
+    onnx.TensorProto.BFLOAT16: "bfloat16",
+    onnx.TensorProto.FLOAT16: "float16",
+    onnx.TensorProto.FLOAT: "float32",
+}
 
 
 @dataclass(frozen=True)
 class RuntimeCheck(Presentable):
+    """``difference`` and ``magnitude`` cover the outputs and the scores before a final activation.
+
+    ``mismatch`` names the first node that differs by more than rounding in ``precision``.
+    """
+
     inputs: int
     difference: float
     magnitude: float
     precision: str
+    mismatch: str | None
+    on_samples: bool
 
     @property
     def agrees(self) -> bool:
-        return self.difference <= _ROUNDING[self.precision] * self.magnitude
+        return self.mismatch is None
 
     def summary(self) -> Summary:
         summary = Summary("Check against onnxruntime")
-        summary.add("random_inputs", "Random inputs given to onnxruntime", self.inputs)
+        if self.on_samples:
+            summary.add("checked_samples", "Samples given to onnxruntime", self.inputs)
+        else:
+            summary.add("random_inputs", "Random inputs given to onnxruntime", self.inputs)
         summary.add("difference", "Largest difference from it", self.difference, Status.SAMPLED)
-        summary.add("magnitude", "Largest output", self.magnitude, Status.SAMPLED)
+        summary.add("magnitude", "Largest output or score", self.magnitude, Status.SAMPLED)
         summary.add("agrees", f"Within {self.precision} rounding", self.agrees, Status.SAMPLED)
+        if self.mismatch is not None:
+            summary.add("mismatch", "First node that differs", self.mismatch, Status.SAMPLED)
         return summary
 
 
 def check_against_runtime(
-    net: Network, tensors: list[str] | None = None, inputs: int = 8, seed: int = 0
+    net: Network,
+    tensors: list[str] | None = None,
+    inputs: int | None = None,
+    seed: int = 0,
+    samples: Any = None,
 ) -> RuntimeCheck:
-    """Compare the outputs, or these tensors, on random inputs between 0 and 1."""
-    names = tensors or [port.name for port in net.output_ports]
+    """Compare the outputs, or these tensors, on samples or on random inputs between 0 and 1.
+
+    ``inputs`` limits their number. By default there are 8 random inputs, or from 8 to 256 of the
+    samples, as the network's size allows.
+    """
+    rows = _chosen_rows(net, samples, inputs, seed)
     if net.source is None or net.source.suffix.lower() == ".nnet":
         raise ModelError(
             "There is no ONNX file for onnxruntime to run. Save one with unrectify.save."
         )
+    if tensors:
+        names = {net.node(name).index: [name] for name in tensors}
+    else:
+        scores = _nearest_named(net, final_scores(net))
+        names = scores | {len(net.nodes) - 1: [port.name for port in net.output_ports]}
+    reported = list(names)
+    activations = (node for node in net.nodes if isinstance(node.op, ops.Smooth | ops.Piecewise))
+    names = _nearest_named(net, (node.inputs[0] for node in activations)) | names
+
     model = read_model(net.source)
+    casts = (a.i for n in model.graph.node if n.op_type == "Cast" for a in n.attribute)
+    precision = coarsest([net.precision, *(_CAST_TYPES[to] for to in casts if to in _CAST_TYPES)])
+    run, largest = _runner(model, net, names), torch.finfo(getattr(torch, precision)).max
+    difference, magnitude, differing = 0.0, 0.0, []
+    step = max(1, _BATCH_VALUES // sum(node.size for node in net.nodes))
+    for start in range(0, len(rows), step):
+        fed, theirs = run(rows[start : start + step])
+        ours, wrong = compare(net.to("cpu"), fed, theirs, precision)
+        differing += wrong
+        for index in reported:
+            values = ours[index].masked_fill(ours[index] <= MASKED / 2, 0).nan_to_num(0, 0, 0)
+            difference = max(difference, float(gaps(ours[index], theirs[index], largest).max()))
+            magnitude = max(magnitude, float(values.abs().max()))
+    mismatch = net.nodes[min(differing)].name if differing else None
+    return RuntimeCheck(len(rows), difference, magnitude, precision, mismatch, samples is not None)
+
+
+def _chosen_rows(net: Network, samples: Any, count: int | None, seed: int) -> np.ndarray:
+    if count is not None and count < 1:
+        raise UnrectifyError(f"inputs is {count}. Give 1 or more.")
+    random = np.random.default_rng(seed)
+    if samples is None:
+        return random.random((count or _RANDOM_INPUTS, net.input_size))
+    rows, _ = as_samples(samples, None, net.input_shape)
+    count = count or min(max(_MULTIPLY_ADDS // net.cost, _RANDOM_INPUTS), _MOST_SAMPLES)
+    chosen = np.sort(random.choice(len(rows), min(count, len(rows)), replace=False))
+    return np.concatenate([finite_rows(rows[i : i + 1], i) for i in chosen])
+
+
+def _nearest_named(net: Network, nodes: Iterable[int]) -> dict[int, list[str]]:
+    """The file's names for these nodes. One that it does not name gives way to its inputs."""
+    names = {index: name for name, index in reversed(list(net.tensors.items()))}
+    wanted = set(nodes)
+    for node in reversed(net.nodes):
+        if node.index in wanted and node.index not in names:
+            wanted.update(node.inputs)
+    return {index: [names[index]] for index in sorted(wanted - {0}) if index in names}
+
+
+def _runner(
+    model: onnx.ModelProto, net: Network, names: dict[int, list[str]]
+) -> Callable[[np.ndarray], tuple[Tensor, dict[int, Tensor]]]:
+    """A function from rows to the rows as the file's types hold them, and the nodes' values."""
+    asked = list(dict.fromkeys(name for parts in names.values() for name in parts))
     del model.graph.output[:]
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names))
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in asked)
     _declare_shapes(model, net)
     kinds = {value.name: value.type.tensor_type.elem_type for value in model.graph.input}
+    ends = np.cumsum([port.size for port in net.input_ports])[:-1]
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
-    random, fed, theirs = np.random.default_rng(seed), [], []
-    try:
+    with _as_refusal():
         session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-        for _ in range(inputs):
-            feed = {
-                port.name: random.random(port.shape).astype(
+
+    def run(rows: np.ndarray) -> tuple[Tensor, dict[int, Tensor]]:
+        feeds = [
+            {
+                port.name: part.reshape(port.shape).astype(
                     onnx.helper.tensor_dtype_to_np_dtype(kinds[port.name])
                 )
-                for port in net.input_ports
+                for port, part in zip(net.input_ports, np.split(row, ends))
             }
-            fed.append(np.concatenate([np.ravel(x) for x in feed.values()]))
-            theirs.append(np.concatenate([np.ravel(y) for y in session.run(names, feed)]))
+            for row in rows
+        ]
+        with _as_refusal():
+            results = [dict(zip(asked, session.run(asked, feed))) for feed in feeds]
+        theirs = {index: _joined(results, parts) for index, parts in names.items()}
+        return _joined(feeds, list(feeds[0])), theirs
+
+    return run
+
+
+def _joined(samples: list[dict[str, np.ndarray]], names: list[str]) -> Tensor:
+    """One row for each sample, with these of its tensors end to end."""
+    return as_tensor([np.concatenate([np.ravel(s[name]) for name in names]) for s in samples])
+
+
+@contextmanager
+def _as_refusal() -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # onnxruntime's errors have no common base.
         raise ModelError(f"onnxruntime cannot run this file: {first_line(error)}.") from error
-    ours = (subgraph(net, [net.tensors[name] for name in tensors]) if tensors else net)(
-        np.stack(fed)
-    )
-    reference = np.stack(theirs)
-    differs = ~np.isclose(ours, reference, 0, 0, equal_nan=True)
-    gaps = np.abs(ours[differs] - reference[differs])
-    magnitude = float(np.abs(ours[np.isfinite(ours)]).max(initial=0))
-    return RuntimeCheck(inputs, float(gaps.max(initial=0)), magnitude, net.precision)
 
 
 def _declare_shapes(model: onnx.ModelProto, net: Network) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from unrectify.bounds.arc_bounds import constant_of
 from unrectify.formats.runtime_check import RuntimeCheck, check_against_runtime
@@ -77,10 +78,14 @@ def violations_of(net: Network) -> tuple[str, ...]:
     return (f"Assumption (A3), a global Lipschitz bound, fails at {listed}.",) if found else ()
 
 
-def inspect(net: Network, seed: int = 0) -> Inspection:
-    """The layer table and, for an ONNX file, its largest difference from onnxruntime."""
+def inspect(net: Network, seed: int = 0, *, samples: Any = None) -> Inspection:
+    """The layer table and, for an ONNX file, its largest difference from onnxruntime.
+
+    The two are compared on some of ``samples`` or, without any, on random inputs.
+    """
     check_network(net)
     try:
-        return Inspection(net, violations_of(net), check_against_runtime(net, seed=seed), ())
+        check = check_against_runtime(net, seed=seed, samples=samples)
     except ModelError as error:
         return Inspection(net, violations_of(net), None, (str(error),))
+    return Inspection(net, violations_of(net), check, ())

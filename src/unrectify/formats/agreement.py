@@ -1,0 +1,90 @@
+"""Whether values that were computed elsewhere, in a shorter float type, are a network's.
+
+Each value is judged on its own scale: by how far it moves when every node's output is disturbed
+a little. A large output then excuses no small one, and cancellation raises no false alarm.
+"""
+
+import math
+from collections.abc import Collection, Mapping
+
+import torch
+from torch import Tensor
+
+from unrectify.formats.onnx_import.arithmetic import MASKED
+from unrectify.graph import ops
+from unrectify.graph.network import Network, Node
+
+# The relative size of a disturbance. The short types are summed in float32, so need less room.
+_DISTURBANCES = {"bfloat16": 2.0**-6, "float16": 2.0**-9, "float32": 2.0**-17, "float64": 2.0**-36}
+_DRAWS = 32
+# Libraries compute the other curves to an absolute error only.
+_RELATIVELY_ACCURATE = ("power", "exp")
+
+
+def coarsest(precisions: Collection[str]) -> str:
+    """The float type with the fewest digits."""
+    return max(precisions, key=_DISTURBANCES.__getitem__)
+
+
+def compare(
+    net: Network, rows: Tensor, theirs: Mapping[int, Tensor], precision: str
+) -> tuple[dict[int, Tensor], list[int]]:
+    """Our values of these nodes, flat, and the nodes that differ by more than rounding."""
+    limits, size = torch.finfo(getattr(torch, precision)), _DISTURBANCES[precision]
+    ours = _values(net, rows, theirs, None, 0.0)
+    left = {}
+    for index, mine in ours.items():
+        gap = gaps(mine, theirs[index], limits.max)
+        left[index] = gap.masked_fill(gap <= size * mine.abs().nan_to_num(0, 0, 0) + limits.tiny, 0)
+    random = torch.Generator().manual_seed(0)
+    for _ in range(_DRAWS):
+        left = {index: gap for index, gap in left.items() if gap.any()}
+        if not left:
+            break
+        open_rows = torch.stack([gap.any(1) for gap in left.values()]).any(0)
+        for index, moved in _values(net, rows[open_rows], left, random, size).items():
+            gap, reach = left[index][open_rows], (moved - ours[index][open_rows]).abs()
+            left[index][open_rows] = gap.masked_fill(gap <= reach.nan_to_num(0, 0), 0)
+    return ours, sorted(index for index, gap in left.items() if gap.any())
+
+
+def gaps(ours: Tensor, theirs: Tensor, largest: float) -> Tensor:
+    """The absolute differences. An overflow past ``largest``, or a mask, counts as infinite."""
+    is_beyond = (ours.abs() >= largest) | (ours <= MASKED / 2)
+    same = (ours == theirs) | (ours.isnan() & theirs.isnan())
+    same |= is_beyond & (theirs == ours.sign() * math.inf)
+    return (ours - theirs).abs().nan_to_num(math.inf, math.inf).masked_fill(same, 0)
+
+
+def _values(
+    net: Network, rows: Tensor, wanted: Collection[int], random: torch.Generator | None, size: float
+) -> dict[int, Tensor]:
+    found = {}
+
+    def noted(node: Node, y: Tensor) -> Tensor:
+        if random:
+            is_curve = isinstance(node.op, ops.Pointwise | ops.Softmax)
+            is_absolute = is_curve and node.op.label not in (*_RELATIVELY_ACCURATE, "softmax")
+            noise = torch.randn(y.shape, generator=random, dtype=torch.float32, device="cpu")
+            y = y + size * noise * (y.abs() + is_absolute)
+        if node.index in wanted:
+            found[node.index] = ops.flat(y)
+        return y
+
+    start = noted(net.nodes[0], net.shaped(rows))
+    net.walk(start, lambda node, inputs: noted(node, node.op(*inputs)))
+    return found
+
+
+def final_scores(net: Network) -> list[int]:
+    """The nodes that enter the activations at the network's end, such as a softmax's logits."""
+    trailing, scores = {len(net.nodes) - 1}, set[int]()
+    for node in reversed(net.nodes):
+        if node.index not in trailing:
+            continue
+        is_activation = isinstance(node.op, ops.Pointwise | ops.Softmax | ops.Piecewise)
+        if is_activation:
+            scores.update(node.inputs)
+        if is_activation or isinstance(node.op, ops.Reshape | ops.Gather | ops.Scale | ops.Concat):
+            trailing.update(node.inputs)
+    return sorted(scores)
