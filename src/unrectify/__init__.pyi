@@ -20,6 +20,7 @@ from .formats.onnx_export import save as save
 from .formats.samples import load_samples as load_samples
 from .formats.vnnlib import load_property as load_property
 from .graph.builder import Builder as Builder
+from .graph.decision import Decision as Decision
 from .graph.domains import Box as Box
 from .graph.domains import Segment as Segment
 from .graph.domains import Slice as Slice

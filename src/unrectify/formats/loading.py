@@ -12,6 +12,8 @@ from unrectify.formats.nnet import read_nnet
 from unrectify.formats.onnx_import.lowering import lower
 from unrectify.formats.onnx_import.reading import inlined, read_model
 from unrectify.formats.torch_modules import lower_module
+from unrectify.graph.deciding import DecisionSpec
+from unrectify.graph.decision import Name
 from unrectify.graph.network import Network
 from unrectify.support.errors import ModelError
 from unrectify.support.files import existing_file
@@ -25,12 +27,23 @@ def load(
     *,
     input_shape: Sequence[int] | None = None,
     normalize: bool = False,
+    decision: DecisionSpec | None = None,
+    class_names: Sequence[Name] | None = None,
 ) -> Network:
     """Load an ONNX file or model, a ``.nnet`` file, or a torch module with an example input.
 
     ``input_shape`` fills in the axes that an ONNX model leaves open. ``normalize`` makes a
     ``.nnet`` network work in raw units, by the means and ranges in its header.
+
+    ``decision`` replaces the rule that the file gives for its classes: "largest", "smallest",
+    "none", the threshold of a single output, or a ``Decision``. ``class_names`` names the classes.
     """
+    return _read(source, example_input, input_shape, normalize).with_decision(decision, class_names)
+
+
+def _read(
+    source: Any, example_input: Any, input_shape: Sequence[int] | None, normalize: bool
+) -> Network:
     path = existing_file(source, ModelError) if isinstance(source, str | os.PathLike) else None
     suffix = path.suffix.lower() if path else ""
     if normalize and suffix != ".nnet":

@@ -1,5 +1,6 @@
 """The public builder: a basis set, series connection, concatenation and duplication."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +9,8 @@ import numpy as np
 
 from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
+from unrectify.graph.deciding import DecisionSpec, assumed_decision
+from unrectify.graph.decision import Name
 from unrectify.graph.draft import Draft, Value
 from unrectify.graph.network import Network, Port
 from unrectify.graph.ops.smooth import CURVES
@@ -124,7 +127,16 @@ class Builder(Draft):
         with self.named(name):
             return self.insert(net, x)[-1]
 
-    def build(self, *outputs: Value) -> Network:
+    def build(
+        self,
+        *outputs: Value,
+        decision: DecisionSpec | None = None,
+        class_names: Sequence[Name] | None = None,
+    ) -> Network:
+        """The network with these outputs. ``Network.with_decision`` describes the options."""
         if not outputs or any(output.owner is not self for output in outputs):
             raise ModelError("build needs at least one output that this builder made.")
-        return self.finish(outputs, [Port("input", (1, *self.input.shape))])
+        net = self.finish(outputs, [Port("input", (1, *self.input.shape))])
+        assumed, notes = assumed_decision(net.nodes)
+        net = dataclasses.replace(net, decision=assumed, notes=notes)
+        return net.with_decision(decision, class_names)

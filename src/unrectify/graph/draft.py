@@ -202,7 +202,8 @@ def derive(
 ) -> Network:
     """A network on the same input, with nodes rewritten or with other outputs.
 
-    ``rewrite`` adds its nodes to ``draft``, so the two are given together.
+    ``rewrite`` adds its nodes to ``draft``, so the two are given together. Other outputs have no
+    decision.
     """
     draft = draft or Draft(net.nodes[0].shape, net.nodes[0].name)
     values = draft.insert(net, draft.input, rewrite)
@@ -213,4 +214,5 @@ def derive(
         {name: values[index].index for name, index in net.tensors.items()},
         precision=net.precision,
         notes=net.notes,
+        decision=None if outputs else net.decision,
     )

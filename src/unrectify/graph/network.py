@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 
 from unrectify.graph.arrays import as_rows, as_tensor
+from unrectify.graph.deciding import DecisionSpec, chosen_decision
+from unrectify.graph.decision import NO_CLASSES, Decision, Name, required
 from unrectify.graph.ops import Max, Operation, Resample, Shape, flat
 from unrectify.support.errors import ModelError, UnrectifyError
 
@@ -59,6 +61,7 @@ class Network:
     Several inputs or outputs are laid end to end, and the ports say how. ``precision`` is the
     source's number type, ``tensors`` maps the source's tensor names to nodes, and ``notes`` tell
     the user what loading changed. ``source`` is the file, if the network is just what it holds.
+    ``decision`` turns the outputs into a class. It is None where there are no classes.
     """
 
     nodes: tuple[Node, ...]
@@ -68,6 +71,7 @@ class Network:
     tensors: Mapping[str, int] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     source: Path | None = None
+    decision: Decision | None = None
 
     @property
     def input_size(self) -> int:
@@ -160,6 +164,23 @@ class Network:
         """The same graph with some operations replaced by others of the same shapes."""
         nodes = (dataclasses.replace(n, op=changes.get(n.index, n.op)) for n in self.nodes)
         return dataclasses.replace(self, nodes=tuple(nodes), source=None)
+
+    def with_decision(
+        self, decision: DecisionSpec | None = None, class_names: Sequence[Name] | None = None
+    ) -> "Network":
+        """The same function with another rule for its classes, or with names for them.
+
+        ``decision`` is "largest", "smallest", "none", the threshold of a single output, or a
+        ``Decision``. None leaves the rule as it is.
+        """
+        rule, notes = self.decision, self.notes
+        if decision is not None:
+            rule = chosen_decision(self.nodes, rule, decision)
+            notes = tuple(note for note in notes if not note.startswith(NO_CLASSES))
+        if class_names is not None:
+            names: Any = class_names
+            rule = dataclasses.replace(required(rule, "class names"), names=names)
+        return dataclasses.replace(self, decision=rule, notes=notes)
 
     def to(self, device: str | torch.device) -> "Network":
         """The network with its constants on a torch device."""

@@ -4,14 +4,29 @@ The names of the operations and of their fields are part of that file format.
 """
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from unrectify.graph import ops
-from unrectify.graph.network import Network, Node, Port
+from unrectify.graph.deciding import MAX_CLASSES
+from unrectify.graph.decision import Decision, describe_decision, restore_decision
+from unrectify.graph.draft import Draft, check_size
+from unrectify.graph.network import Network, Node, Port, ancestors
+from unrectify.graph.validation import fault_of
+from unrectify.support.errors import UnrectifyError, first_line
+
+_KINDS: dict[str, Any] = {
+    kind.__name__: kind
+    for kind in (
+        *(ops.Dense, ops.Scale, ops.Conv, ops.Resample, ops.Reshape, ops.Gather),
+        *(ops.Add, ops.Concat, ops.Piecewise, ops.Max),
+        *(ops.Pointwise, ops.Softmax, ops.Normalize, ops.Multiply, ops.Divide, ops.MatMul),
+    )
+}
+_MAX_AXES = 32
 
 
 def describe_network(net: Network) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -38,21 +53,77 @@ def describe_network(net: Network) -> tuple[dict[str, Any], dict[str, np.ndarray
         "precision": net.precision,
         "tensors": dict(net.tensors),
         "notes": net.notes,
+        "decision": describe_decision(net.decision),
     }
     return description, arrays
 
 
 def restore_network(description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Network:
-    kinds = {name: getattr(ops, name) for name in ops.__all__ if name not in ("Shape", "flat")}
-    nodes = []
-    for index, entry in enumerate(description["nodes"]):
-        fields = {k: tuple(v) if isinstance(v, list) else v for k, v in entry["settings"].items()}
-        fields |= {k: torch.from_numpy(arrays[f"node{index}.{k}"]) for k in entry["constants"]}
-        op = kinds[entry["op"]](**fields)
-        nodes.append(Node(index, entry["name"], op, tuple(entry["inputs"]), tuple(entry["shape"])))
+    """Rebuild a network from a file that may hold anything. Raises ValueError if it is none."""
+    try:
+        return _rebuilt(description, arrays)
+    except UnrectifyError as error:
+        raise ValueError(str(error).partition(". ")[0]) from error
+    except (LookupError, TypeError, AttributeError, ArithmeticError, MemoryError) as error:
+        raise ValueError(f"its network is malformed ({first_line(error)})") from error
+
+
+def _rebuilt(description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Network:
+    nodes = _nodes(description["nodes"], arrays)
+    size = nodes[-1].size
     inputs, outputs = (
-        tuple(Port(name, tuple(shape)) for name, shape in description[side])
+        tuple(Port(_text(name), _shape(shape)) for name, shape in description[side])
         for side in ("inputs", "outputs")
     )
-    details = description["precision"], description["tensors"], tuple(description["notes"])
-    return Network(tuple(nodes), inputs, outputs, *details)
+    if [sum(port.size for port in side) for side in (inputs, outputs)] != [nodes[0].size, size]:
+        raise ValueError("its named inputs and outputs do not fit its network")
+    tensors = {_text(name): index for name, index in description["tensors"].items()}
+    if not all(type(index) is int and 0 <= index < len(nodes) for index in tensors.values()):
+        raise ValueError("a tensor's name refers to no node")
+    if description["precision"] not in ("float16", "float32", "float64"):
+        raise ValueError("its network has an unknown precision")
+    if "decision" in description:
+        decision = restore_decision(description["decision"], size)
+    else:  # In format version 1, the largest output won and a single one changed class at 0.
+        decision = Decision(tuple(range(size)), assumed=True) if size <= MAX_CLASSES else None
+    notes = tuple(map(_text, description["notes"]))
+    return Network(
+        nodes, inputs, outputs, description["precision"], tensors, notes, decision=decision
+    )
+
+
+def _nodes(
+    entries: Sequence[Mapping[str, Any]], arrays: Mapping[str, np.ndarray]
+) -> tuple[Node, ...]:
+    """The draft works out each shape from an empty batch, so no stated shape is allocated."""
+    first = entries[0]
+    if first["op"] != "Input" or first["inputs"] or first["constants"] or first["settings"]:
+        raise ValueError("its network does not start with an input")
+    draft = Draft(_shape(first["shape"]), _text(first["name"]))
+    for index, entry in enumerate(entries[1:], 1):
+        name, shape, sources = _text(entry["name"]), _shape(entry["shape"]), entry["inputs"]
+        if not all(type(source) is int and 0 <= source < index for source in sources):
+            raise ValueError(f"the node {name!r} reads one that does not come before it")
+        fields = {k: tuple(v) if isinstance(v, list) else v for k, v in entry["settings"].items()}
+        fields |= {k: torch.from_numpy(arrays[f"node{index}.{k}"]) for k in entry["constants"]}
+        op, inputs = _KINDS[entry["op"]](**fields), [draft.value(source) for source in sources]
+        if fault := fault_of(op, [value.shape for value in inputs], shape):
+            raise ValueError(f"the node {name!r} has {fault}")
+        if draft.node(op, *inputs, name=name).shape != shape:
+            raise ValueError(f"the node {name!r} does not give the shape {shape} that it states")
+    if len(ancestors(draft.nodes, [len(draft.nodes) - 1])) < len(draft.nodes):
+        raise ValueError("its network has nodes that the output does not need")
+    return tuple(draft.nodes)
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError("a name or a note in it is no text")
+    return value
+
+
+def _shape(lengths: Any) -> ops.Shape:
+    if len(lengths) > _MAX_AXES or not all(type(n) is int and n >= 0 for n in lengths):
+        raise ValueError("a shape in it is no list of lengths")
+    check_size([max(1, length) for length in lengths])
+    return tuple(lengths)

@@ -1,12 +1,14 @@
 """The shape of the graph: arcs, levels, subgraphs, refinement and the linear part."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from unrectify.graph import ops
 from unrectify.graph.draft import Draft, derive
 from unrectify.graph.network import Network, Node, Port
-from unrectify.graph.ops.affine import Weighted
+from unrectify.graph.pullback import pulled_back
+from unrectify.graph.tails import keeps_order, mixes_nothing
 from unrectify.support.errors import ModelError, NotPiecewiseLinearError
 
 
@@ -99,10 +101,15 @@ def level_nodes(net: Network) -> list[list[int]]:
 
 
 def subgraph(net: Network, nodes: str | int | Sequence[str | int]) -> Network:
-    """The computable subgraph of a node. The outputs of several nodes are laid end to end."""
+    """The computable subgraph of a node. The outputs of several nodes are laid end to end.
+
+    Only the output node keeps the network's decision: an inner node has no classes.
+    """
     keys = nodes if isinstance(nodes, list | tuple) else [nodes]
     ends = [net.node(key).index for key in keys]  # type: ignore[arg-type]
-    return derive(net, lambda _, values: [values[end] for end in ends])
+    part = derive(net, lambda _, values: [values[end] for end in ends])
+    is_whole = ends == [len(net.nodes) - 1]
+    return dataclasses.replace(part, decision=net.decision) if is_whole else part
 
 
 def between(net: Network, start: int, end: int) -> Network:
@@ -120,7 +127,7 @@ def level_function(net: Network, level: int) -> Network:
     members = level_nodes(net)
     if not 0 <= level < len(members):
         raise ModelError(f"There is no level {level}. The levels are 0 to {len(members) - 1}.")
-    return subgraph(net, members[level])
+    return dataclasses.replace(subgraph(net, members[level]), decision=None)
 
 
 @dataclass(frozen=True)
@@ -166,17 +173,15 @@ def linear_part(net: Network) -> tuple[Network, str | None]:
     """The network without a trailing softmax, sigmoid or the like, and a note if it had one.
 
     Any other smooth operation or product makes the regions curved or the maps meaningless.
+    The decision is stated on the new outputs, and is None where it cannot be.
     """
     curved: dict[int, Node] = {}  # For each node after a smooth one, the first such.
-    frontier: list[int] = []
     for node in net.nodes:
         causes = [curved[source] for source in node.inputs if source in curved]
         if not causes and not isinstance(node.op, ops.Smooth | ops.Product):
             continue
         cause = curved[node.index] = causes[0] if causes else node
-        mixes = isinstance(node.op, Weighted) and not isinstance(node.op, ops.Scale)
-        trails = isinstance(node.op, ops.Affine | ops.Concat) and not mixes
-        if not (trails if causes else _squashes(node.op)):
+        if not (mixes_nothing(node.op) if causes else keeps_order(node.op)):
             first = next(iter(curved.values()))
             last = net.nodes[first.inputs[0]]
             raise NotPiecewiseLinearError(
@@ -187,37 +192,54 @@ def linear_part(net: Network) -> tuple[Network, str | None]:
             )
     if not curved:
         return net, None
-    pending = [len(net.nodes) - 1]
-    seen = set()
-    while pending:  # In output order, so that the maps' rows line up with the outputs.
-        index = pending.pop()
-        if index not in seen:
-            seen.add(index)
-            if index in curved:
-                pending += reversed(net.nodes[index].inputs)
-            else:
-                frontier.append(index)
     names = ", ".join(sorted({f"{n.name!r} ({n.op.label})" for n in curved.values()}))
-    return subgraph(net, frontier), f"Maps, ranges and classes are those of the input of {names}."
+    linear = _without(net, curved)
+    note = f"Maps and ranges are those of the input of {names}."
+    if net.decision and not linear.decision:
+        note += " The network's decision cannot be stated on those values, so there are no classes."
+    return linear, note
 
 
 def scores_of(net: Network) -> Network:
     """The network without a final softmax, sigmoid or the like, whatever comes before it."""
-    try:
-        return linear_part(net)[0]
-    except NotPiecewiseLinearError:
-        last = net.nodes[-1]
-        while isinstance(last.op, ops.Reshape):
-            last = net.nodes[last.inputs[0]]
-        return subgraph(net, last.inputs[0]) if _squashes(last.op) else net
+    trailing: set[int] = set()  # The nodes from which on values are only scaled and moved.
+    tail: set[int] = set()
+    for node in reversed(net.nodes):
+        if trailing.issuperset(net.consumers[node.index]):
+            if mixes_nothing(node.op):
+                trailing.add(node.index)
+            elif keeps_order(node.op):
+                tail.add(node.index)
+    for index in sorted(trailing):
+        if not tail.isdisjoint(net.nodes[index].inputs):
+            tail.add(index)
+    return _without(net, tail) if tail else net
+
+
+def deciding_part(net: Network) -> Network:
+    """The network that classes are computed from, with the decision stated on its outputs.
+
+    That is the scores where possible: an output activation rounds distinct scores to equal values.
+    """
+    scores = scores_of(net)
+    return scores if scores.decision else net
+
+
+def _without(net: Network, tail: Container[int]) -> Network:
+    """The values that the tail reads, with the decision stated on them."""
+    starts: dict[int, int] = {}
+    pending, seen, size = [len(net.nodes) - 1], set(), 0
+    while pending:  # In output order, so that the maps' rows line up with the outputs.
+        index = pending.pop()
+        if index not in seen:
+            seen.add(index)
+            if index in tail:
+                pending += reversed(net.nodes[index].inputs)
+            else:
+                starts[index], size = size, size + net.nodes[index].size
+    decision = pulled_back(net.nodes, net.decision, starts)
+    return dataclasses.replace(subgraph(net, list(starts)), decision=decision)
 
 
 def is_piecewise_linear(net: Network) -> bool:
     return not any(isinstance(node.op, ops.Smooth | ops.Product) for node in net.nodes)
-
-
-def _squashes(op: ops.Operation) -> bool:
-    """Whether the operation keeps the order of its inputs, and so the top class."""
-    if isinstance(op, ops.Pointwise):
-        return ops.smooth.CURVES[op.name].increasing
-    return isinstance(op, ops.Softmax)

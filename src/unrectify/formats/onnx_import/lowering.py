@@ -1,6 +1,7 @@
 """From an ONNX model to a network."""
 
 import ast
+import dataclasses
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -29,6 +30,7 @@ from unrectify.formats.onnx_import.registry import (
     attributes_of,
     full_name,
 )
+from unrectify.graph.deciding import assumed_decision
 from unrectify.graph.draft import MAX_TENSOR_VALUES, Draft, Value
 from unrectify.graph.network import Network, Port
 from unrectify.graph.ops import Shape
@@ -76,7 +78,9 @@ def lower(model: onnx.ModelProto, input_shape: Sequence[int] | None = None) -> N
         precision=precision,
         notes=tuple(notes),
     )
-    return fuse(net)
+    net = fuse(net)
+    decision, reasons = assumed_decision(net.nodes)
+    return dataclasses.replace(net, decision=decision, notes=(*net.notes, *reasons))
 
 
 def _ports(inputs: Sequence[onnx.ValueInfoProto], given: Sequence[int] | None) -> list[Port]:

@@ -1,0 +1,262 @@
+"""The rule that turns a network's outputs into a class."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from unrectify.support.errors import DataError, ModelError
+
+Name = int | float | str
+
+# The start of a network's note that says why it has no decision.
+NO_CLASSES = "The network has no classes"
+HOW_TO_DECIDE = "Set the rule with decision= or --decision: largest, smallest or a threshold."
+_NAMES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Decision:
+    """Which flat ``outputs`` compete, and how. Classes are numbered from 0.
+
+    Among several outputs, class k is chosen where ``outputs[k]`` is the largest, or the smallest.
+    A single output has two classes: class 1 is where it is above ``threshold`` or, in the
+    direction "smallest", below it. ``ties`` says whether the first or the last of equal classes
+    wins. ``names`` has one label for each class. ``assumed`` is set where neither the file nor
+    the user stated the rule.
+    """
+
+    outputs: tuple[int, ...]
+    direction: Literal["largest", "smallest"] = "largest"
+    threshold: float | None = None
+    names: tuple[Name, ...] | None = None
+    ties: Literal["first", "last"] = "first"
+    assumed: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "outputs", _checked_outputs(self.outputs))
+        object.__setattr__(self, "threshold", _checked_threshold(self.threshold, self.outputs))
+        object.__setattr__(self, "names", _checked_names(self.names, self.count))
+        for field, options in (("direction", ("largest", "smallest")), ("ties", ("first", "last"))):
+            if not isinstance(value := getattr(self, field), str) or value not in options:
+                raise ModelError(
+                    f"A decision's {field} cannot be {value!r:.40}. "
+                    f"Use {options[0]!r} or {options[1]!r}."
+                )
+        if not isinstance(self.assumed, bool):
+            raise ModelError("A decision is assumed or it is not. Give True or False.")
+
+    @property
+    def count(self) -> int:
+        """The number of classes."""
+        return max(2, len(self.outputs))
+
+    @property
+    def sign(self) -> float:
+        """The factor by which the winning output becomes the largest."""
+        return 1.0 if self.direction == "largest" else -1.0
+
+    @property
+    def score_outputs(self) -> np.ndarray:
+        """For each class the flat output that its score reads, or -1 for the threshold."""
+        return np.array(self.outputs if self.threshold is None else (-1, *self.outputs), np.int64)
+
+    @property
+    def precedence(self) -> np.ndarray:
+        """The classes in the order in which they win ties."""
+        return np.arange(self.count)[:: 1 if self.ties == "first" else -1]
+
+    def classes_of(self, values: Any) -> np.ndarray:
+        """The class of each row of the network's outputs."""
+        scores = np.asarray(values, np.float64)[..., self.score_outputs]
+        if self.threshold is not None:
+            scores[..., 0] = self.threshold
+        order = self.precedence
+        return order[(self.sign * scores[..., order]).argmax(-1)]
+
+    def score_forms(self, maps: np.ndarray) -> np.ndarray:
+        """From affine forms shaped (n, outputs, d + 1), constant last, one form for each class.
+
+        The class is the first largest, in the order of ``precedence``. That is the classes' own
+        order unless ``ties`` is "last", as it is for ``select_last_index`` and for ``>=``.
+        """
+        forms = maps[:, self.score_outputs]
+        if self.threshold is not None:
+            forms[:, 0, :-1], forms[:, 0, -1] = 0.0, self.threshold
+        forms *= self.sign
+        return forms
+
+    def name_of(self, number: int) -> str:
+        """A class's name as text, or else its number."""
+        return str(number if self.names is None else self.names[number])
+
+    def match(self, labels: np.ndarray) -> tuple[np.ndarray, list[str]]:
+        """Labels as class numbers, with a note where the match took more than looking them up."""
+        labels = np.asarray(labels)
+        values, places = np.unique(
+            labels.astype(str) if labels.dtype.kind in "OS" else labels, return_inverse=True
+        )
+        found, notes = self._classes_named(values.tolist())
+        return np.array(found, np.int64)[places], notes
+
+    def _classes_named(self, labels: list[Name]) -> tuple[list[int], list[str]]:
+        keys = [_key(label) for label in labels]
+        named = {_key(name): number for number, name in enumerate(self.names or ())}
+        if all(key in named for key in keys):
+            return [named[key] for key in keys], []
+        are_numbers = all(isinstance(key, int) and 0 <= key < self.count for key in keys)
+        if are_numbers and named.keys().isdisjoint(keys):
+            return [int(key) for key in keys], []
+        if are_numbers and len(set(keys)) == self.count:
+            note = f"The labels were read as class numbers, not as the names {_some(self.names)}."
+            return [int(key) for key in keys], [note]
+        if self.names is not None:
+            stray = next(label for label, key in zip(labels, keys) if key not in named)
+            raise DataError(
+                f"The label {stray!r} is none of the network's classes, {_some(self.names)}. "
+                "Use these labels, or name the classes with class_names=."
+            )
+        if len(labels) != self.count:
+            raise DataError(
+                f"The labels take {len(labels):,} values, from {labels[0]!r} to {labels[-1]!r}, "
+                f"but the network has {self.count} classes. Number them from 0 to "
+                f"{self.count - 1}, name the classes with class_names=, or leave out labels that "
+                "are not classes."
+            )
+        note = f"The labels were matched to the classes in sorted order, from {labels[0]!r}."
+        return list(range(self.count)), [note]
+
+    @property
+    def rule(self) -> str:
+        """The rule in words, such as "the smallest of outputs 0 to 4"."""
+        if self.threshold is not None:
+            side = "above" if self.direction == "largest" else "below"
+            side = side if self.ties == "first" else f"at or {side}"
+            return (
+                f"class {self.name_of(1)} where output {self.outputs[0]} is {side} "
+                f"{self.threshold + 0.0:.12g}, and otherwise class {self.name_of(0)}"
+            )
+        first, last = self.outputs[0], self.outputs[-1]
+        is_run = self.count == last - first + 1 > 2 and (np.diff(self.outputs) == 1).all()
+        listed = f"{first} to {last}" if is_run else _some(self.outputs)
+        return f"the {self.direction} of outputs {listed}"
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a result that shows classes must say about them."""
+        if not self.assumed:
+            return ()
+        return (
+            f"The decision is assumed to be {self.rule}. If it is not, set decision= or "
+            "--decision to largest, smallest, a threshold or none.",
+        )
+
+    def check_fits(self, output_size: int) -> None:
+        if max(self.outputs) >= output_size:
+            raise ModelError(
+                f"The decision reads output {max(self.outputs)}, but the network has "
+                f"{output_size}. Give numbers from 0 to {output_size - 1}."
+            )
+
+
+def required(decision: Decision | None, what: str) -> Decision:
+    """The decision, for something that means nothing without one."""
+    if decision is None:
+        raise ModelError(f"{NO_CLASSES}, so it has no {what}. {HOW_TO_DECIDE}")
+    return decision
+
+
+def describe_decision(decision: Decision | None) -> dict[str, Any] | None:
+    """The decision as JSON data. The names of its fields are part of the file formats."""
+    if decision is None:
+        return None
+    return {field.name: getattr(decision, field.name) for field in dataclasses.fields(decision)}
+
+
+def restore_decision(description: Any, output_size: int) -> Decision | None:
+    """Read what ``describe_decision`` gave, from a file that may hold anything."""
+    if description is None:
+        return None
+    fields = {field.name for field in dataclasses.fields(Decision)}
+    if not isinstance(description, Mapping) or set(description) != fields:
+        raise ModelError("The stored decision has other fields than a decision. Save it again.")
+    decision = Decision(**description)
+    decision.check_fits(output_size)
+    return decision
+
+
+def _checked_outputs(outputs: Any) -> tuple[int, ...]:
+    try:
+        indices = np.atleast_1d(outputs)
+    except ValueError:
+        indices = np.empty(0)
+    if indices.dtype.kind not in "iu" or indices.ndim != 1 or not indices.size or indices.min() < 0:
+        raise ModelError(
+            f"A decision's outputs cannot be {outputs!r:.60}. Give the numbers of the flat outputs "
+            "that compete, counted from 0."
+        )
+    return tuple(indices.tolist())
+
+
+def _checked_threshold(threshold: Any, outputs: tuple[int, ...]) -> float | None:
+    if len(outputs) > 1:
+        if threshold is not None:
+            raise ModelError(
+                f"A threshold applies to one output, not to {len(outputs)}. Name that output, as "
+                "in Decision(outputs=[0], threshold=0.5), or use largest or smallest."
+            )
+        return None
+    if threshold is None:
+        return 0.0
+    is_number = isinstance(threshold, numbers.Real) and not isinstance(threshold, bool)
+    if not (is_number and -1e308 < threshold < 1e308):
+        raise ModelError(f"A threshold cannot be {threshold!r:.40}. Give a finite number.")
+    return float(threshold)
+
+
+def _checked_names(names: Any, count: int) -> tuple[Name, ...] | None:
+    if names is None:
+        return None
+    listed = names.tolist() if hasattr(names, "tolist") else names
+    if isinstance(listed, str | bytes) or not isinstance(listed, Sequence):
+        raise ModelError("The class names must be a list. Give one name for each class, in order.")
+    plain = tuple(name.item() if isinstance(name, np.generic) else name for name in listed)
+    if len(plain) != count:
+        raise ModelError(f"There are {count} classes but {len(plain)} names. Give one for each.")
+    if not all(map(_is_name, plain)):
+        raise ModelError("A class name must be text or a finite number. Convert the names first.")
+    if len({_key(name) for name in plain}) < count:
+        raise ModelError("Two classes have the same name. Give each a name of its own.")
+    return plain
+
+
+def _is_name(name: Any) -> bool:
+    if isinstance(name, str):
+        return not any("\ud800" <= character <= "\udfff" for character in name)
+    return isinstance(name, int) or (isinstance(name, float) and math.isfinite(name))
+
+
+def _key(label: Name) -> Name:
+    """What labels are compared by: 1, 1.0, "1" and True are one label, as a table cannot tell."""
+    if isinstance(label, str):
+        for parse in (int, float):
+            try:
+                number = parse(label)
+            except ValueError:
+                continue
+            is_plain = "_" not in label and abs(number) < math.inf
+            return _key(number) if is_plain else label
+        return {"true": 1, "false": 0}.get(label.lower(), label)
+    is_whole = isinstance(label, int) or (isinstance(label, float) and label.is_integer())
+    return int(label) if is_whole else label
+
+
+def _some(values: Sequence[Name] | None) -> str:
+    shown = [repr(value) for value in (values or ())[:_NAMES_SHOWN]]
+    rest = len(values or ()) - len(shown)
+    last = f"{rest:,} more" if rest else shown.pop()
+    return f"{', '.join(shown)} and {last}"
