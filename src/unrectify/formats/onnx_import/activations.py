@@ -8,10 +8,8 @@ import numpy as np
 from unrectify.formats.onnx_import.registry import Constant, Site, UnsupportedError, lowers
 from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
-from unrectify.graph.draft import Operand, Value
+from unrectify.graph.draft import Draft, Operand, Value
 
-# Exporters write "no bound" as the largest float32.
-_UNBOUNDED = 3.4e38
 _CURVES = ("Sigmoid", "Tanh", "Erf", "Atan", "Softsign", "Softplus", "Exp", "Sin", "Cos")
 
 
@@ -59,11 +57,17 @@ def shrink(site: Site, x: Value, *, lambd: float = 0.5, bias: float = 0.0) -> Va
     return site.draft.node(ops.Piecewise.through([-bias, bias], [0, 0], 1, 1, "shrink"), x)
 
 
+def _is_unbounded(upper: Any) -> Any:
+    """Exporters write "no bound" as the largest float32 or float64. Any other bound is meant."""
+    upper = np.asarray(upper, dtype=np.float64)
+    return ((upper >= 3.4e38) & (upper <= 2.0**128)) | (upper >= 1.79e308)
+
+
 def _bounded(site: Site, x: Value, bound: Any, sign: int) -> Value:
     """The max, or with ``sign`` -1 the min, of a value and a constant."""
     bound = np.asarray(bound, dtype=np.float64)
     x = site.draft.broadcast(x, np.broadcast_shapes(x.shape, bound.shape))
-    absent = sign * bound <= -_UNBOUNDED
+    absent = _is_unbounded(-sign * bound)
     if absent.all():
         return x
     at, beyond = np.where(absent, 0.0, bound)[None], absent.astype(float)
@@ -84,7 +88,7 @@ def clip(
     low, high = min if lower is None else lower.item(), max if upper is None else upper.item()
     if low >= high:
         return site.draft.scale(x, 0.0, high)
-    if low <= -_UNBOUNDED or high >= _UNBOUNDED:
+    if _is_unbounded(-low) or _is_unbounded(high):
         return _bounded(site, _bounded(site, x, low, 1), high, -1)
     breaks, slopes, offsets = map(as_tensor, ([low, high], [0, 1, 0], [low, 0, high]))
     return site.draft.node(ops.Piecewise(breaks, slopes, offsets, "clip"), x)
@@ -115,7 +119,9 @@ def logarithm(site: Site, x: Value) -> Value:
     draft, node = site.draft, site.draft.nodes[x.index]
     match node.op:
         case ops.Pointwise(name="sigmoid"):
-            return stretched(site, ops.Pointwise("softplus"), draft.value(node.inputs[0]), -1.0)
+            return stretched(
+                site.draft, ops.Pointwise("softplus"), draft.value(node.inputs[0]), -1.0
+            )
         case ops.Softmax(axis=axis, log=False):
             return draft.node(ops.Softmax(axis, log=True), draft.value(node.inputs[0]))
     return draft.node(ops.Pointwise("log"), x)
@@ -138,16 +144,20 @@ def gelu(site: Site, x: Value, *, approximate: Literal["none", "tanh"] = "none")
     return site.draft.node(ops.Pointwise("gelu" if approximate == "none" else "gelu_tanh"), x)
 
 
-def stretched(site: Site, op: ops.Pointwise, x: Value, factor: float) -> Value:
+def stretched(draft: Draft, op: ops.Pointwise, x: Value, factor: float) -> Value:
     """``op(factor * x) / factor``."""
     if factor == 1:
-        return site.draft.node(op, x)
-    return site.draft.scale(site.draft.node(op, site.draft.scale(x, factor)), 1 / factor)
+        return draft.node(op, x)
+    return draft.scale(draft.node(op, draft.scale(x, factor)), 1 / factor)
 
 
 @lowers("Swish")
 def swish(site: Site, x: Value, *, alpha: float = 1.0) -> Value:
-    return stretched(site, ops.Pointwise("silu"), x, alpha) if alpha else site.draft.scale(x, 0.5)
+    return (
+        stretched(site.draft, ops.Pointwise("silu"), x, alpha)
+        if alpha
+        else site.draft.scale(x, 0.5)
+    )
 
 
 @lowers("Elu")
@@ -159,7 +169,7 @@ def elu(site: Site, x: Value, *, alpha: float = 1.0) -> Value:
 def celu(site: Site, x: Value, *, alpha: float = 1.0) -> Value:
     if alpha <= 0:
         raise UnsupportedError("Celu with an alpha that is not positive")
-    return stretched(site, ops.Pointwise("elu", 1.0), x, 1 / alpha)
+    return stretched(site.draft, ops.Pointwise("elu", 1.0), x, 1 / alpha)
 
 
 @lowers("Selu")

@@ -12,6 +12,7 @@ from unrectify.formats.onnx_import.registry import Constant, Site, UnsupportedEr
 from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
 from unrectify.graph.draft import Operand, Value, check_size
+from unrectify.graph.network import ancestors
 
 # Stands in for the -inf of an attention mask. Its exponential is exactly zero too, and as a power
 # of two it is saved in float32 without rounding.
@@ -93,9 +94,20 @@ def negate(site: Site, x: Value) -> Value:
     return site.draft.scale(x, -1.0)
 
 
+def _may_be_undefined(op: ops.Operation) -> bool:
+    if isinstance(op, ops.Pointwise) and op.name == "power":
+        return op.parameter < 0 or not op.parameter.is_integer()
+    return isinstance(op, ops.Divide) or op.label == "log"
+
+
 @lowers("IsNaN")
 def is_nan(site: Site, x: Value) -> Constant:
-    """Exporters guard attention with this. A real-valued function has no NaN."""
+    """Exporters guard attention's softmax with this. A function defined everywhere has no NaN."""
+    nodes = site.draft.nodes
+    if not isinstance(nodes[x.index].op, ops.Softmax) and any(
+        _may_be_undefined(nodes[index].op) for index in ancestors(nodes, [x.index])
+    ):
+        raise UnsupportedError("IsNaN after a logarithm, a root or a quotient")
     return np.zeros(x.shape, dtype=bool)
 
 

@@ -12,11 +12,13 @@ import numpy as np
 from unrectify.formats.onnx_import.arithmetic import plus
 from unrectify.formats.onnx_import.registry import Constant, Site, UnsupportedError, lowers
 from unrectify.graph import ops
+from unrectify.graph.arrays import as_tensor
 from unrectify.graph.draft import Draft, Operand, Value
 
 # torch's softplus returns x from here on, which is within 2.1e-9 of the curve.
 _SOFTPLUS_THRESHOLD = 20
-# Two branches count as meeting if only the rounding of float32 constants parts them.
+# Two branches count as meeting if only the rounding of float32 constants parts them. Exporters
+# pass the constants of a float64 module through float32 too.
 _MEETING = 2.0**-22
 _JUMP = "Where whose condition depends on the input, unless it spells a continuous activation"
 
@@ -37,6 +39,9 @@ class _Line:
     root: int | None
     slope: float
     offset: float
+
+    def __call__(self, root: float) -> float:
+        return self.slope * root + self.offset
 
 
 @lowers("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
@@ -112,12 +117,30 @@ def _choice(draft: Draft, test: Comparison, a: Operand, b: Operand) -> Value:
     is_identity = right == _Line(probe.root, 1.0, 0.0)
     if is_identity and isinstance(lower, Value) and _is_softplus(draft, left, probe.root, at):
         return draft.broadcast(lower, shape)
-    ends = [line.slope * at + line.offset for line in (left, right)]
-    if {left.root, right.root} - {None, probe.root} or not math.isclose(*ends, rel_tol=_MEETING):
+    if {left.root, right.root} - {None, probe.root}:
         raise UnsupportedError(_JUMP)
-    op = ops.Piecewise.through([at], ends[:1], left.slope, right.slope)
+    op = _joined(left, right, at)
     result = draft.node(ops.Piecewise.relu() if op.is_relu else op, draft.value(probe.root))
     return draft.broadcast(result, shape)
+
+
+def _joined(left: _Line, right: _Line, at: float) -> ops.Piecewise:
+    """The two lines, with a break where they cross. That may differ from ``at`` by rounding.
+
+    Moving a line to close the gap would change values far from the break, which may be tiny.
+    """
+    gap, offsets = left(at) - right(at), [left.offset, right.offset]
+    if left.slope == right.slope:
+        meets, offsets = math.isclose(*offsets, rel_tol=_MEETING), offsets[:1] * 2
+    else:
+        crossing = at + gap / (right.slope - left.slope)
+        values = left(at), left(crossing)  # Between these two, the other line takes over.
+        meets = not gap or abs(gap) <= _MEETING * max(min(values), -max(values))
+        at = crossing
+    if not meets:
+        raise UnsupportedError(_JUMP)
+    breaks, slopes = as_tensor([at]), as_tensor([left.slope, right.slope])
+    return ops.Piecewise(breaks, slopes, as_tensor(offsets))
 
 
 def _is_softplus(draft: Draft, branch: _Line, root: int, at: float) -> bool:

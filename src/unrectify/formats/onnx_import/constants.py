@@ -1,6 +1,7 @@
-"""Evaluating single nodes on constants, with onnx's reference implementation."""
+"""A model's constants: reading them, and computing them with onnx's reference implementation."""
 
 from collections.abc import Mapping
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,14 @@ from unrectify.graph.draft import check_size
 from unrectify.support.errors import ModelError, first_line
 
 _SHAPE_DATA_VALUES = 64
+# A constant such as 0.044715 · √(2/π) has been through several roundings to float32.
+_FLOAT32_ROUNDINGS = 10 * 2.0**-24
+
+
+def is_rounded(constant: Fraction | float, ideal: float) -> bool:
+    """Whether only rounding to float32 parts a constant from its ideal. Zero must be exact."""
+    slack = _FLOAT32_ROUNDINGS * abs(ideal)
+    return ideal - slack <= constant <= ideal + slack
 
 
 def as_array(tensor: onnx.TensorProto) -> np.ndarray:
