@@ -13,14 +13,14 @@ from unrectify.bounds.ellipsoid import Ends
 from unrectify.bounds.stretches import bound_by_stretches, plan_stretches
 from unrectify.graph import ops
 from unrectify.graph.arrays import as_point, as_tensor
+from unrectify.graph.decision import NO_CLASSES, Decision, Name, required
 from unrectify.graph.domains import Box
 from unrectify.graph.draft import Draft, Value, derive
 from unrectify.graph.intervals import input_ranges
-from unrectify.graph.labels import decision_level, top_class
-from unrectify.graph.network import Network, check_network
-from unrectify.graph.ops.smooth import CURVES
+from unrectify.graph.network import Network, Node, check_network
 from unrectify.graph.rounding import Tolerances
-from unrectify.graph.structure import subgraph
+from unrectify.graph.structure import deciding_part
+from unrectify.graph.tails import mixes_nothing, trails
 from unrectify.regions.piece import Boundary, Piece, piece_at
 from unrectify.support.deadline import Deadline
 from unrectify.support.errors import NotPiecewiseLinearError
@@ -29,17 +29,14 @@ from unrectify.support.summary import Field, Presentable, Status, Summary, Table
 _TRIALS = 7
 _ALL_OUTPUTS = 16
 _CONTRIBUTIONS_SHOWN = 8
-_CENTRED_CURVES = ("sigmoid", "tanh", "erf", "atan", "softsign")  # Their class changes at zero.
 
 
 def certified_radius(net: Network, x: Any, seconds: float = 10) -> float:
-    """A proven ℓ2 radius around x within which the top class does not change.
-
-    For a single output, the class is its sign, taken before any final sigmoid.
-    """
+    """A proven ℓ2 radius around x within which the network's decision does not change."""
     check_network(net)
+    required(net.decision, "certified radius")
     deadline, point = Deadline.after(seconds), as_point(x, net.input_shape)
-    leads = _leads(_scores(net.to("cpu")), point)
+    leads = _leads(deciding_part(net.to("cpu")), point)
     noise = Tolerances(leads).output.numpy()
     lead = leads(point[None])[0] - noise[0] * np.abs(point).max() - noise[1]
     if not (lead > 0).all():
@@ -71,74 +68,76 @@ def certified_radius(net: Network, x: Any, seconds: float = 10) -> float:
     return float(best)
 
 
-def _scores(net: Network) -> Network:
-    """The network without its last operation, if that leaves every input's class as it is."""
-    last = net.nodes[-1]
-    while isinstance(last.op, ops.Reshape):
-        last = net.nodes[last.inputs[0]]
-    if isinstance(last.op, ops.Pointwise):
-        name = last.op.name
-        keeps_class = CURVES[name].increasing if last.size > 1 else name in _CENTRED_CURVES
-    else:
-        keeps_class = isinstance(last.op, ops.Softmax) and 1 < last.shape[last.op.axis] == last.size
-    return subgraph(net, last.inputs[0]) if keeps_class else net
-
-
 def _class_at(net: Network, point: np.ndarray) -> int:
-    return int(top_class(net(point[None]), decision_level(net))[0])
+    assert net.decision is not None
+    return int(net.decision.classes_of(net(point[None]))[0])
+
+
+def _only_moves(node: Node) -> bool:
+    op = node.op
+    return mixes_nothing(op) and not isinstance(op, ops.Scale) and "bias" not in op.constants()
 
 
 def _leads(net: Network, point: np.ndarray) -> Network:
-    """By how much the top class at a point leads each other class."""
-    top = _class_at(net, point)
+    """By how much the class at a point leads each other class."""
+    decision, top = net.decision, _class_at(net, point)
+    assert decision is not None
+    # Reading the scores where they are made leaves out other heads, and their bounds with them.
+    trail, *apart = trails(net.nodes, decision.outputs, _only_moves)
+    source, places = trail.source, trail.positions
+    if apart or source is None:
+        source, places = len(net.nodes) - 1, np.array(decision.outputs)
 
     def outputs(draft: Draft, values: list[Value]) -> list[Value]:
-        if net.output_size == 1:
-            sign = 1.0 if top else -1.0
-            return [draft.scale(draft.flatten(values[-1]), sign, -sign * decision_level(net))]
-        scores, others = values[-1], np.delete(np.arange(net.output_size), top)
+        scores, sign = values[source], decision.sign
+        if decision.threshold is not None:
+            side = sign if top else -sign
+            return [draft.scale(draft.gather(scores, places), side, -side * decision.threshold)]
+        winner, others = int(places[top]), np.delete(places, top)
         last = draft.nodes[scores.index]
         if isinstance(last.op, ops.Dense) and last.size == len(last.op.weight):
-            bias = (
-                torch.zeros(last.size).double()
-                if last.op.bias is None
-                else last.op.bias.expand(last.shape).flatten()
-            )
-            gaps = ops.Dense(
-                last.op.weight[top] - last.op.weight[others], bias=bias[top] - bias[others]
-            )
-            return [draft.flatten(draft.node(gaps, draft.value(last.inputs[0])))]
-        pairs = torch.from_numpy(np.column_stack([np.full_like(others, top), others]))
-        return [
-            draft.node(
-                ops.Resample(as_tensor([[1, -1]] * len(others)), pairs, -1), draft.flatten(scores)
-            )
-        ]
+            weight, shift = last.op.weight, last.op.bias
+            bias = weight.new_zeros(last.size) if shift is None else shift.expand(last.shape)
+            gaps = [sign * (part[winner] - part[others]) for part in (weight, bias.flatten())]
+            dense = ops.Dense(gaps[0], bias=gaps[1])
+            return [draft.flatten(draft.node(dense, draft.value(last.inputs[0])))]
+        pairs = torch.from_numpy(np.column_stack([np.full_like(others, winner), others]))
+        differences = ops.Resample(as_tensor([[sign, -sign]] * len(others)), pairs, -1)
+        return [draft.node(differences, draft.flatten(scores))]
 
     return derive(net, outputs)
 
 
 @dataclass(frozen=True, eq=False)
 class Explanation(Presentable):
-    """``boundary`` is None where smooth operations make the region curved."""
+    """``boundary`` is None where smooth operations make the region curved.
+
+    ``top_class`` is the number of the class that the ``decision`` chooses. Both of them and
+    ``certified_radius`` are None for a network without classes.
+    """
 
     piece: Piece
-    top_class: int
+    top_class: int | None
     boundary: Boundary | None
-    certified_radius: float
+    certified_radius: float | None
     notes: tuple[str, ...]
+    decision: Decision | None
+
+    @property
+    def class_name(self) -> Name | None:
+        """The label of the chosen class, which is its number unless the classes have names."""
+        if self.top_class is None or self.decision is None or self.decision.names is None:
+            return self.top_class
+        return self.decision.names[self.top_class]
 
     def summary(self) -> Summary:
         piece = self.piece
         summary = Summary(f"The {piece.kind} map at one input", notes=list(self.notes))
-        summary.add("top_class", "Top class (the largest output)", self.top_class, Status.EXACT)
-        summary.add(
-            "certified_radius",
-            "ℓ2 radius that keeps the class",
-            self.certified_radius,
-            Status.PROVEN,
-            -1,
-        )
+        row = int(piece.value.argmax())
+        if self.decision and self.top_class is not None:
+            self._add_class(summary, self.decision)
+            (own,) = np.nonzero(np.equal(piece.outputs, self.decision.output_of(self.top_class)))
+            row = int(own[0]) if len(own) else row
         if boundary := self.boundary:
             summary.add(
                 "radius", "ℓ2 distance to the region's edge", boundary.distance, boundary.status
@@ -155,7 +154,6 @@ class Explanation(Presentable):
         summary.tables.append(
             Table("outputs", columns, list(zip(piece.outputs, piece.value, piece.offset, slopes)))
         )
-        row = int(piece.value.argmax())
         parts = piece.contributions[row]
         columns = [
             Field("input", "Input"),
@@ -169,20 +167,33 @@ class Explanation(Presentable):
         summary.details = {"kind": piece.kind, "matrix": piece.matrix, "offset": piece.offset}
         return summary
 
+    def _add_class(self, summary: Summary, decision: Decision) -> None:
+        summary.add("decision", "Decision", decision.rule)
+        if decision.names is not None:
+            summary.add("class_name", "Class", self.class_name, Status.EXACT)
+        label = "Class" if decision.names is None else "Its number"
+        summary.add("top_class", label, self.top_class, Status.EXACT)
+        label = "ℓ2 radius that keeps the class"
+        summary.add("certified_radius", label, self.certified_radius, Status.PROVEN, -1)
+
 
 def explain(
     net: Network, x: Any, outputs: Sequence[int] | int | None = None, seconds: float = 10
 ) -> Explanation:
     """The piece at an input, its distance to the next region, and a certified radius.
 
-    Of a network with many outputs, the top one is explained unless ``outputs`` says otherwise.
-    ``seconds`` is the time for the radius. The piece and its edge take what they need.
+    Of a network with many outputs, the deciding one is explained unless ``outputs`` says
+    otherwise. ``seconds`` is the time for the radius. The piece and its edge take what they need.
     """
     check_network(net)
     point = as_point(x, net.input_shape)
-    top = _class_at(_scores(net), point)
+    decision = net.decision
+    top = _class_at(deciding_part(net), point) if decision else None
     if outputs is None and net.output_size > _ALL_OUTPUTS:
-        outputs = int(net(point[None]).argmax())
+        if decision and top is not None:
+            outputs = decision.output_of(top)
+        else:
+            outputs = int(net(point[None]).argmax())
     piece, notes = piece_at(net, point, outputs), []
     if piece.kind == "tangent":
         notes.append("The network has smooth parts, so this map holds only to first order.")
@@ -191,4 +202,6 @@ def explain(
     except NotPiecewiseLinearError as error:
         boundary = None
         notes.append(str(error))
-    return Explanation(piece, top, boundary, certified_radius(net, point, seconds), tuple(notes))
+    notes += decision.notes if decision else [f"{NO_CLASSES}, so there is no radius."]
+    radius = certified_radius(net, point, seconds) if decision else None
+    return Explanation(piece, top, boundary, radius, tuple(notes), decision)

@@ -12,10 +12,11 @@ from torch import Tensor
 from unrectify.bounds.arc_bounds import ArcBounds, MeasuredArc
 from unrectify.bounds.stability import SLACK, arcs_by_level, level_sum
 from unrectify.graph import ops
-from unrectify.graph.arrays import Rows, as_samples, finite_rows
+from unrectify.graph.arrays import Rows, finite_rows
 from unrectify.graph.intervals import input_ranges
-from unrectify.graph.labels import as_classes, decision_level, top_class
+from unrectify.graph.labelling import labelled_samples, true_classes
 from unrectify.graph.network import Network, Node, check_network
+from unrectify.graph.structure import deciding_part
 from unrectify.support.errors import UnrectifyError
 from unrectify.support.summary import Field, Presentable, Status, Summary, Table
 
@@ -36,6 +37,7 @@ class Effect:
     relative_change: float
     accuracy_before: float | None
     accuracy_after: float | None
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,6 +68,7 @@ class Stabilized(Network, Presentable):
         for (key, value), label in zip(vars(self.effect).items() if self.effect else (), labels):
             if value is not None:
                 summary.add(key, label, value, Status.SAMPLED)
+        summary.notes += self.effect.notes if self.effect else ()
         columns = [
             Field("level", "Level"),
             Field("before", "Sum before", Status.PROVEN, +1),
@@ -89,7 +92,7 @@ def stabilize(
     check_network(net)
     if norm not in ("spectral", "frobenius"):
         raise UnrectifyError(f"The norm is {norm!r}. Use 'spectral' or 'frobenius'.")
-    data = None if samples is None else as_samples(samples, labels, net.input_shape)
+    data = None if samples is None else labelled_samples(net, samples, labels)
     net = net.to("cpu")
     arcs, is_double = ArcBounds(net, input_ranges(net, None)), net.precision == "float64"
     operations, changes = {}, []
@@ -127,8 +130,8 @@ def _weight_of(measured: MeasuredArc) -> Node | None:
 
 
 def _effect(before: Network, after: Network, rows: Rows, labels: np.ndarray | None) -> Effect:
-    classes = None if labels is None else as_classes(labels, before.output_size)[0]
-    largest, moved, size, right = 0.0, 0.0, 0.0, np.zeros(2)
+    classes, notes = true_classes(before, labels)
+    largest, moved, size = 0.0, 0.0, 0.0
     for start in range(0, len(rows), before.batch_size):
         part = slice(start, start + before.batch_size)
         old, new = (net(finite_rows(rows[part], start)) for net in (before, after))
@@ -138,9 +141,17 @@ def _effect(before: Network, after: Network, rows: Rows, labels: np.ndarray | No
             moved + changes @ changes,
             size + (old**2).sum(),
         )
-        if classes is not None:
-            right += [
-                (top_class(y, decision_level(before)) == classes[part]).sum() for y in (old, new)
-            ]
-    accuracies = (None, None) if classes is None else (right / len(rows)).tolist()
-    return Effect(float(largest), float(np.sqrt(moved / size)) if size else 0.0, *accuracies)
+    relative = float(np.sqrt(moved / size)) if size else 0.0
+    earlier, later = (_accuracy(net, rows, classes) for net in (before, after))
+    return Effect(float(largest), relative, earlier, later, tuple(notes))
+
+
+def _accuracy(net: Network, rows: Rows, classes: np.ndarray | None) -> float | None:
+    if classes is None:
+        return None
+    scores, right = deciding_part(net), 0
+    assert scores.decision is not None
+    for start in range(0, len(rows), net.batch_size):
+        part = slice(start, start + net.batch_size)
+        right += int((scores.decision.classes_of(scores(rows[part])) == classes[part]).sum())
+    return right / len(rows)

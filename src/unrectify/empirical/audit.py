@@ -10,7 +10,7 @@ from unrectify.empirical.findings import THRESHOLD, Audit, Finding
 from unrectify.empirical.profiles import probe, sample_densely, trace
 from unrectify.empirical.scoring import Judge, Record
 from unrectify.graph.arrays import as_samples, finite_rows
-from unrectify.graph.labels import top_class
+from unrectify.graph.decision import Decision
 from unrectify.graph.network import Network, check_network
 from unrectify.graph.structure import is_piecewise_linear, scores_of
 from unrectify.regions.solving import compile_kernels
@@ -61,13 +61,11 @@ def audit(
     findings = [_excursion(record, test(record)) for record in records[:_FINDINGS]]
     findings = [finding for finding in findings if finding.score > _ROUNDING]
     collapses = None
-    is_classifier = (
-        scores is not net if tags is None else len(np.unique(tags)) <= max(2, net.output_size)
-    )
-    if is_classifier:
-        found = [f for record in records if (f := _collapse(record, tags, test))]
-        findings, collapses = findings + found[:_COLLAPSES], len(found)
     notes = ["Outputs are taken before the final squashing function."] * (scores is not net)
+    if decision := _decision_to_check(net, scores, tags, notes):
+        classes = tags if _could_be_classes(tags, decision) else None
+        found = [f for record in records if (f := _collapse(record, decision, classes, test))]
+        findings, collapses = findings + found[:_COLLAPSES], len(found)
     if traced < len(records):
         reason = "Time ran out" if is_traceable else "The network has smooth parts"
         notes.append(
@@ -84,6 +82,32 @@ def audit(
         collapses,
         tuple(notes),
     )
+
+
+def _could_be_classes(labels: np.ndarray | None, decision: Decision) -> bool:
+    return labels is not None and len(np.unique(labels)) <= decision.count
+
+
+def _decision_to_check(
+    net: Network, scores: Network, labels: np.ndarray | None, notes: list[str]
+) -> Decision | None:
+    """The decision on the scores, if collapses of its classes are worth looking for.
+
+    Every network without a label tail has an assumed decision, so that one counts only with
+    labels that could be its classes or, without labels, with an output activation.
+    """
+    if net.decision is None:
+        return None
+    fit = _could_be_classes(labels, net.decision)
+    if net.decision.assumed and not (scores is not net if labels is None else fit):
+        return None
+    if scores.decision is None:
+        notes.append("The decision cannot be stated on the scores, so no collapse was looked for.")
+        return None
+    if labels is not None and not fit:
+        notes.append("The labels were left out: they take more values than there are classes.")
+    notes += net.decision.notes
+    return scores.decision
 
 
 def _survey(net: Network, places: Neighbourhoods, deadline: Deadline) -> tuple[list[Record], int]:
@@ -148,21 +172,23 @@ def _finding(
 
 
 def _collapse(
-    record: Record, labels: np.ndarray | None, test: Callable[[Record], np.ndarray]
+    record: Record,
+    decision: Decision,
+    labels: np.ndarray | None,
+    test: Callable[[Record], np.ndarray],
 ) -> Finding | None:
     """A finding if two samples share a class whose margin all but vanishes between them."""
     chord, values = record.chord, record.profile.values
-    first, last = top_class(values[[0, -1]])
+    first, last = decision.classes_of(values[[0, -1]])
     if (
         first != last
         or len(chord.ends) > 1
         or (labels is not None and labels[chord.start] != labels[chord.ends[0]])
     ):
         return None
-    if values.shape[1] == 1:
-        output, margin = 0, values[:, 0] * (1 if first else -1)
-    else:  # The margin is concave between two stops, so its least value is at one.
-        output, margin = int(first), values[:, first] - np.delete(values, first, 1).max(1)
+    # The margin is concave between two stops, so its least value is at one.
+    scores, output = decision.scores(values), decision.output_of(first)
+    margin = scores[:, first] - np.delete(scores, first, 1).max(1)
     if not margin.min() < _COLLAPSED * min(margin[0], margin[-1]):
         return None
     return _finding(

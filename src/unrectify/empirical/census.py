@@ -12,8 +12,8 @@ import numpy as np
 from unrectify.empirical.diameters import largest_diameter
 from unrectify.empirical.keys import Keyer, ends
 from unrectify.graph import ops
-from unrectify.graph.arrays import Rows, as_samples
-from unrectify.graph.labels import as_classes, decision_level
+from unrectify.graph.arrays import Rows
+from unrectify.graph.labelling import labelled_samples, true_classes
 from unrectify.graph.network import Network, Node, ancestors, check_network
 from unrectify.graph.patterns import switching_nodes
 from unrectify.graph.structure import levels
@@ -147,11 +147,12 @@ def census(
 ) -> Census:
     """Group the samples at every node by the states of all switches in its computable subgraph.
 
-    With ``channels``, each channel of a convolution's switches is also counted alone.
+    With ``channels``, each channel of a convolution's switches is also counted alone. ``labels``
+    give the accuracy of the network's decision, and are left out if it has none.
     """
     check_network(net)
-    rows, tags = as_samples(samples, labels, net.input_shape)
-    classes, notes = (None, []) if tags is None else as_classes(tags, net.output_size)
+    rows, tags = labelled_samples(net, samples, labels)
+    classes, notes = true_classes(net, tags)
     if batch_size is not None and batch_size < 1:
         raise UnrectifyError(f"The batch size is {batch_size}. Give 1 or more.")
     keyer = Keyer(
@@ -178,8 +179,6 @@ def census(
                 channels=tuple(map(divider.divide, _channel_keys(net, keys, keyer.channels, node))),
             )
         )
-    if classes is not None and net.output_size == 1:
-        notes.append(f"The one output counts as the second class above {decision_level(net):g}.")
     accuracy = None if classes is None else float((predicted == classes).mean())
     return Census(net, len(rows), tuple(result), accuracy, tuple(notes), keys)
 

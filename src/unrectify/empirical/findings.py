@@ -44,7 +44,7 @@ class Finding:
 @dataclass(frozen=True, eq=False)
 class Audit(Presentable):
     """``covered`` of the distinct ``samples`` had their chords probed, and ``traced`` of the
-    ``chords`` were followed exactly. ``collapses`` is None unless the network is a classifier.
+    ``chords`` were followed exactly. ``collapses`` is None unless classes were checked.
     """
 
     parts: dict[str, float]

@@ -9,16 +9,19 @@ from torch import Tensor
 from unrectify.empirical.hashing import hash_rows, max_states, piece_states
 from unrectify.graph import ops
 from unrectify.graph.arrays import finite_rows
-from unrectify.graph.labels import decision_level, top_class
 from unrectify.graph.network import Network, Node
 from unrectify.graph.ops import flat
 from unrectify.graph.patterns import switching_nodes
 from unrectify.graph.rounding import Tolerances
+from unrectify.graph.structure import deciding_nodes
 
 
 @dataclass(frozen=True, eq=False)
 class Tally:
-    """By node: keys as (samples, channels, 2), and each unit's least and largest state."""
+    """By node: keys as (samples, channels, 2), and each unit's least and largest state.
+
+    ``classes`` has each sample's class, or -1 if the network has none.
+    """
 
     keys: dict[int, np.ndarray]
     extremes: dict[int, np.ndarray]
@@ -30,6 +33,7 @@ class Keyer:
 
     def __init__(self, net: Network, channels: dict[int, int], batch_size: int) -> None:
         self.net, self.channels, self.batch_size = net, channels, batch_size
+        self.deciding, self.decision = deciding_nodes(net)
         self.tolerances = Tolerances.for_samples(net)
         tolerances = self.tolerances.coefficients
         self.tables = {n.index: self._tables(n, tolerances[n.index]) for n in switching_nodes(net)}
@@ -56,7 +60,7 @@ class Keyer:
         inputs, keys, extremes = torch.from_numpy(rows), {}, {}
         magnitudes = self.tolerances.magnitudes(inputs).numpy()
 
-        def rule(node: Node, inputs: list[Tensor]) -> Tensor:
+        def evaluate(node: Node, inputs: list[Tensor]) -> Tensor:
             if node.index not in self.tables:
                 return node.op(*inputs)
             table, tolerance = self.tables[node.index]
@@ -74,8 +78,18 @@ class Keyer:
             keys[node.index], extremes[node.index] = self._keys(node, states), ends(states)
             return result
 
-        outputs = flat(self.net.walk(self.net.shaped(inputs.to(self.net.device)), rule))
-        return Tally(keys, extremes, top_class(outputs.cpu().numpy(), decision_level(self.net)))
+        def rule(node: Node, inputs: list[Tensor]) -> Tensor:
+            result = evaluate(node, inputs)
+            if node.index in self.deciding:
+                scores[node.index] = result
+            return result
+
+        scores = {0: self.net.shaped(inputs.to(self.net.device))}
+        self.net.walk(scores[0], rule)
+        if self.decision is None:
+            return Tally(keys, extremes, np.full(len(rows), -1))
+        values = torch.cat([flat(scores[index]) for index in self.deciding], 1)
+        return Tally(keys, extremes, self.decision.classes_of(values.cpu().numpy()))
 
     def _keys(self, node: Node, states: np.ndarray) -> np.ndarray:
         channels = self.channels.get(node.index, 1)

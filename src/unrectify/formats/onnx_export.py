@@ -8,6 +8,7 @@ import onnx
 from onnx import helper
 
 from unrectify.formats.onnx_emitters import Emitter, emit, has_own_operation
+from unrectify.formats.onnx_metadata import record_decision
 from unrectify.graph import ops
 from unrectify.graph.draft import Draft, Value, derive
 from unrectify.graph.network import Network, Node, Port, check_network
@@ -27,12 +28,14 @@ def save(
 
     Inputs and outputs keep the source's precision and no weight is rounded: a node whose weights
     need more digits is computed in a wider type. An explicit ``precision`` rounds them all to it.
+    The decision goes into the file's metadata, where ``load`` finds it.
     """
     check_network(net)
     if precision not in (None, *_TYPES):
         raise ModelError(f"Unknown precision {precision!r}. Use one of {', '.join(_TYPES)}.")
     writable_file(path)
     model = _Exporter(net.to("cpu"), precision).model()
+    record_decision(model, net)
     if (
         sum(len(weight.raw_data) for weight in model.graph.initializer)
         > onnx.checker.MAXIMUM_PROTOBUF * 0.99

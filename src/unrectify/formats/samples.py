@@ -19,7 +19,8 @@ from unrectify.formats.tables import (
     split_table,
 )
 from unrectify.formats.text_tables import read_text_table
-from unrectify.graph.arrays import LazyRows, as_numbers, as_samples, check_layout, squeezed
+from unrectify.graph.arrays import LazyRows, as_numbers, check_layout, squeezed
+from unrectify.graph.labelling import labelled_samples
 from unrectify.graph.network import Network, check_network
 from unrectify.graph.ops import Shape
 from unrectify.support.errors import DataError
@@ -84,11 +85,13 @@ def load_samples(
         return values if is_plain else (values - shift) / spread
 
     values = LazyRows(raw, prepare)
-    tags = as_samples(values, tags, net.input_shape)[1]
+    tags = labelled_samples(net, values, tags)[1]
     tags = None if tags is None else _tidy(tags)
-    if labels is None and tags is not None and len(np.unique(tags)) > max(2, net.output_size):
+    classes = net.decision.count if net.decision else 0
+    if labels is None and tags is not None and len(np.unique(tags)) > classes:
         tags, notes = None, [note for note in notes if "taken as the labels" not in note]
-        notes.append("The targets were left out: they take more values than there are classes.")
+        why = "they take more values than there are" if classes else "the network has no"
+        notes.append(f"The targets were left out: {why} classes.")
     return Samples(values, tags, tuple(notes))
 
 

@@ -3,6 +3,8 @@
 import dataclasses
 import math
 import numbers
+import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -70,13 +72,17 @@ class Decision:
         """The classes in the order in which they win ties."""
         return np.arange(self.count)[:: 1 if self.ties == "first" else -1]
 
-    def classes_of(self, values: Any) -> np.ndarray:
-        """The class of each row of the network's outputs."""
+    def scores(self, values: Any) -> np.ndarray:
+        """From rows of the network's outputs, one score for each class. The largest wins."""
         scores = np.asarray(values, np.float64)[..., self.score_outputs]
         if self.threshold is not None:
             scores[..., 0] = self.threshold
+        return self.sign * scores
+
+    def classes_of(self, values: Any) -> np.ndarray:
+        """The class of each row of the network's outputs."""
         order = self.precedence
-        return order[(self.sign * scores[..., order]).argmax(-1)]
+        return order[self.scores(values)[..., order].argmax(-1)]
 
     def score_forms(self, maps: np.ndarray) -> np.ndarray:
         """From affine forms shaped (n, outputs, d + 1), constant last, one form for each class.
@@ -89,6 +95,10 @@ class Decision:
             forms[:, 0, :-1], forms[:, 0, -1] = 0.0, self.threshold
         forms *= self.sign
         return forms
+
+    def output_of(self, number: int) -> int:
+        """The flat output that makes a class win."""
+        return self.outputs[number if self.threshold is None else 0]
 
     def name_of(self, number: int) -> str:
         """A class's name as text, or else its number."""
@@ -104,17 +114,20 @@ class Decision:
         return np.array(found, np.int64)[places], notes
 
     def _classes_named(self, labels: list[Name]) -> tuple[list[int], list[str]]:
-        keys = [_key(label) for label in labels]
-        named = {_key(name): number for number, name in enumerate(self.names or ())}
+        named: dict[Name, int] = {name: number for number, name in enumerate(self.names or ())}
+        if all(label in named for label in labels):
+            return [named[label] for label in labels], []
+        keys, uses = [_key(label) for label in labels], Counter(map(_key, named))
+        named = {_key(name): number for name, number in named.items() if uses[_key(name)] == 1}
         if all(key in named for key in keys):
             return [named[key] for key in keys], []
         are_numbers = all(isinstance(key, int) and 0 <= key < self.count for key in keys)
-        if are_numbers and named.keys().isdisjoint(keys):
+        if are_numbers and uses.keys().isdisjoint(keys):
             return [int(key) for key in keys], []
         if are_numbers and len(set(keys)) == self.count:
             note = f"The labels were read as class numbers, not as the names {_some(self.names)}."
             return [int(key) for key in keys], [note]
-        if self.names is not None:
+        if self.names not in (None, tuple(range(self.count))):
             stray = next(label for label, key in zip(labels, keys) if key not in named)
             raise DataError(
                 f"The label {stray!r} is none of the network's classes, {_some(self.names)}. "
@@ -229,7 +242,7 @@ def _checked_names(names: Any, count: int) -> tuple[Name, ...] | None:
         raise ModelError(f"There are {count} classes but {len(plain)} names. Give one for each.")
     if not all(map(_is_name, plain)):
         raise ModelError("A class name must be text or a finite number. Convert the names first.")
-    if len({_key(name) for name in plain}) < count:
+    if min(len(set(plain)), len(set(map(str, plain)))) < count:
         raise ModelError("Two classes have the same name. Give each a name of its own.")
     return plain
 
@@ -241,7 +254,7 @@ def _is_name(name: Any) -> bool:
 
 
 def _key(label: Name) -> Name:
-    """What labels are compared by: 1, 1.0, "1" and True are one label, as a table cannot tell."""
+    """What labels are compared by: 1, 1.0, "1" and True are the same in a text table."""
     if isinstance(label, str):
         for parse in (int, float):
             try:
@@ -250,7 +263,7 @@ def _key(label: Name) -> Name:
                 continue
             is_plain = "_" not in label and abs(number) < math.inf
             return _key(number) if is_plain else label
-        return {"true": 1, "false": 0}.get(label.lower(), label)
+        return {"true": 1, "false": 0}.get(label.lower(), unicodedata.normalize("NFC", label))
     is_whole = isinstance(label, int) or (isinstance(label, float) and label.is_integer())
     return int(label) if is_whole else label
 

@@ -83,7 +83,8 @@ class Draft:
                 f"{name!r} has NaN or infinite weights. Check whether training diverged."
             )
         try:
-            empty = [torch.empty(0, *value.shape, dtype=torch.float64) for value in inputs]
+            device = next((c.device for c in op.constants().values()), torch.device("cpu"))
+            empty = [torch.empty(0, *x.shape, dtype=torch.float64, device=device) for x in inputs]
             shape = tuple(op(*empty).shape[1:])
         except (RuntimeError, IndexError) as error:
             shapes = " and ".join(str(value.shape) for value in inputs)

@@ -5,6 +5,7 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from unrectify.graph import ops
+from unrectify.graph.decision import Decision
 from unrectify.graph.draft import Draft, derive
 from unrectify.graph.network import Network, Node, Port
 from unrectify.graph.pullback import pulled_back
@@ -202,6 +203,30 @@ def linear_part(net: Network) -> tuple[Network, str | None]:
 
 def scores_of(net: Network) -> Network:
     """The network without a final softmax, sigmoid or the like, whatever comes before it."""
+    tail = _tail(net)
+    return _without(net, tail) if tail else net
+
+
+def deciding_nodes(net: Network) -> tuple[list[int], Decision | None]:
+    """The nodes that classes are computed from, and the decision on their outputs laid end to end.
+
+    They are the scores where possible: an output activation rounds distinct ones to equal values.
+    """
+    if tail := _tail(net):
+        starts = _read_by(net, tail)
+        if decision := pulled_back(net.nodes, net.decision, starts):
+            return list(starts), decision
+    return [len(net.nodes) - 1], net.decision
+
+
+def deciding_part(net: Network) -> Network:
+    """The network up to its ``deciding_nodes``."""
+    scores = scores_of(net)
+    return scores if scores.decision else net
+
+
+def _tail(net: Network) -> set[int]:
+    """The output activations, and the nodes that scale and move their values."""
     trailing: set[int] = set()  # The nodes from which on values are only scaled and moved.
     tail: set[int] = set()
     for node in reversed(net.nodes):
@@ -213,20 +238,11 @@ def scores_of(net: Network) -> Network:
     for index in sorted(trailing):
         if not tail.isdisjoint(net.nodes[index].inputs):
             tail.add(index)
-    return _without(net, tail) if tail else net
+    return tail
 
 
-def deciding_part(net: Network) -> Network:
-    """The network that classes are computed from, with the decision stated on its outputs.
-
-    That is the scores where possible: an output activation rounds distinct scores to equal values.
-    """
-    scores = scores_of(net)
-    return scores if scores.decision else net
-
-
-def _without(net: Network, tail: Container[int]) -> Network:
-    """The values that the tail reads, with the decision stated on them."""
+def _read_by(net: Network, tail: Container[int]) -> dict[int, int]:
+    """The nodes that the tail reads, each with its first place when they are laid end to end."""
     starts: dict[int, int] = {}
     pending, seen, size = [len(net.nodes) - 1], set(), 0
     while pending:  # In output order, so that the maps' rows line up with the outputs.
@@ -237,6 +253,12 @@ def _without(net: Network, tail: Container[int]) -> Network:
                 pending += reversed(net.nodes[index].inputs)
             else:
                 starts[index], size = size, size + net.nodes[index].size
+    return starts
+
+
+def _without(net: Network, tail: Container[int]) -> Network:
+    """The values that the tail reads, with the decision stated on them."""
+    starts = _read_by(net, tail)
     decision = pulled_back(net.nodes, net.decision, starts)
     return dataclasses.replace(subgraph(net, list(starts)), decision=decision)
 

@@ -33,7 +33,9 @@ def fault_of(op: ops.Operation, inputs: Sequence[Shape], shape: Shape) -> str | 
         return "misshapen weights"
     if not _indices_fit(op, inputs[0]):
         return "indices outside its input"
-    return None if _settings_fit(op) else "settings that no such operation has"
+    if not _settings_fit(op):
+        return "settings that no such operation has"
+    return None if _bias_fits(op, inputs, shape) else "a misshapen bias"
 
 
 def _has_type(name: str, value: Any, declared: Any) -> bool:
@@ -57,17 +59,19 @@ def _broadcasts(given: Sequence[int], shape: Shape) -> bool:
     return len(given) <= len(shape) and all(n in (1, m) for n, m in zip(given[::-1], shape[::-1]))
 
 
+def _bias_fits(op: ops.Operation, inputs: Sequence[Shape], shape: Shape) -> bool:
+    """A bias broadcasts to the result of the linear part, and must not widen it."""
+    if not isinstance(op, ops.Linear) or op.bias is None:
+        return True
+    empty = [torch.empty(0, *given, dtype=torch.float64, device="cpu") for given in inputs]
+    try:
+        return _broadcasts(op.bias.shape, shape) and op.linear(*empty).shape[1:] == shape
+    except (RuntimeError, IndexError):
+        return False
+
+
 def _weights_fit(op: ops.Operation, inputs: Sequence[Shape], shape: Shape) -> bool:
     first = inputs[0]
-    if isinstance(op, ops.Linear) and op.bias is not None:
-        if not _broadcasts(op.bias.shape, shape):
-            return False
-        try:  # A bias must not widen the result.
-            empty = [torch.empty(0, *given, dtype=torch.float64, device="cpu") for given in inputs]
-            if op.linear(*empty).shape[1:] != shape:
-                return False
-        except (RuntimeError, IndexError):
-            return False
     match op:
         case ops.Dense():
             return bool(first and shape) and op.weight.shape == (shape[-1], first[-1])

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from unrectify.graph.decision import Decision
 from unrectify.graph.domains import Domain, check_domain
 from unrectify.graph.network import Network
-from unrectify.graph.structure import is_piecewise_linear, scores_of
+from unrectify.graph.structure import deciding_part, is_piecewise_linear, scores_of
 from unrectify.regions.enumeration import Resources
 from unrectify.regions.partition import Partition
 from unrectify.regions.sizing import Sizer
@@ -25,12 +26,16 @@ _PASSES_FOR_AN_INSET = 400
 
 @dataclass(frozen=True, eq=False)
 class SampledView(Presentable):
-    """The outputs on an even grid, as (*grid, outputs), and the exact regions of an inset."""
+    """The outputs on an even grid, as (*grid, outputs), and the exact regions of an inset.
+
+    ``decision`` is the network's, stated on these values.
+    """
 
     domain: Domain
     values: np.ndarray
     inset: Partition | None
     inset_scale: float | None
+    decision: Decision | None
 
     @property
     def slopes(self) -> np.ndarray:
@@ -43,7 +48,7 @@ class SampledView(Presentable):
         )
 
     def summary(self) -> Summary:
-        summary = Summary("Sampled view")
+        summary = Summary("Sampled view", notes=list(self.decision.notes if self.decision else ()))
         summary.add("domain", "Domain", repr(self.domain))
         summary.add("points", "Points evaluated", math.prod(self.values.shape[:-1]))
         finite = self.values[np.isfinite(self.values)]
@@ -57,28 +62,31 @@ class SampledView(Presentable):
 
 
 def sample_view(net: Network, domain: Domain, seconds: float, inset_regions: int) -> SampledView:
-    """Evaluate as fine a grid as time allows. Outputs are taken before a final squashing."""
+    """Evaluate as fine a grid as time allows.
+
+    Outputs are taken before an output activation, unless a stated decision needs it.
+    """
     check_domain(net, domain)
     if domain.dimension > 2:
         raise DomainError("A picture has one or two dimensions. Fix more axes of the box.")
-    net = scores_of(net)
+    net = deciding_part(net) if net.decision and not net.decision.assumed else scores_of(net)
     has_inset = is_piecewise_linear(net) and _PASSES_FOR_AN_INSET * _pace(net, domain) < seconds
     if has_inset:
         compile_kernels()
     deadline = Deadline.after(seconds)
     values = _grid(net, domain, deadline.share(0.4 if has_inset else 1))
     if not has_inset:
-        return SampledView(domain, values, None, None)
+        return SampledView(domain, values, None, None, net.decision)
     try:
         sizer = Sizer(net, Resources(deadline=deadline))
         for attempt in range(_INSET_TRIES):
             scale = sizer.scale_for(domain, inset_regions / 2 / 8**attempt)
             part = domain.scaled(scale)
             if inset := try_partition(net, part, deadline.share(0.7), inset_regions):
-                return SampledView(domain, values, inset, scale)
+                return SampledView(domain, values, inset, scale, net.decision)
     except OutOfTimeError:
         pass
-    return SampledView(domain, values, None, None)
+    return SampledView(domain, values, None, None, net.decision)
 
 
 def _pace(net: Network, domain: Domain) -> float:

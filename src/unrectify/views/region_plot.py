@@ -1,9 +1,12 @@
 """Pictures of a partition, or of a sampled view."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Literal
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap
@@ -12,14 +15,15 @@ from matplotlib.patches import Patch, Rectangle
 
 from unrectify.bounds.region_slopes import region_constants
 from unrectify.graph.arrays import as_rows
+from unrectify.graph.decision import Decision
 from unrectify.graph.domains import Domain
-from unrectify.graph.labels import top_class
-from unrectify.regions.classes import class_scores, values_at
+from unrectify.regions.classes import values_at
 from unrectify.regions.partition import Partition
 from unrectify.regions.sampling import SampledView
-from unrectify.support.errors import DomainError, UnrectifyError
+from unrectify.support.errors import DataError, DomainError, UnrectifyError
 from unrectify.support.files import PathLike
 from unrectify.support.workers import run_jobs
+from unrectify.views.class_labels import class_heading, class_label
 from unrectify.views.figures import class_colours, finished, label
 
 Colouring = Literal["class", "slope", "output"]
@@ -44,9 +48,11 @@ def draw_partition(
     """Thin region edges under a thick decision boundary; on a line, the outputs' graphs.
 
     ``colour`` is "class", "slope" or "output", and ``output`` says which. ``samples`` are inputs
-    to mark, coloured by their ``labels``.
+    to mark, coloured by their ``labels``. Without classes there is no boundary, and the colour
+    shows the output.
     """
     check_drawable(regions.domain, colour, output, regions.network.output_size)
+    decision = regions.network.decision
     axes = (
         axes
         or Figure(
@@ -57,11 +63,12 @@ def draw_partition(
         _draw_line(axes, regions)
     else:
         _draw_plane(axes, regions, colour, output)
-    if boundary:
+    if boundary and decision:
         _draw_boundary(axes, regions.decision_boundary)
     _frame(axes, regions.domain, title or f"{len(regions):,} regions (exact)")
     if samples is not None:
-        _mark(axes, regions.domain, as_rows(samples, regions.network.input_shape)[:], labels)
+        points = as_rows(samples, regions.network.input_shape)[:]
+        _mark(axes, regions.domain, points, labels, decision)
     return finished(axes.get_figure(root=True), path)  # type: ignore[arg-type]
 
 
@@ -74,28 +81,23 @@ def draw_sampled(
     samples: np.ndarray | None = None,
     labels: Any = None,
 ) -> Figure:
-    domain, values = view.domain, view.values
+    domain, values, decision = view.domain, view.values, view.decision
     check_drawable(domain, colour, output, values.shape[-1])
     figure = Figure(
         (13 if view.inset else 7.5, 6.2 if domain.dimension == 2 else 4), layout="constrained"
     )
     axes, *beside = figure.subplots(1, 1 + bool(view.inset), squeeze=False)[0]
     if domain.dimension == 1:
-        _draw_curves(axes, np.linspace(domain.low[0], domain.high[0], len(values)), values)
+        t = np.linspace(domain.low[0], domain.high[0], len(values))
+        _draw_curves(axes, t, values, decision)
+    elif colour == "class" and decision:
+        _paint_classes(axes, domain, decision.classes_of(values).T, decision, values.shape[-1])
     else:
-        rows = values.reshape(-1, values.shape[-1])
-        field = {"class": top_class(rows), "output": rows[:, output]}.get(colour)
-        _paint(
-            axes,
-            domain,
-            (view.slopes if field is None else field).reshape(values.shape[:2]).T,
-            colour,
-            output,
-            rows.shape[1],
-        )
+        field = view.slopes if colour == "slope" else values[..., output]
+        _paint_values(axes, domain, field.T, colour, output)
     _frame(axes, domain, f"Sampled at {_grid_size(values)} points")
     if samples is not None:
-        _mark(axes, domain, samples, labels)
+        _mark(axes, domain, samples, labels, decision)
     if view.inset and view.inset_scale:
         title = f"The centre, {view.inset_scale:.2g} as wide: {len(view.inset):,} regions (exact)"
         draw_partition(view.inset, colour=colour, output=output, title=title, axes=beside[0])
@@ -130,13 +132,34 @@ def _frame(axes: Axes, domain: Domain, title: str) -> None:
         axes.set_box_aspect(1)
 
 
-def _draw_curves(axes: Axes, t: np.ndarray, values: np.ndarray) -> None:
-    shown = np.sort(np.argsort(-np.nan_to_num(values).max(0))[:_CURVES])
-    for output, colour in zip(shown, class_colours(_CURVES)):
-        axes.plot(t, values[:, output], color=colour, linewidth=1.4, label=str(output))
+def _draw_curves(axes: Axes, t: np.ndarray, values: np.ndarray, decision: Decision | None) -> None:
+    """The outputs that come nearest to winning, each with the name of its class."""
+    heights = (np.nan_to_num(values) * (decision.sign if decision else 1)).max(0)
+    classes = {output: k for k, output in enumerate(decision.outputs)} if decision else {}
+    ranked = sorted(range(len(heights)), key=lambda o: (o not in classes, -heights[o]))
+    texts, lines = [], []
+    for output, colour in zip(sorted(ranked[:_CURVES]), class_colours(_CURVES)):
+        texts.append(str(output))
+        lines += axes.plot(t, values[:, output], color=colour, linewidth=1.4, label=texts[-1])
+        if decision and decision.names and decision.threshold is None and output in classes:
+            texts[-1] += f": {class_label(decision, classes[output])}"
     axes.set_ylabel("output")
-    if len(shown) > 1:
-        axes.legend(title="output", loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    if len(lines) > 1:
+        _legend(axes, lines, texts, "output")
+
+
+def _legend(axes: Axes, handles: Sequence[Artist], texts: Sequence[str], title: str) -> None:
+    """The texts are set afterwards, since matplotlib hides those that start with an underscore."""
+    legend = axes.legend(
+        handles,
+        [" "] * len(texts),
+        title=title,
+        loc="center left",
+        bbox_to_anchor=(1, 0.5),
+        frameon=False,
+    )
+    for entry, text in zip(legend.get_texts(), texts):
+        entry.set(text=text, parse_math=False)
 
 
 def _draw_line(axes: Axes, regions: Partition) -> None:
@@ -148,7 +171,7 @@ def _draw_line(axes: Axes, regions: Partition) -> None:
     )
     width = _edge_width(len(t) ** 2)
     axes.vlines(spots, 0, 1, color="0.55", lw=width, transform=axes.get_xaxis_transform())
-    _draw_curves(axes, t, values)
+    _draw_curves(axes, t, values, regions.network.decision)
 
 
 def _draw_boundary(axes: Axes, ends: np.ndarray) -> None:
@@ -165,13 +188,17 @@ def _edge_width(regions: int) -> float:
 def _draw_plane(axes: Axes, regions: Partition, colour: Colouring, output: int) -> None:
     centres = (np.arange(_PIXELS) + 0.5) * 2 / _PIXELS - 1
     points, maps = np.stack(np.meshgrid(centres, centres), -1).reshape(-1, 2), regions.tree.maps
-    present = np.flatnonzero(regions.class_shares) if colour == "class" else np.array([output])
-    scores = (class_scores(maps) if colour == "class" else maps)[:, present]
+    decision = regions.network.decision if colour == "class" else None
+    if decision:
+        present = decision.precedence[regions.class_shares[decision.precedence] > 0]
+        scores = decision.score_forms(maps)[:, present]
+    else:
+        scores = maps[:, [output]]
 
     def shade(_: None, part: slice) -> tuple[np.ndarray, np.ndarray]:
         found = regions.tree.locate(points[part])
         values = values_at(scores[found], points[part])
-        return found, present[values.argmax(1)] if colour == "class" else values[:, 0]
+        return found, present[values.argmax(1)] if decision else values[:, 0]
 
     parts = [slice(start, start + 16 * _PIXELS) for start in range(0, len(points), 16 * _PIXELS)]
     done = sorted(
@@ -181,7 +208,10 @@ def _draw_plane(axes: Axes, regions: Partition, colour: Colouring, output: int) 
         np.concatenate(side).reshape(_PIXELS, _PIXELS) for side in zip(*(r for _, r in done))
     )
     field = region_constants(regions)[found] if colour == "slope" else field
-    _paint(axes, regions.domain, field, colour, output, maps.shape[1])
+    if decision:
+        _paint_classes(axes, regions.domain, field, decision, maps.shape[1])
+    else:
+        _paint_values(axes, regions.domain, field, colour, output)
     if len(regions) <= _DRAWN_EDGES:
         edges = regions.edges()[1]
         joined = np.concatenate([edges, np.full((len(edges), 1, 2), np.nan)], 1).reshape(-1, 2)
@@ -203,39 +233,34 @@ def _tinted(name: str) -> ListedColormap:
     return ListedColormap(1 - 0.7 * (1 - colormaps[name](np.arange(256))[:, :3]))
 
 
-def _paint(
-    axes: Axes, domain: Domain, field: np.ndarray, colour: Colouring, output: int, outputs: int
+def _paint_values(
+    axes: Axes, domain: Domain, field: np.ndarray, colour: Colouring, output: int
 ) -> None:
-    if colour != "class":
-        image = axes.imshow(
-            field,
-            cmap=_tinted("viridis" if colour == "slope" else "coolwarm"),
-            **_placement(domain),
-        )
-        axes.figure.colorbar(
-            image,
-            ax=axes,
-            shrink=0.8,
-            label="slope (ℓ2)" if colour == "slope" else f"output {output}",
-        )
-        return
+    shades, what = (
+        ("viridis", "slope (ℓ2)") if colour == "slope" else ("coolwarm", f"output {output}")
+    )
+    image = axes.imshow(field, cmap=_tinted(shades), **_placement(domain))
+    axes.figure.colorbar(image, ax=axes, shrink=0.8, label=what)
+
+
+def _paint_classes(
+    axes: Axes, domain: Domain, field: np.ndarray, decision: Decision, outputs: int
+) -> None:
     present, counts = np.unique(field, return_counts=True)
-    palette = 1 - _TINT * (1 - class_colours(max(2, outputs)))
-    if outputs > 20:  # Too many classes for a colour each, so those present share them out.
+    palette = 1 - _TINT * (1 - class_colours(decision.count))
+    if decision.count > 20:  # Too many classes for a colour each, so those present share them out.
         palette[present] = palette[: len(present)].copy()
     axes.imshow(palette.astype(np.float32)[field], **_placement(domain))
-    names = ["≤ 0", "> 0"] if outputs == 1 else range(outputs)
-    handles = [
-        Patch(color=palette[c], label=str(names[c]))
-        for c in np.sort(present[np.argsort(-counts)[:20]])
-    ]
-    title = "output" if outputs == 1 else "top class"
-    axes.legend(
-        handles=handles, title=title, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False
-    )
+    shown = np.sort(present[np.argsort(-counts)[:20]])
+    basis = f"{decision.direction} output" if decision.threshold is None else "threshold"
+    title = f"{class_heading(decision, outputs)}\nby {basis}" + "\n(assumed)" * decision.assumed
+    handles = [Patch(color=palette[number]) for number in shown]
+    _legend(axes, handles, [class_label(decision, number) for number in shown], title)
 
 
-def _mark(axes: Axes, domain: Domain, points: np.ndarray, labels: Any) -> None:
+def _mark(
+    axes: Axes, domain: Domain, points: np.ndarray, labels: Any, decision: Decision | None
+) -> None:
     places = domain.coordinates(points)
     if domain.dimension == 1:
         axes.plot(
@@ -251,6 +276,8 @@ def _mark(axes: Axes, domain: Domain, points: np.ndarray, labels: Any) -> None:
         tags = np.ravel(labels)
         is_class = tags.dtype.kind in "iu" and tags.min() >= 0
         numbers = tags if is_class else np.unique(tags, return_inverse=True)[1]
+        with suppress(DataError):  # Labels that are not the classes still tell samples apart.
+            numbers = decision.match(tags)[0] if decision else numbers
         colours = class_colours(20)[numbers % 20]
     axes.scatter(
         places[:, 0],

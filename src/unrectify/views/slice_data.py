@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from unrectify.bounds.region_slopes import region_constants
+from unrectify.graph.decision import Decision
 from unrectify.graph.domains import Domain
-from unrectify.graph.labels import top_class
 from unrectify.regions.cells import Cells
 from unrectify.regions.partition import Partition
 from unrectify.regions.sampling import SampledView
+from unrectify.views.class_labels import class_heading, class_label
 
 _OUTPUTS = 10
 _MARKS = 1000
@@ -37,7 +38,16 @@ def _segments(domain: Domain, ends: np.ndarray) -> np.ndarray:
     return np.stack([x, -np.ones_like(x), x, np.ones_like(x)], 1)
 
 
-def _frame(domain: Domain, outputs: int, marks: np.ndarray | None) -> dict[str, Any]:
+def _classes(decision: Decision | None, classes: np.ndarray, outputs: int) -> dict[str, Any]:
+    """Each item's class, and the names of those that occur. There are none without a decision."""
+    names = decision and {
+        str(number): f"{class_heading(decision, outputs)} {class_label(decision, number)}"
+        for number in np.unique(classes).tolist()
+    }
+    return {"classes": _packed(classes, "<u4"), "names": names}
+
+
+def _frame(domain: Domain, marks: np.ndarray | None) -> dict[str, Any]:
     places = (
         np.zeros((0, 1)) if marks is None else domain.to_unit(domain.coordinates(marks[:_MARKS]))
     )
@@ -45,7 +55,6 @@ def _frame(domain: Domain, outputs: int, marks: np.ndarray | None) -> dict[str, 
         "axes": domain.axis_names,
         "middle": domain.middle.tolist(),
         "half": domain.half.tolist(),
-        "single": outputs == 1,
         "marks": _packed(np.pad(places, ((0, 0), (0, 2 - places.shape[1])))),
     }
 
@@ -55,36 +64,44 @@ def exact_data(
 ) -> dict[str, Any]:
     """``stages`` gives, for up to 32 nodes, the coarser region that each region lies in there."""
     cells, outputs = regions.tree.cells(slice(None)), regions.network.output_size
-    pieces = regions.class_pieces(slice(None), cells)
-    points, sizes = _polygons(pieces.cells)
-    shown = np.sort(np.argsort(-regions.class_shares[:outputs], kind="stable")[:_OUTPUTS])
+    owners, classes = np.arange(len(cells)), np.zeros(len(cells), np.int64)
+    boundary, weights = np.zeros((0, 4)), np.zeros(outputs)
+    if decision := regions.network.decision:
+        pieces = regions.class_pieces(slice(None), cells)
+        cells, owners, classes = pieces.cells, pieces.owners, pieces.labels
+        boundary = _segments(regions.domain, regions.decision_boundary)
+        # The outputs that compete are shown first, in the order of their classes' shares.
+        weights[list(decision.outputs)] = 1 + regions.class_shares[decision.score_outputs >= 0]
+    points, sizes = _polygons(cells)
+    shown = np.sort(np.argsort(-weights, kind="stable")[:_OUTPUTS])
     matrices, offsets = regions.in_domain_coordinates(regions.tree.maps[:, shown])
     pairs, ends = regions.edges()
     divides = np.zeros(len(pairs), np.uint32)
     for bit, coarser in enumerate(stages.values()):
         divides |= (coarser[pairs[:, 0]] != coarser[pairs[:, 1]]).astype(np.uint32) << bit
-    return _frame(regions.domain, outputs, marks) | {
+    return _frame(regions.domain, marks) | {
         "kind": "exact",
         "points": _packed(points),
         "sizes": _packed(sizes, "<u4"),
-        "owners": _packed(pieces.owners, "<u4"),
-        "classes": _packed(pieces.labels, "<u4"),
+        "owners": _packed(owners, "<u4"),
+        **_classes(decision, classes, outputs),
         "slopes": _packed(region_constants(regions)),
         "outputs": shown.tolist(),
         "maps": _packed(np.concatenate([matrices, offsets[..., None]], -1)),
         "edges": _packed(_segments(regions.domain, ends)),
         "divides": _packed(divides, "<u4"),
-        "boundary": _packed(_segments(regions.domain, regions.decision_boundary)),
+        "boundary": _packed(boundary),
         "stages": [[name, int(coarser.max()) + 1] for name, coarser in stages.items()],
     }
 
 
 def sampled_data(view: SampledView, marks: np.ndarray | None) -> dict[str, Any]:
     rows = view.values.reshape(-1, view.values.shape[-1])
-    return _frame(view.domain, rows.shape[1], marks) | {
+    classes = view.decision.classes_of(rows) if view.decision else np.zeros(len(rows), np.int64)
+    return _frame(view.domain, marks) | {
         "kind": "sampled",
         "stops": len(view.values),
-        "classes": _packed(top_class(rows), "<u4"),
+        **_classes(view.decision, classes, rows.shape[1]),
         "slopes": _packed(view.slopes),
         "outputs": [0],
         "values": _packed(np.nan_to_num(rows[:, 0])),

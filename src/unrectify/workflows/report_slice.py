@@ -42,7 +42,7 @@ def slice_section(draft: ReportDraft, section: Section) -> None:
         note, why = None, str(error).split(". ")[0] + "."
 
     if regions:
-        section.summary = regions.summary()
+        section.summary, decision = regions.summary(), regions.network.decision
         section.slices.append(_with_stages(draft, regions, marks))
         if domain.dimension == 1:
             section.figures.append(draw_partition(regions, samples=marks))
@@ -53,7 +53,7 @@ def slice_section(draft: ReportDraft, section: Section) -> None:
         draft.say(section, f"On {where} it has {counts[0]}, with {counts[1]}.", Status.EXACT)
     else:
         view = sample_view(draft.net, domain, 0.25 * draft.seconds, budget)
-        section.summary = view.summary()
+        section.summary, decision = view.summary(), view.decision
         section.slices.append(sampled_data(view, marks))
         draft.say(section, f"The picture of {where} is sampled. {why}", Status.SAMPLED)
         if view.inset:
@@ -61,8 +61,8 @@ def slice_section(draft: ReportDraft, section: Section) -> None:
             text = f"Its centre, {view.inset_scale:.2g} as wide, holds {len(view.inset):,} regions."
             draft.say(section, text, Status.EXACT)
     section.summary.add("where", "Chosen as", where)
-    if note:
-        section.summary.notes.append(note)
+    notes = (note, *(decision.notes if decision else ()))
+    section.summary.notes += [text for text in notes if text and text not in section.summary.notes]
 
 
 def _with_stages(

@@ -1,7 +1,7 @@
 """From an ONNX model to a network."""
 
 import ast
-import dataclasses
+import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -22,7 +22,9 @@ from unrectify.formats.onnx_import import (  # noqa: F401  Importing them fills 
     windows,
 )
 from unrectify.formats.onnx_import.constants import as_array, evaluate
+from unrectify.formats.onnx_import.decisions import Lowered, with_file_decision
 from unrectify.formats.onnx_import.fusion import fuse
+from unrectify.formats.onnx_import.label_tails import find_label_tail
 from unrectify.formats.onnx_import.registry import (
     LOWERINGS,
     Site,
@@ -30,7 +32,6 @@ from unrectify.formats.onnx_import.registry import (
     attributes_of,
     full_name,
 )
-from unrectify.graph.deciding import assumed_decision
 from unrectify.graph.draft import MAX_TENSOR_VALUES, Draft, Value
 from unrectify.graph.network import Network, Port
 from unrectify.graph.ops import Shape
@@ -54,10 +55,11 @@ def lower(model: onnx.ModelProto, input_shape: Sequence[int] | None = None) -> N
     if not inputs:
         raise ModelError("The model has no input. Export it with one.")
     ports = _ports(inputs, input_shape)
-    nodes = survey.in_order(graph.node, {*tensors, *(port.name for port in ports)})
-    varying = survey.variables(nodes, (port.name for port in ports))
-    outputs, notes = survey.without_labels(nodes, [value.name for value in graph.output], varying)
-    nodes = survey.needed(nodes, outputs)
+    listed = survey.in_order(graph.node, {*tensors, *(port.name for port in ports)})
+    varying = survey.variables(listed, (port.name for port in ports))
+    tail = find_label_tail(listed, [value.name for value in graph.output], varying)
+    outputs = tail.outputs
+    nodes = survey.needed(listed, outputs)
     integers = [v.name for v in inputs if v.type.tensor_type.elem_type not in _FLOATS]
     survey.refuse_unsupported(nodes, opset, varying, integers)
 
@@ -68,19 +70,20 @@ def lower(model: onnx.ModelProto, input_shape: Sequence[int] | None = None) -> N
             f"The output {odd[0]!r} is no tensor of real numbers that depends on the input. "
             "Export the model without it."
         )
-    ends = {tensors[name]: name for name in outputs}
-    precision = _PRECISIONS.get(inputs[0].type.tensor_type.elem_type, "float32")
+    if tail.labels:  # A label's scores are often an output too, under another name.
+        outputs = tuple({tensors[name]: name for name in outputs}.values())
+    ends = [tensors[name] for name in outputs]
     net = draft.finish(
-        list(ends) if notes else [tensors[name] for name in outputs],
+        ends,
         ports,
-        [Port(name, tensors[name].shape) for name in (ends.values() if notes else outputs)],
+        [Port(name, tensors[name].shape) for name in outputs],
         {name: value.index for name, value in tensors.items() if isinstance(value, Value)},
-        precision=precision,
-        notes=tuple(notes),
+        precision=_PRECISIONS.get(inputs[0].type.tensor_type.elem_type, "float32"),
+        notes=tail.notes,
     )
-    net = fuse(net)
-    decision, reasons = assumed_decision(net.nodes)
-    return dataclasses.replace(net, decision=decision, notes=(*net.notes, *reasons))
+    starts = dict(zip(ends, itertools.accumulate((end.size for end in ends), initial=0)))
+    file = Lowered(model, listed, opset, varying, tensors, starts)
+    return with_file_decision(fuse(net), file, tail)
 
 
 def _ports(inputs: Sequence[onnx.ValueInfoProto], given: Sequence[int] | None) -> list[Port]:

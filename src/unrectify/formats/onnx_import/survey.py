@@ -11,7 +11,7 @@ from unrectify.formats.onnx_import.rearranging import MOVERS, SHAPE_READERS
 from unrectify.formats.onnx_import.registry import objections
 from unrectify.support.errors import ModelError
 
-_LABELLERS = ("ArgMax", "ArgMin", "ZipMap")
+LABELLERS = ("ArgMax", "ArgMin", "ZipMap")
 
 _EXACT_ON_INTEGERS = (*MOVERS, "Concat", "Identity", "Pad", "SequenceAt")
 _LEAVING_INTEGERS = ("Cast", "CastLike", *SHAPE_READERS)
@@ -28,7 +28,7 @@ def check_intact(graph: onnx.GraphProto) -> None:
     if (
         not all(isinstance(text, str) for text in texts)  # protobuf gives bytes for bad UTF-8.
         or not (graph.output and all(node.output for node in graph.node))
-        or any(node.op_type in _LABELLERS and not node.input for node in graph.node)
+        or any(node.op_type in LABELLERS and not node.input for node in graph.node)
         or any(attribute.ref_attr_name for attribute in attributes)
         or len({*made, *(value.name for value in graph.input)}) < len(made) + len(graph.input)
     ):
@@ -59,27 +59,6 @@ def variables(nodes: Sequence[onnx.NodeProto], inputs: Iterable[str]) -> set[str
         if node.op_type not in SHAPE_READERS and not found.isdisjoint(read):
             found.update(filter(None, node.output))
     return found
-
-
-def without_labels(
-    nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], varying: set[str]
-) -> tuple[list[str], list[str]]:
-    """Replace outputs that are labels by the scores that they come from, with a note if any."""
-    scores: dict[str, list[str]] = {}
-    for node in nodes:
-        behind = [score for name in node.input for score in scores.get(name, ())]
-        if not behind and node.op_type in _LABELLERS and node.input[0] in varying:
-            behind = [node.input[0]]
-        if behind:
-            scores |= {name: list(dict.fromkeys(behind)) for name in node.output}
-    kept = list(dict.fromkeys(score for name in outputs for score in scores.get(name, [name])))
-    cut = [name for name in outputs if name in scores]
-    kinds = " and ".join(sorted({n.op_type for n in nodes if n.op_type in _LABELLERS}))
-    note = (
-        f"The tail that turns scores into labels ({kinds}, giving {', '.join(map(repr, cut))}) "
-        f"was cut off. The output is {', '.join(map(repr, kept))}."
-    )
-    return (kept, [note]) if cut else (list(outputs), [])
 
 
 def needed(nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[onnx.NodeProto]:

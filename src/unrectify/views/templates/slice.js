@@ -84,7 +84,7 @@
     const [canvas, select, slider] = ["canvas", "select", "input"].map((name) => figure.querySelector(name));
     const [classes, marks] = [integers(slice.classes), floats(slice.marks)];
     const present = [...new Set(classes)].sort((a, b) => a - b);
-    const className = (number) => (slice.single ? ["output ≤ 0", "output > 0"][number] : `class ${number}`);
+    const className = (number) => slice.names[number];
     const classColour = (number) => {
       const index = (present.at(-1) < 20 ? number : present.indexOf(number)) % 20;
       return rgb(data.palette[index].map((part) => 255 - 0.55 * (255 - part)));
@@ -191,7 +191,7 @@
       hovered = model.find(...point);
       if (hovered >= 0) {
         const where = slice.axes.map((axis, i) => `${axis} = ${brief(slice.middle[i] + point[i] * slice.half[i])}`);
-        const lines = [where.join(", "), className(classes[hovered]), `slope ${brief(model.slope(hovered))}`];
+        const lines = [where.join(", "), ...(slice.names ? [className(classes[hovered])] : []), `slope ${brief(model.slope(hovered))}`];
         figure.querySelector(".readout").textContent = [...lines, ...model.details(hovered)].join("\n");
       }
       highlight();
@@ -217,6 +217,7 @@
     }
     select.addEventListener("change", () => (restyle(), redraw()));
     slider?.addEventListener("input", () => (restage(), redraw()));
+    if (!slice.names) select.querySelector('[value="class"]').remove();
     if (present.length === 1) select.value = "output";
     restyle();
     restage();

@@ -1,0 +1,68 @@
+"""Finding the tail that turns scores into labels, and cutting it off."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import onnx
+
+from unrectify.formats.onnx_import.class_lists import RELABELLERS
+from unrectify.formats.onnx_import.registry import full_name
+from unrectify.formats.onnx_import.survey import LABELLERS, needed
+
+COMPARISONS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "ai.onnx.ml.Binarizer")
+
+
+@dataclass(frozen=True)
+class LabelTail:
+    """``heads`` are the nodes that read scores, and ``labels`` the file's outputs that follow them.
+
+    ``outputs`` are what the network gives instead: each label is replaced by its scores.
+    """
+
+    heads: tuple[onnx.NodeProto, ...]
+    labels: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        if not self.labels:
+            return ()
+        kinds = " and ".join(sorted({head.op_type for head in self.heads}))
+        cut, kept = (", ".join(map(repr, names)) for names in (self.labels, self.outputs))
+        return (
+            f"The tail that turns scores into labels ({kinds}, giving {cut}) was cut off. "
+            f"The output is {kept}.",
+        )
+
+
+def find_label_tail(
+    nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], varying: set[str]
+) -> LabelTail:
+    nodes, heads = needed(nodes, outputs), []
+    final = _only_relabelled(nodes, varying)
+    scores: dict[str, list[str]] = {}
+    for node in nodes:
+        behind = [score for name in node.input for score in scores.get(name, ())]
+        is_test = full_name(node) in COMPARISONS and node.output[0] in final
+        if not behind and (is_test or node.op_type in LABELLERS):
+            behind = [name for name in node.input[: 2 if is_test else 1] if name in varying]
+            heads += [node] * bool(behind)
+        if behind:
+            scores |= {name: list(dict.fromkeys(behind)) for name in node.output}
+    kept = dict.fromkeys(score for name in outputs for score in scores.get(name, [name]))
+    labels = tuple(name for name in outputs if name in scores)
+    return LabelTail(tuple(heads), labels, tuple(kept if labels else outputs))
+
+
+def _only_relabelled(nodes: Sequence[onnx.NodeProto], varying: set[str]) -> set[str]:
+    """The tensors that are only renamed on their way out.
+
+    A comparison elsewhere is part of the function, as in ``where(x > 0, x, x / 10)``.
+    """
+    used: set[str] = set()
+    for node in reversed(nodes):
+        read = node.input[:1] if node.op_type == "CastLike" else node.input
+        is_renaming = full_name(node) in RELABELLERS and len(varying.intersection(read)) <= 1
+        if not is_renaming or not used.isdisjoint(node.output):
+            used.update(node.input)
+    return varying - used
