@@ -139,6 +139,8 @@ class _TailReader:
         levels = [self.constant(name) for name in node.input if name not in self.file.varying]
         if node.op_type == "Binarizer":
             levels = [np.array(attributes.get("threshold", 0.0))]
+        if len(scores) + len(levels) != 2:
+            raise UnreadableError(f"its {node.op_type} does not compare two values")
         if (count := max(*map(len, scores), *(level.size for level in levels))) > 1:
             raise UnreadableError(f"its {node.op_type} gives {count:,} labels for each input")
         is_above = node.op_type.startswith("Less") != (node.input[0] in self.file.varying)
