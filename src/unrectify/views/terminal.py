@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import sys
 from collections.abc import Iterator
 
 from rich import box
@@ -9,34 +10,44 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from unrectify.support.summary import Summary, Table
-from unrectify.views.wording import is_numeric, mark, printable, show_as
+from unrectify.support.encoding import encodable, printable
+from unrectify.support.summary import Field, Summary, Table
+from unrectify.views.wording import is_numeric, mark, show_as
 
 _PIPED_WIDTH = 160
 _STYLES = ("", "bold", "dim")  # Of a label, its value and its mark.
+
+
+def _plain(text: str) -> str:
+    """Characters are replaced before the layout, so that columns still line up."""
+    return encodable(printable(text), sys.stdout)
+
+
+def _cell(value: object, field: Field) -> str:
+    return _plain(show_as(value, field))
 
 
 def _table(table: Table) -> RichTable:
     result = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for position, column in enumerate(table.columns):
         header = Text.assemble(
-            column.label, (f"\n{mark(column)}" if column.status else "", "dim not bold")
+            _plain(column.label), (f"\n{mark(column)}" if column.status else "", "dim not bold")
         )
         numeric = any(is_numeric(row[position]) for row in table.rows)
-        widest = max(len(show_as(row[position], column)) for row in table.rows) if numeric else None
+        widest = max(len(_cell(row[position], column)) for row in table.rows) if numeric else None
         result.add_column(
             header, justify="right" if numeric else "left", overflow="fold", min_width=widest
         )
     for row in table.rows:
-        result.add_row(*(Text(show_as(value, column)) for value, column in zip(row, table.columns)))
+        result.add_row(*(Text(_cell(value, column)) for value, column in zip(row, table.columns)))
     return result
 
 
 def _facts(summary: Summary) -> Iterator[RenderableType]:
     """A value with every digit stays on one line, however long, so that it can be copied."""
-    width = max((len(printable(field.label)) for field, _ in summary.facts), default=0)
+    width = max((len(_plain(field.label)) for field, _ in summary.facts), default=0)
     for is_whole, facts in itertools.groupby(summary.facts, lambda fact: fact[0].every_digit):
-        rows = [(printable(f.label).ljust(width), show_as(value, f), mark(f)) for f, value in facts]
+        rows = [(_plain(f.label).ljust(width), _cell(value, f), mark(f)) for f, value in facts]
         if is_whole:
             for row in rows:
                 yield Text("  ", no_wrap=True, overflow="ignore").join(map(Text, row, _STYLES))
@@ -51,18 +62,18 @@ def _facts(summary: Summary) -> Iterator[RenderableType]:
 
 def renderable(summary: Summary) -> RenderableType:
     tables = [_table(table) for table in summary.tables if table.rows]
-    notes = [Text(f"Note: {printable(note)}") for note in summary.notes]
-    return Group(
-        Text(printable(summary.title), "bold underline"), *_facts(summary), *tables, *notes
-    )
+    notes = [Text(f"Note: {_plain(note)}") for note in summary.notes]
+    return Group(Text(_plain(summary.title), "bold underline"), *_facts(summary), *tables, *notes)
 
 
 def as_text(summary: Summary) -> str:
+    """Plain text that standard output can encode."""
     buffer = io.StringIO()
     Console(file=buffer, width=_PIPED_WIDTH, force_jupyter=False, color_system=None).print(
         renderable(summary), crop=False
     )
-    return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines()).rstrip()
+    lines = encodable(buffer.getvalue(), sys.stdout).splitlines()
+    return "\n".join(line.rstrip() for line in lines).rstrip()
 
 
 def print_summary(summary: Summary) -> None:

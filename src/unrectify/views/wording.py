@@ -6,16 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from unrectify.support.encoding import printable
 from unrectify.support.summary import Field
 
 _DIGITS = 6
 _ITEMS_SHOWN = 8
 _ROUNDING = {-1: decimal.ROUND_FLOOR, 0: decimal.ROUND_HALF_EVEN, 1: decimal.ROUND_CEILING}
-
-
-def printable(text: str) -> str:
-    """Control characters in a name would command a terminal or break a picture."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def show(value: Any, side: int = 0) -> str:
