@@ -123,6 +123,10 @@ def test_each_box_of_a_union_keeps_its_own_conditions(save):
     ("text", "message"),
     [
         ("", "no inputs"),
+        ("(declare-const X_0 Int)", "X_0 is declared Int"),
+        ("(declare-const X_0 Real)(declare-fun Y_0 () Bool)", "Y_0 is declared .*Bool"),
+        ("(declare-fun X_0 (Real) Real)", "only Real variables"),
+        (DECLARED + BOX + "(assert (>= (* 1e200 1e200 Y_0) 1))", "overflows"),
         (DECLARED, "X_0 is not bounded"),
         (DECLARED + BOX[:-2], "brackets"),
         (DECLARED + BOX + "# remark", "comment starts with ;"),

@@ -75,7 +75,7 @@ def _properties(commands: list[Any]) -> list[Property]:
     names, assertions = [], []
     for head, *arguments in commands:
         if str(head) in _DECLARATIONS and re.fullmatch(r"[XY]_\d+", str(arguments[0])):
-            names.append(str(arguments[0]))
+            names.append(_real_variable(*arguments))
         elif str(head) == "assert":
             assertions += arguments
         elif str(head) not in _IGNORED:
@@ -91,6 +91,14 @@ def _properties(commands: list[Any]) -> list[Property]:
     return _by_box(parts, counts["X"], counts["Y"])
 
 
+def _real_variable(name: Any, *sort: Any) -> str:
+    """Read as a real number, an Int would get counterexamples that it cannot take."""
+    if [str(part) for part in sort if part != []] != ["Real"]:
+        declared = " ".join(map(sexpdata.dumps, sort)) or "without a sort"
+        raise ValueError(f"{name} is declared {declared}, and only Real variables are supported")
+    return str(name)
+
+
 def _by_box(parts: list[_Choices], inputs: int, outputs: int) -> list[Property]:
     # An image has thousands of bounds that hold in every clause, so they are applied once.
     common = [i for part in parts if len(part) == 1 for i in part[0]]
@@ -101,8 +109,10 @@ def _by_box(parts: list[_Choices], inputs: int, outputs: int) -> list[Property]:
         corners = _narrowed(outer, choice)
         clause = _clause([i for i in choice if not i.bounds_input], outputs)
         boxes.setdefault(corners.tobytes(), (corners, []))[1].append(clause)
+    # Beside boxes with conditions, one without any is unsafe as a whole.
+    has_conditions = any(len(c.offset) for _, clauses in boxes.values() for c in clauses)
     return [
-        Property(_box(*corners), tuple(clauses) if any(len(c.offset) for c in clauses) else ())
+        Property(_box(*corners), tuple(clauses) if has_conditions else ())
         for corners, clauses in boxes.values()
     ]
 
@@ -125,6 +135,8 @@ def _disjuncts(formula: Any) -> _Choices:
     if head not in signs or len(arguments) != 2:
         raise ValueError(f"({head} …) is not understood")
     gap = {name: value for name, value in _linear(["-", *arguments]).items() if value}
+    if not all(map(math.isfinite, gap.values())):
+        raise ValueError(f"a number in ({head} …) overflows")
     return [[_Inequality(_times(gap, sign), head in "<>") for sign in signs[head]]]
 
 
