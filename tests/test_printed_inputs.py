@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+import unrectify as ur
 from unrectify.support.summary import Field, Status, Summary, Table
 from unrectify.views.markup import as_html
 from unrectify.views.terminal import as_text, print_summary
@@ -34,3 +35,15 @@ def test_a_column_can_have_every_digit():
     table = Table("points", [Field("x", "At", every_digit=True)], [[0.1 + 0.2]])
     summary = Summary("Evidence", tables=[table])
     assert "0.30000000000000004" in as_text(summary) and "0.30000000000000004" in as_html(summary)
+
+
+def test_the_lipschitz_witness_shows_its_gain():
+    bracket = ur.lipschitz(ur.zoo.example1(), ur.Box([-3, -3], [3, 3]))
+    pair = [listed_after(label, str(bracket)) for label in ("From the input", "To the input")]
+    np.testing.assert_array_equal(pair, bracket.witness)
+
+
+def test_a_long_witness_is_whole_in_json():
+    builder = ur.Builder(40)
+    summary = ur.lipschitz(builder.build(builder.relu(builder.input)), seconds=1).summary()
+    assert "too long" in as_text(summary) and np.shape(summary.to_json()["witness"]) == (2, 40)

@@ -7,6 +7,7 @@ import numpy as np
 from unrectify.support.summary import Presentable, Status, Summary
 
 EXACT_GAP = 1e-6
+_LISTED_INPUTS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,13 +46,20 @@ class Bracket(Presentable):
         summary.add("method", "Method", self.method)
         summary.add("per_arc", "Bound from multiplying norms", self.per_arc, Status.PROVEN, +1)
         summary.add("paper", "Bound of Hwang and Tung, C(n)", self.paper, Status.PROVEN, +1)
+        is_listed = self.witness[0].size <= _LISTED_INPUTS
+        if is_listed:
+            summary.add("witness_from", "From the input", self.witness[0], every_digit=True)
+            summary.add("witness_to", "To the input", self.witness[1], every_digit=True)
         summary.details = {
             "exact": self.exact,
+            "is_global": self.is_global,
             "norm": self.norm,
             "obstacle": self.obstacle,
             "witness": self.witness,
         }
         summary.notes = list(self.notes)
+        if not is_listed:
+            summary.notes.append("The two inputs are too long to list. They are `witness` in JSON.")
         if not self.exact and not self.is_global and self.obstacle is None:
             summary.notes.append("The two ends have not met. More seconds may narrow the gap.")
         return summary
