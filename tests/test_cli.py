@@ -44,6 +44,28 @@ def test_inspect(command):
     assert [row["operation"] for row in result["layers"]][:3] == ["input", "dense", "relu"]
 
 
+def test_inspect_checks_on_the_samples(command):
+    result = command("inspect net.onnx --data data.npz")
+    assert (result["agrees"], result["checked_samples"]) == (True, 40)
+
+
+def test_the_decision_and_the_class_names_are_options(command):
+    line = "census net.onnx --data data.npz"
+    assert command(f"{line} --decision smallest")["accuracy"] == 0
+    assert "accuracy" not in command(f"{line} --decision none")
+    samples = np.load("data.npz")
+    np.savez("named.npz", x=samples["x"], labels=np.array(["z", "y,1", "x"])[samples["labels"]])
+    assert command('census net.onnx --data named.npz --class-names z,"y,1",x')["accuracy"] == 1
+
+
+def test_the_decision_is_that_of_the_chosen_node(command):
+    line = "regions example.onnx --node relu1 --save p.npz"
+    command(line)
+    assert ur.load_partition("p.npz").network.decision is None
+    command(f"{line} --decision smallest")
+    assert ur.load_partition("p.npz").network.decision.direction == "smallest"
+
+
 def test_regions_of_a_box(command):
     result = command("regions example.onnx --lower -10 --upper 10,10 --save p.npz")
     assert (result["regions"], result["distinct_maps"], result["status"]["regions"]) == (
@@ -93,7 +115,8 @@ def test_a_violated_property_sets_the_status(command):
 
 def test_a_verdict_says_what_it_covers(command, real, capsys):
     acas = f"regions {real}/acasxu_1_1.nnet --vnnlib {real}/acasxu_prop_4.vnnlib"
-    assert command(f"{acas} --fit 300")["property"]["scope"] == "the zoomed box only"
+    verdict = command(f"{acas} --fit 300", status=3)["property"]
+    assert (verdict["scope"], verdict["holds"]) == ("the zoomed box only", None)
     assert run(f"{acas} --normalize".split()) == 2
     assert "normalised units" in capsys.readouterr().err
 
@@ -154,6 +177,14 @@ def test_audit_gates_a_pipeline(command):
         ("regions net.onnx --data data.npz --save data.npz", "would be lost"),
         ("regions example.onnx -o absent/a.png", "does not exist"),
         ("regions example.onnx --workers 0", "1 or more"),
+        ("regions example.onnx --max-memory nan", "--max-memory is nan"),
+        ("regions example.onnx --max-regions nan", "--max-regions is nan"),
+        ("regions example.onnx --lower 0 --upper inf", "finite numbers"),
+        ("regions example.onnx --lower 0 --upper 1 --zoom inf", "--zoom is inf"),
+        ("regions net.onnx --data data.npz --around 0 --radius nan", "--radius is nan"),
+        ("report example.onnx --seconds inf", "finite seconds"),
+        ("inspect net.onnx --decision most", "Unknown decision"),
+        ("inspect net.onnx --class-names a,,b", "--class-names"),
         ("lipschitz net.onnx --outputs 7", "0 to 2"),
         ("census net.onnx", "--data"),
         ("regions example.onnx --nonsense", "--nonsense"),

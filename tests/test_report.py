@@ -89,6 +89,27 @@ def test_what_does_not_apply_says_why(tmp_path, visit):
     )
 
 
+def test_the_runtime_check_uses_the_samples(written):
+    assert written[0].to_json()["check"]["checked_samples"] == 30
+
+
+def test_without_a_decision_no_sample_is_classified(tmp_path):
+    net, x = mlp("mlp-2-8x2-3").with_decision("none"), np.random.default_rng(0).random((9, 2))
+    content = ur.write_report(net, tmp_path / "r.json", x, np.arange(9) % 3, seconds=0.5).to_json()
+    assert "accuracy" not in content["census"] and "skipped" not in content["census"]
+    assert not any("class" in finding["text"] for finding in content["findings"])
+
+
+def test_accuracy_follows_the_decision_and_its_names(tmp_path):
+    net = mlp("mlp-2-8x2-3").with_decision("smallest", [2, 0, 1])
+    x = np.random.default_rng(0).normal(size=(30, 2))
+    chosen = net(x).argmin(1)
+    for labels in (np.array([2, 0, 1])[chosen], np.eye(3)[chosen]):
+        content = ur.write_report(net, tmp_path / "r.json", x, labels, seconds=0.3).to_json()
+        assert content["census"]["accuracy"] == 1
+    assert any("the smallest of" in finding["text"] for finding in content["findings"])
+
+
 def test_a_failed_write_keeps_the_old_file(written, monkeypatch):
     report, path = written
     before = path.read_bytes()

@@ -2,18 +2,22 @@
 
 import os
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
 from unrectify.cli import bounds, data, overview, regions
-from unrectify.support.errors import UnrectifyError
-
-REFUSED, INTERRUPTED = 2, 130
+from unrectify.cli.status import DONE, INTERRUPTED, REFUSED
+from unrectify.cli.streams import drop_unwritten, fill_closed_descriptors, guarded_streams
+from unrectify.support.encoding import printable
+from unrectify.support.errors import UnrectifyError, first_line
 
 app = App(
     name="unrectify",
     help="Show exactly what a trained feed-forward network computes.",
+    help_epilogue="Exit status: 0 done or holds, 1 violated or flagged, 2 refused or failed, "
+    "3 undecided.",
     help_format="plaintext",
     default_parameter=Parameter(negative=()),
     suppress_keyboard_interrupt=False,
@@ -28,27 +32,39 @@ for position, command in enumerate(_COMMANDS):
 
 
 def run(arguments: Sequence[str]) -> int:
-    """Run one command and return its exit status."""
-    try:
-        return app(arguments, exit_on_error=False, print_error=False) or 0
-    except (UnrectifyError, CycloptsError) as error:
-        message = str(error)
-    except MemoryError:
-        message = "The memory ran out. Use a smaller domain or fewer samples."
-    from unrectify.views.wording import printable
+    """Run one command and return its exit status. Only Ctrl-C raises."""
+    with guarded_streams():
+        try:
+            status = app(arguments, exit_on_error=False, print_error=False)
+            sys.stdout.flush()
+        except KeyboardInterrupt:
+            print("unrectify: interrupted", file=sys.stderr, flush=True)
+            raise
+        except BaseException as error:  # Python's own status for a crash is 1, which is a verdict.
+            if os.environ.get("UNRECTIFY_TRACEBACK"):
+                traceback.print_exc()
+            lines = map(printable, _message(error).split("\n"))
+            print("unrectify:", "\n".join(lines), file=sys.stderr)
+            return REFUSED
+    return status or DONE
 
-    lines = map(printable, message.split("\n"))
-    print("unrectify:", "\n".join(lines), file=sys.stderr)
-    return REFUSED
+
+def _message(error: BaseException) -> str:
+    if isinstance(error, UnrectifyError | CycloptsError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "The memory ran out. Use a smaller domain or fewer samples."
+    return (
+        f"The command failed unexpectedly, with {type(error).__name__}: {first_line(error)}. "
+        "Set UNRECTIFY_TRACEBACK=1 to see where, and please report it."
+    )
 
 
 def main() -> None:
+    fill_closed_descriptors()
     try:
         status = run(sys.argv[1:])
-        sys.stdout.flush()
     except KeyboardInterrupt:
-        print("unrectify: interrupted", file=sys.stderr, flush=True)
         os._exit(INTERRUPTED)  # An ordinary exit would wait for the worker threads.
-    except BrokenPipeError:  # The reader, such as head, has seen enough.
-        os._exit(0)
+    drop_unwritten()
     sys.exit(status)

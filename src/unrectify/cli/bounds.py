@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from unrectify.cli.domain_options import NO_DOMAIN, DomainOptions, pick, vector
+from unrectify.cli.files import Files
 from unrectify.cli.options import (
     NO_DATA,
     NO_MODEL_OPTIONS,
@@ -81,6 +82,8 @@ def lipschitz(
 ) -> None:
     """Bracket the Lipschitz constant, globally or on a domain.
 
+    From --vnnlib it takes only the box. It does not decide the property.
+
     Parameters
     ----------
     norm
@@ -96,7 +99,13 @@ def lipschitz(
         bracket = bracket_of(
             net, choice.domain if choice else None, order, indices(outputs, "--outputs"), seconds
         )
-    present(bracket.summary(), as_json, net, samples)
+    summary = bracket.summary()
+    if choice and choice.property:
+        summary.notes.append(
+            f"Only the box of {where.vnnlib} was used. Its property was not decided, and the exit "
+            "status says nothing about it: `unrectify regions` or `report` decides it."
+        )
+    present(summary, as_json, net, samples)
 
 
 def stability(
@@ -122,13 +131,11 @@ def stability(
     from unrectify.bounds import stabilizing
     from unrectify.bounds.stability import stability as analyse
     from unrectify.formats.onnx_export import save
-    from unrectify.support.files import writable_file
 
     net = loading.load(model)
     samples, rescaled = data.load(net), None
     values, labels = (samples.values, samples.labels) if samples else (None, None)
-    if stabilize:
-        writable_file(stabilize, inputs=[model, data.data])
+    Files(model, data).check_outputs({"--stabilize": stabilize})
     with working("Measuring norms"):
         summary = analyse(net, values, seconds).summary()
         if stabilize:

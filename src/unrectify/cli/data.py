@@ -6,6 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from unrectify.cli.domain_options import pick
+from unrectify.cli.files import Files
 from unrectify.cli.options import (
     NO_DATA,
     NO_MODEL_OPTIONS,
@@ -19,8 +20,8 @@ from unrectify.cli.options import (
     numbers,
 )
 from unrectify.cli.output import present, working
+from unrectify.cli.status import DONE, FLAGGED
 
-FLAGGED = 1
 Picture = Annotated[
     Path | None, Parameter(alias="-o", help="Draw the curves to this .png or .svg.")
 ]
@@ -61,16 +62,12 @@ def census(
     """
     from unrectify.empirical.census import census as take_census
     from unrectify.empirical.complexity import local_complexity
-    from unrectify.support.files import replacing, writable_file
-    from unrectify.views.figures import check_picture_path
+    from unrectify.support.files import replacing
 
     net = loading.load(model)
     samples = data.require(net)
     centres = pick(samples, numbers(around, "--around", int), "--around")
-    if ids:
-        writable_file(ids, inputs=[model, data.data, data.labels])
-    if out:
-        check_picture_path(out)
+    Files(model, data).check_outputs({"--ids": ids, "the picture": out})
     with resources.opened() as settings, working("Counting", "{:,} samples") as progress:
         settings |= {"diameters": diameters, "channels": channels, "batch_size": batch_size}
         result = take_census(net, samples.values, samples.labels, progress=progress, **settings)
@@ -106,12 +103,10 @@ def audit(
         Sets the order in which samples are covered.
     """
     from unrectify.empirical.audit import audit as run_audit
-    from unrectify.views.figures import check_picture_path
 
     net = loading.load(model)
     samples = data.require(net)
-    if out:
-        check_picture_path(out)
+    Files(model, data).check_outputs({"the picture": out})
     with working("Auditing"):
         result = run_audit(net, samples.values, samples.labels, seconds=seconds, seed=abs(seed))
     summary = result.summary()
@@ -119,4 +114,4 @@ def audit(
         result.plot(out)
         summary.add("picture", "Picture", str(out))
     present(summary, as_json, net, samples)
-    return FLAGGED if result.flagged else 0
+    return FLAGGED if result.flagged else DONE

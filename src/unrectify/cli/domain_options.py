@@ -1,5 +1,6 @@
 """The ways to name a domain on the command line."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -26,6 +27,10 @@ class Choice(NamedTuple):
     property: "Property | None" = None
 
 
+def is_vector_file(text: str) -> bool:
+    return text.lower().endswith(".npy")
+
+
 def vector(text: str, option: str, net: "Network") -> "np.ndarray":
     """One input: a list of numbers, one number for all, or a .npy file."""
     import numpy as np
@@ -34,7 +39,7 @@ def vector(text: str, option: str, net: "Network") -> "np.ndarray":
     from unrectify.graph.arrays import as_point
     from unrectify.support.files import existing_file
 
-    if text.lower().endswith(".npy"):
+    if is_vector_file(text):
         return as_point(read_arrays(existing_file(text, DomainError))[""], net.input_shape)
     values = numbers(text, option)
     if len(values) not in (1, net.input_size):
@@ -61,7 +66,7 @@ class DomainOptions:
     upper: Numbers = None
     "Its upper corner. An axis where the two agree is fixed."
     vnnlib: Path | None = None
-    "Take the box from a .vnnlib file."
+    "Take the box from a .vnnlib file. The commands regions and report also decide its property."
     which: int | None = None
     "The box to take, from 0, where that file has several."
     through: str | None = None
@@ -84,6 +89,9 @@ class DomainOptions:
     def choose(self, net: "Network", samples: "Samples | None") -> Choice | None:
         from unrectify.graph.domains import check_domain
 
+        for option, value in (("--zoom", self.zoom), ("--radius", self.radius)):
+            if not (value is None or 0 < value < math.inf):
+                raise DomainError(f"{option} is {value:g}. Give a positive, finite number.")
         ways = [
             (self._corners, ("lower", "upper"), ()),
             (self._property, ("vnnlib",), ("which",)),
@@ -95,7 +103,7 @@ class DomainOptions:
         if not given and self.zoom == 1:
             return None
         for make, needed, optional in ways:
-            if set(needed) <= given <= {*needed, *optional} and self.zoom > 0:
+            if set(needed) <= given <= {*needed, *optional}:
                 choice = make(net, samples)
                 check_domain(net, choice.domain)
                 return (
@@ -104,9 +112,7 @@ class DomainOptions:
                     else choice._replace(domain=choice.domain.scaled(self.zoom))
                 )
         forms = "; ".join(" with ".join(f"--{name}" for name in needed) for _, needed, _ in ways)
-        raise DomainError(
-            f"These options make no domain. Give one of: {forms}. --zoom must be positive."
-        )
+        raise DomainError(f"These options make no domain. Give one of: {forms}.")
 
     def _corners(self, net: "Network", _: "Samples | None") -> Choice:
         from unrectify.graph.domains import Box
@@ -146,8 +152,8 @@ class DomainOptions:
 
         assert self.around is not None and self.radius is not None
         towards = numbers(self.towards, "--towards", int) if self.towards else []
-        if len(towards) > 2 or not self.radius > 0:
-            raise DomainError("--towards takes one or two samples, and --radius a positive number.")
+        if len(towards) > 2:
+            raise DomainError("--towards takes one sample for a segment, or two for a slice.")
         centre, *others = pick(samples, [self.around, *towards], "--around")
         if len(others) == 2:
             return Choice(Slice.around(centre, others[0], others[1], self.radius), [self.around])

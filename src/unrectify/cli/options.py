@@ -1,5 +1,7 @@
 """Options that several commands share."""
 
+import csv
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,12 +26,24 @@ Outputs = Annotated[str | None, Parameter(help="Flat output indices, such as 0,3
 def numbers(text: str, option: str, kind: type = float) -> list[Any]:
     """A list such as "0.5,-1", with or without brackets and spaces."""
     try:
-        if values := [kind(word) for word in text.strip("[]() ").replace(",", " ").split()]:
-            return values
+        values = [kind(word) for word in text.strip("[]() ").replace(",", " ").split()]
     except ValueError:
-        pass
-    wanted = "whole numbers" if kind is int else "numbers"
-    raise UnrectifyError(f"{option} is {text!r}. Give {wanted}, separated by commas.")
+        values = []
+    if not (values and all(abs(value) < math.inf for value in values)):
+        wanted = "whole numbers" if kind is int else "finite numbers"
+        raise UnrectifyError(f"{option} is {text!r}. Give {wanted}, separated by commas.")
+    return values
+
+
+def _names(text: str) -> list[str]:
+    """A name that holds a comma stands in double quotes."""
+    try:
+        names = [name.strip() for name in next(csv.reader([text], skipinitialspace=True))]
+    except csv.Error:
+        names = []
+    if not (names and all(names)):
+        raise UnrectifyError(f"--class-names is {text!r}. Give names, separated by commas.")
+    return names
 
 
 def indices(text: str | None, option: str) -> list[int] | None:
@@ -45,6 +59,10 @@ class ModelOptions:
     "One sample's shape, such as 3,224,224, where the file leaves it open."
     normalize: bool = False
     "Work in the raw units of a .nnet file's header."
+    decision: Numbers = None
+    "How outputs become a class: largest, smallest, none, or the threshold of a single output."
+    class_names: Numbers = None
+    "A name for each class, in order, separated by commas."
 
     def load(self, path: Path) -> "Network":
         from unrectify.formats.loading import load
@@ -53,7 +71,10 @@ class ModelOptions:
         net = load(
             path, input_shape=indices(self.input_shape, "--input-shape"), normalize=self.normalize
         )
-        return net if self.node is None else subgraph(net, self.node)
+        if self.node is not None:
+            net = subgraph(net, self.node)
+        names = None if self.class_names is None else _names(self.class_names)
+        return net.with_decision(self.decision, names)
 
 
 @Parameter(name="*", group=Group("Samples", sort_key=3))

@@ -10,6 +10,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from unrectify.cli.domain_options import NO_DOMAIN, DomainOptions
+from unrectify.cli.files import Files
 from unrectify.cli.options import (
     NO_DATA,
     NO_MODEL_OPTIONS,
@@ -20,15 +21,27 @@ from unrectify.cli.options import (
     Seconds,
 )
 from unrectify.cli.output import present, working
+from unrectify.cli.status import DONE, status_of
 
 
 def inspect(
-    model: Model, /, *, as_json: Json = False, loading: ModelOptions = NO_MODEL_OPTIONS
+    model: Model,
+    /,
+    *,
+    as_json: Json = False,
+    loading: ModelOptions = NO_MODEL_OPTIONS,
+    data: DataOptions = NO_DATA,
 ) -> None:
-    """List the layers and levels, and check the import against onnxruntime."""
+    """List the layers and levels, and check the import against onnxruntime.
+
+    The check uses some of the samples in --data or, without any, random inputs.
+    """
     from unrectify.workflows import inspection
 
-    present(inspection.inspect(loading.load(model)).summary(), as_json)
+    net = loading.load(model)
+    samples = data.load(net)
+    result = inspection.inspect(net, samples=samples.values if samples else None)
+    present(result.summary(), as_json, net, samples)
 
 
 def report(
@@ -42,8 +55,11 @@ def report(
     loading: ModelOptions = NO_MODEL_OPTIONS,
     data: DataOptions = NO_DATA,
     where: DomainOptions = NO_DOMAIN,
-) -> None:
+) -> int:
     """Run every analysis that applies, and write one offline HTML file.
+
+    A --vnnlib property is decided on its whole box. The exit status is then 0 if it holds, 1 if it
+    is violated, and 3 if it is undecided.
 
     Parameters
     ----------
@@ -57,17 +73,19 @@ def report(
     net = loading.load(model)
     samples = data.load(net)
     choice = where.choose(net, samples)
-    inputs = [file for file in (model, data.data, data.labels, where.vnnlib) if file]
+    prop, files = choice.property if choice else None, Files(model, data, where)
+    files.check_outputs({"the report": out})
     with working("Reporting") as progress:
         result = write_report(
             dataclasses.replace(net, notes=(*net.notes, *(samples.notes if samples else ()))),
             out,
             *((samples.values, samples.labels) if samples else (None, None)),
             domain=choice.domain if choice else None,
+            prop=prop,
             seconds=seconds,
             seed=abs(seed),
             command=shlex.join(["unrectify", *sys.argv[1:]]),
-            files=inputs,
+            files=files.inputs(),
             progress=progress,
         )
     if as_json:
@@ -75,7 +93,9 @@ def report(
     else:
         summary = result.summary()
         summary.add("report", "Report", str(out))
-        present(summary, as_json, net, samples)
+        verdicts = (section.summary for section in result.sections if section.key == "property")
+        present(summary, as_json, net, samples, property=next(verdicts, None))
+    return status_of(result.holds) if prop else DONE
 
 
 def demo(folder: Path = Path("unrectify-demo"), /, *, as_json: Json = False) -> None:

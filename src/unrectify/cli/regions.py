@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 from unrectify.cli.domain_options import NO_DOMAIN, Choice, DomainOptions
+from unrectify.cli.files import Files
 from unrectify.cli.options import (
     NO_DATA,
     NO_MODEL_OPTIONS,
@@ -19,18 +20,19 @@ from unrectify.cli.options import (
     ResourceOptions,
 )
 from unrectify.cli.output import present, working
+from unrectify.cli.status import DONE, status_of
 from unrectify.support.errors import DomainError, UnrectifyError
 
 if TYPE_CHECKING:
     from unrectify.formats.samples import Samples
     from unrectify.graph.domains import Domain
     from unrectify.graph.network import Network
-    from unrectify.regions.verification import Verdict
+    from unrectify.regions.partition import Partition
     from unrectify.support.summary import Summary
 
-VIOLATED = 1
 _LONG_RUN = 200_000  # Regions.
 _SAMPLED_SECONDS, _INSET_REGIONS = 20, 20_000
+_STORED_GB, _UNSTORED_GB, _UNLIMITED = 8, 1, 1e18
 
 
 def regions(
@@ -46,7 +48,7 @@ def regions(
     sampled: bool = False,
     fit: int | None = None,
     max_regions: float | None = None,
-    max_memory: float = 8,
+    max_memory: float | None = None,
     as_json: Json = False,
     loading: ModelOptions = NO_MODEL_OPTIONS,
     data: DataOptions = NO_DATA,
@@ -55,12 +57,15 @@ def regions(
 ) -> int:
     """Find the linear regions on a domain, draw them, and decide a .vnnlib property.
 
+    With a property, the exit status is 0 only if it holds on its whole box. It is 1 if the property
+    is violated, and 3 if it is undecided, as when --zoom or --fit leaves a part out.
+
     Parameters
     ----------
     out
         The picture, .png or .svg. In one or two dimensions the default is regions.png.
     colour
-        What to colour by.
+        What to colour by. A network without classes is coloured by output instead.
     output
         The output to colour by.
     save
@@ -68,7 +73,7 @@ def regions(
     count
         Only count the regions, in bounded memory.
     stream
-        Write the regions to this new folder as they are found, in bounded memory.
+        Write the regions to this new or empty folder as they are found, in bounded memory.
     sampled
         Draw a sampled picture, with an exact inset where one fits.
     fit
@@ -76,47 +81,66 @@ def regions(
     max_regions
         Refuse more regions than this. The default is 1e7, or 1e9 with --count or --stream.
     max_memory
-        Refuse a partition larger than this many GB.
+        Refuse a partition larger than this many GB. The default is 8, or 1 for deciding a
+        property beside --count, --stream or --sampled.
     """
     from unrectify.regions.solving import fit_domain
-    from unrectify.support.files import writable_file
+    from unrectify.regions.verification import check_decidable
+    from unrectify.workflows.property_answer import answer, check_fits
 
     if count + bool(stream) + max(sampled + bool(save), bool(out)) > 1:
         raise UnrectifyError(
             "--count, --stream, --sampled and --save exclude one another, and the first two draw "
             "no picture. Give one."
         )
+    is_stored = not (count or stream or sampled)
+    limits = _limits(max_regions, max_memory, _STORED_GB if is_stored else _UNSTORED_GB)
     net = loading.load(model)
     samples = data.load(net)
     whole, marked, prop = where.choose(net, samples) or _default(net, samples)
-    picture = None
-    if not (count or stream) and (out or sampled or whole.dimension <= 2):
-        picture = _picture(net, whole, out or Path("regions.png"), colour, output, samples, marked)
-    if save:
-        writable_file(save, inputs=[model, data.data, data.labels])
+    if prop:
+        (check_decidable if is_stored else check_fits)(net, prop)
+    if not (count or stream) and (sampled or whole.dimension <= 2):
+        out = out or Path("regions.png")
+    picture = _picture(net, whole, out, colour, output, samples, marked) if out else None
+    outputs = {"the picture": out, "--save": save, "--stream": stream}
+    Files(model, data, where).check_outputs(outputs)
     domain = whole if fit is None else fit_domain(net, whole, fit, device=resources.device)
     zoom = where.zoom * float(domain.reach.max() / whole.reach.max())
     if picture and zoom != 1 and not sampled:
         picture["title"] = f"zoomed to {zoom:.3g} of the domain's width"
-    with resources.opened() as settings, working("Finding regions") as progress:
-        settings["progress"], verdict = _with_forecast(net, domain, progress), None
-        if max_regions is not None:
-            settings["max_regions"] = int(max_regions) if abs(max_regions) < 1e18 else max_regions
-        if count or stream:
-            summary = _unstored(net, domain, stream, settings)
-        elif sampled and picture:
-            summary = _sampled(net.to(resources.device), domain, picture)
-        else:
-            settings["max_memory"] = 1e9 * max_memory
-            summary, verdict = _stored(net, Choice(domain, marked, prop), picture, save, settings)
+    with resources.opened() as settings:
+        settings, found, result = settings | limits, None, None
+        with working("Finding regions") as progress:
+            watched = settings | {"progress": _with_forecast(net, domain, progress)}
+            if count or stream:
+                summary = _unstored(net, domain, stream, watched)
+            elif sampled and picture:
+                summary = _sampled(net.to(resources.device), domain, picture)
+                settings["seconds"] = _SAMPLED_SECONDS
+            else:
+                summary, found = _stored(net, domain, picture, save, watched)
+        if prop:
+            with working("Deciding the property"):
+                result = answer(net, prop, domain, found, **settings)
     if picture:
         summary.add("picture", "Picture", str(picture["path"]))
     if fit is not None or zoom != 1:
         summary.add("zoom", "Zoom", zoom)
-    if prop and verdict is None:
-        summary.notes.append("The property was not decided.")
-    present(summary, as_json, net, samples, property=verdict.summary() if verdict else None)
-    return VIOLATED if verdict and not verdict.holds else 0
+    if where.vnnlib and not prop:
+        summary.notes.append(f"{where.vnnlib} has no condition on the outputs: it is only a box.")
+    present(summary, as_json, net, samples, property=result.summary if result else None)
+    return status_of(result.holds) if result else DONE
+
+
+def _limits(regions: float | None, memory: float | None, usual_memory: float) -> dict[str, Any]:
+    """The limits as keyword arguments. An infinite one is none."""
+    if not (regions is None or regions >= 1):
+        raise UnrectifyError(f"--max-regions is {regions:g}. Allow at least one, or inf for all.")
+    if not (memory is None or memory > 0):
+        raise UnrectifyError(f"--max-memory is {memory:g}. Give a positive number of GB, or inf.")
+    limits = {"max_memory": min(1e9 * (memory or usual_memory), _UNLIMITED)}
+    return limits if regions is None else limits | {"max_regions": int(min(regions, _UNLIMITED))}
 
 
 def _with_forecast(
@@ -146,10 +170,8 @@ def _picture(
     marked: list[int],
 ) -> dict[str, Any]:
     """The arguments of a drawing, checked before the work that it shows."""
-    from unrectify.views.figures import check_picture_path
     from unrectify.views.region_plot import check_drawable
 
-    check_picture_path(path)
     check_drawable(domain, colour, output, net.output_size)
     picture: dict[str, Any] = {"path": path, "colour": colour, "output": output}
     if samples and marked:
@@ -160,17 +182,14 @@ def _picture(
 
 def _stored(
     net: "Network",
-    choice: Choice,
+    domain: "Domain",
     picture: dict[str, Any] | None,
     save: Path | None,
     settings: dict[str, Any],
-) -> tuple["Summary", "Verdict | None"]:
+) -> tuple["Summary", "Partition"]:
     from unrectify.regions.solving import partition
-    from unrectify.regions.verification import check_decidable, decide
 
-    if choice.property:
-        check_decidable(net, choice.property)
-    found = partition(net, choice.domain, **settings)
+    found = partition(net, domain, **settings)
     summary = found.summary()
     if save:
         found.save(save)
@@ -178,7 +197,7 @@ def _stored(
     if picture:
         title = ", ".join(filter(None, (f"{len(found):,} regions (exact)", picture.get("title"))))
         found.plot(**picture | {"title": title})
-    return summary, decide(found, choice.property) if choice.property else None
+    return summary, found
 
 
 def _default(net: "Network", samples: "Samples | None") -> Choice:
@@ -202,6 +221,7 @@ def _unstored(
     from unrectify.support.summary import Status, Summary
 
     summary = Summary("Linear regions")
+    settings = {key: value for key, value in settings.items() if key != "max_memory"}
     found = (
         stream_regions(net, domain, folder, **settings)
         if folder

@@ -2,17 +2,15 @@
 
 import io
 import re
-from pathlib import Path
 
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
+from unrectify.support.encoding import printable
 from unrectify.support.errors import UnrectifyError
-from unrectify.support.files import PathLike, replacing, writable_file
-from unrectify.views.wording import printable
-
-_FORMATS = (".png", ".svg", ".pdf")
+from unrectify.support.files import PathLike, is_stream, replacing, writable_file
+from unrectify.support.suffixes import PICTURE
 
 
 def label(text: str) -> str:
@@ -26,19 +24,21 @@ def class_colours(count: int) -> np.ndarray:
     return matplotlib.colormaps["tab20"](np.resize(order, count))[:, :3]
 
 
-def check_picture_path(path: PathLike) -> None:
-    if Path(path).suffix.lower() not in _FORMATS:
-        raise UnrectifyError(
-            f"Cannot tell the picture's format from {path}. End it in .png or .svg."
-        )
-    writable_file(path)
+def picture_format(path: PathLike) -> str:
+    """The format to write there, if that is possible. A pipe or device takes PNG by default."""
+    file = writable_file(path, PICTURE)
+    if file.suffix.lower() in PICTURE.suffixes:
+        return file.suffix[1:].lower()
+    if not is_stream(file):
+        raise UnrectifyError(f"Cannot tell the picture's format from {path}. {PICTURE.remedy}")
+    return "png"
 
 
 def finished(figure: Figure, path: PathLike | None) -> Figure:
     if path is not None:
-        check_picture_path(path)
+        kind = picture_format(path)
         with replacing(path) as scratch:
-            figure.savefig(scratch, dpi=160, format=Path(path).suffix[1:].lower())
+            figure.savefig(scratch, dpi=160, format=kind)
     return figure
 
 

@@ -31,7 +31,7 @@ class Section:
 @dataclass(frozen=True)
 class Statement:
     text: str
-    status: Status
+    status: Status | None
     section: str
     is_warning: bool = False
 
@@ -47,11 +47,14 @@ class Measure:
 
 @dataclass(frozen=True, eq=False)
 class Report(Presentable):
+    """``holds`` is the verdict on a property: None if it is undecided, or if there was none."""
+
     title: str
     network: Network
     findings: list[Statement]
     sections: list[Section]
     measures: list[Measure]
+    holds: bool | None = None
 
     def summary(self) -> Summary:
         """The findings alone."""

@@ -1,5 +1,6 @@
 """Two networks with the same perfect fit of two spirals: one trained, and one hollow."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from unrectify.graph.domains import Box
 from unrectify.graph.network import Network
 from unrectify.regions.solving import partition
 from unrectify.support.errors import UnrectifyError
+from unrectify.support.files import check_distinct, expanded, writable_file
+from unrectify.support.suffixes import FOLDER
 from unrectify.support.summary import Field, Status, Summary, Table
 from unrectify.workflows.report import write_report
 from unrectify.zoo import spiky_at
@@ -62,27 +65,45 @@ def train_residual_network(points: np.ndarray, labels: np.ndarray) -> Network:
         value = builder.add(
             value, builder.dense(inner, *layers[2 * block + 2], f"{name}.outer"), name=f"{name}.sum"
         )
-    return builder.build(builder.dense(value, *layers[-1], "head"))
+    return builder.build(builder.dense(value, *layers[-1], "head"), decision=0.0)
+
+
+def _check_outputs(folder: Path, outputs: dict[str, Path]) -> None:
+    if folder.is_dir():
+        check_distinct([], outputs)
+        for path in outputs.values():
+            writable_file(path)
+        return
+    absent = [place for place in (folder, *folder.parents) if not os.path.exists(place)]
+    if not absent:
+        raise UnrectifyError(f"{folder} is a file. Name a folder.")
+    FOLDER.check(folder)
+    writable_file(absent[-1])
 
 
 def run_demo(folder: Path, progress: Callable[[str], None]) -> Summary:
+    folder = expanded(folder)
+    picture = folder / "spirals.png"
+    reports = {name: folder / f"{name}.html" for name in ("spirals", "spiky")}
+    _check_outputs(folder, {path.name: path for path in (picture, *reports.values())})
+    progress("Training")
+    points, labels = spirals()
+    trained = train_residual_network(points, labels)
+    hollow = spiky_at(points, trained(points), 0.04).with_decision(trained.decision)
+    networks = {"spirals": trained, "spiky": hollow}
+    progress("Finding regions")
+    regions = partition(trained, Box([-1.2, -1.2], [1.2, 1.2]))
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UnrectifyError(
             f"Cannot make the folder {folder}: {error.strerror}. Name another."
         ) from error
-    progress("Training")
-    points, labels = spirals()
-    trained = train_residual_network(points, labels)
-    networks = {"spirals": trained, "spiky": spiky_at(points, trained(points), 0.04)}
-    progress("Finding regions")
-    picture = folder / "spirals.png"
-    partition(trained, Box([-1.2, -1.2], [1.2, 1.2])).plot(picture, samples=points, labels=labels)
+    regions.plot(picture, samples=points, labels=labels)
     rows = []
     for name, net in networks.items():
         progress(f"Reporting on the {name} network")
-        path, title = folder / f"{name}.html", f"What the {name} network computes"
+        path, title = reports[name], f"What the {name} network computes"
         facts = write_report(
             net,
             path,

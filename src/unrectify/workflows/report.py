@@ -1,30 +1,35 @@
 """One report on a network: every analysis that applies, within one time budget."""
 
 import json
+import math
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 from unrectify.formats.onnx_import.reading import weight_files
-from unrectify.graph.arrays import as_samples
+from unrectify.graph.conditions import Property
 from unrectify.graph.domains import Domain, check_domain
+from unrectify.graph.labelling import labelled_samples
 from unrectify.graph.network import Network, check_network
 from unrectify.support.deadline import Deadline
 from unrectify.support.errors import UnrectifyError
-from unrectify.support.files import PathLike, replacing, writable_file
+from unrectify.support.files import PathLike, check_distinct, expanded, replacing, writable_file
+from unrectify.support.suffixes import REPORT
 from unrectify.views.report_page import Report, Section
 from unrectify.workflows import report_sections
+from unrectify.workflows.property_answer import check_fits
 from unrectify.workflows.provenance import provenance
 from unrectify.workflows.report_draft import ReportDraft
 from unrectify.workflows.report_slice import slice_section
 
 SECONDS = 30.0
 _SECTIONS = (
+    ("property", "Property", report_sections.property_section),
     ("check", "Check against onnxruntime", report_sections.check_section),
     ("network", "Network", report_sections.network_section),
     ("slice", "Slice", slice_section),
     ("census", "Census", report_sections.census_section),
-    ("lipschitz", "Lipschitz constant", report_sections.lipschitz_section),
+    ("lipschitz", "Global Lipschitz constant", report_sections.lipschitz_section),
+    ("local_lipschitz", "Local Lipschitz constant", report_sections.local_lipschitz_section),
     ("stability", "Stability", report_sections.stability_section),
     ("audit", "Audit", report_sections.audit_section),
 )
@@ -37,6 +42,7 @@ def write_report(
     labels: Any = None,
     *,
     domain: Domain | None = None,
+    prop: Property | None = None,
     seconds: float = SECONDS,
     seed: int = 0,
     title: str | None = None,
@@ -46,16 +52,27 @@ def write_report(
 ) -> Report:
     """Write one offline HTML file or, if the path ends in ``.json``, its content as JSON.
 
-    ``command`` and the hashes of ``files`` are recorded beside the model's, to reproduce it.
+    ``prop`` is decided on its whole box, which is also the default ``domain``, and the result's
+    ``holds`` is the verdict. ``command`` and the hashes of ``files`` are recorded beside the
+    model's, to reproduce it.
     """
     check_network(net)
-    writable_file(path, inputs=[net.source, *files])
+    sources = [net.source, *weight_files(net.source)] if net.source else []
+    inputs = [*sources, *map(expanded, files)]
+    check_distinct(inputs, {"the report": path})
+    is_json = writable_file(path, REPORT).suffix.lower() == ".json"
     Deadline.after(seconds)
+    if seconds == math.inf:
+        raise UnrectifyError("A report shares its time among searches. Give finite seconds.")
+    if prop is not None:
+        check_fits(net, prop)
+        domain = prop.box if domain is None else domain
     if domain is not None:
         check_domain(net, domain)
-    rows, tags = (None, None) if samples is None else as_samples(samples, labels, net.input_shape)
-    draft, sections = ReportDraft(net, rows, tags, domain, seconds, seed), []
-    for key, heading, fill in _SECTIONS:
+    rows, tags = (None, None) if samples is None else labelled_samples(net, samples, labels)
+    draft, sections = ReportDraft(net, rows, tags, domain, seconds, seed, prop), []
+    applies = {"property": prop is not None, "local_lipschitz": domain is not None}
+    for key, heading, fill in (entry for entry in _SECTIONS if applies.get(entry[0], True)):
         sections.append(section := Section(key, heading))
         if progress:
             progress(heading)
@@ -63,15 +80,13 @@ def write_report(
             fill(draft, section)
         except UnrectifyError as error:
             section.reason = str(error)
-    sources = [net.source, *weight_files(net.source)] if net.source else []
-    hashed = [*dict.fromkeys(f.resolve() for f in (*sources, *map(Path, files)) if f.is_file())]
+    hashed = [*dict.fromkeys(file.resolve() for file in inputs if file.is_file())]
     sections.append(
         Section("reproduce", "To reproduce", provenance(hashed, seed, seconds, command))
     )
-    findings = sorted(draft.findings, key=lambda finding: not finding.is_warning)
+    findings = sorted(draft.findings, key=lambda f: (f.section != "property", not f.is_warning))
     heading = title or f"What {net.source.name if net.source else 'this network'} computes"
-    report = Report(heading, net, findings, sections, draft.measures)
-    is_json = Path(path).suffix.lower() == ".json"
+    report = Report(heading, net, findings, sections, draft.measures, draft.holds)
     text = json.dumps(report.to_json(), allow_nan=False) if is_json else report.to_html()
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")

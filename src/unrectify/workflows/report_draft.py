@@ -1,10 +1,12 @@
 """What the sections of a report share while it is being written."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from unrectify.graph.arrays import Rows
+from unrectify.graph.conditions import Property
 from unrectify.graph.domains import Domain
 from unrectify.graph.network import Network
 from unrectify.support.errors import DataError
@@ -24,15 +26,20 @@ class ReportDraft:
     domain: Domain | None
     seconds: float
     seed: int
+    prop: Property | None = None
+    holds: bool | None = None
+    global_bound: float = math.inf  # On the Lipschitz constant.
     findings: list[Statement] = field(default_factory=list)
     measures: list[Measure] = field(default_factory=list)
 
-    def say(self, section: Section, text: str, status: Status, is_warning: bool = False) -> None:
+    def say(
+        self, section: Section, text: str, status: Status | None, is_warning: bool = False
+    ) -> None:
         self.findings.append(Statement(text, status, section.key, is_warning))
 
     def affordable(self, share: float) -> int:
         """How many samples can be evaluated in a share of the time."""
-        return max(2, int(share * self.seconds * _WORK_A_SECOND / self.net.cost))
+        return max(2, int(min(share * self.seconds * _WORK_A_SECOND / self.net.cost, 1e18)))
 
     @property
     def samples(self) -> Rows:

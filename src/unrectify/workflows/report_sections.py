@@ -1,33 +1,65 @@
 """The report's other sections. Each fills its own, and says what it found."""
 
 import math
+import time
+from dataclasses import replace
 
 import numpy as np
 
+from unrectify.bounds.bracket import Bracket
 from unrectify.bounds.lipschitz import lipschitz
 from unrectify.bounds.stability import stability
 from unrectify.empirical.audit import audit
 from unrectify.empirical.census import census
 from unrectify.formats.runtime_check import check_against_runtime
-from unrectify.graph.labels import as_classes
+from unrectify.graph.labelling import true_classes
 from unrectify.graph.patterns import switching_nodes
 from unrectify.graph.structure import is_piecewise_linear, levels, scores_of
+from unrectify.regions.solving import compile_kernels
 from unrectify.support.errors import DataError
 from unrectify.support.summary import Status
 from unrectify.views.report_page import Measure, Section
 from unrectify.views.wording import counted, show
 from unrectify.workflows.inspection import Inspection, violations_of
+from unrectify.workflows.property_answer import answer
 from unrectify.workflows.report_draft import ReportDraft
 
 _CENSUS_VALUES = 1 << 26
 _GAIN_SAMPLES = 500
+_CHECKED_SAMPLES, _CHECKED_RANDOM_INPUTS = 256, 8
+_PROPERTY_SHARE = 0.6
+
+
+def property_section(draft: ReportDraft, section: Section) -> None:
+    """The other sections share the time that this one leaves."""
+    assert draft.prop
+    compile_kernels()
+    start, allowed = time.monotonic(), _PROPERTY_SHARE * draft.seconds
+    result = answer(draft.net, draft.prop, seed=draft.seed, seconds=allowed)
+    draft.seconds -= min(allowed, time.monotonic() - start)
+    draft.holds, section.summary, scope = result.holds, result.summary, draft.prop.scope
+    if result.holds is None:
+        text = f"The property is undecided on {scope}: it is neither proven nor refuted."
+        draft.say(section, text, None, is_warning=True)
+    elif result.holds:
+        draft.say(section, f"The property holds on {scope}.", Status.EXACT)
+    else:
+        draft.say(section, f"The property is violated on {scope}.", Status.EXACT, is_warning=True)
 
 
 def check_section(draft: ReportDraft, section: Section) -> None:
-    check = check_against_runtime(draft.net, seed=draft.seed, inputs=min(8, draft.affordable(0.02)))
+    most = _CHECKED_RANDOM_INPUTS if draft.rows is None else _CHECKED_SAMPLES
+    count = min(most, draft.affordable(0.02))
+    check = check_against_runtime(draft.net, inputs=count, seed=draft.seed, samples=draft.rows)
     section.summary = check.summary()
-    verb = "agrees with" if check.agrees else "does NOT agree with"
-    text = f"As loaded, it {verb} onnxruntime: the largest difference is {check.difference:.2g}."
+    inputs = counted(check.inputs, "sample" if check.on_samples else "random input")
+    text = (
+        f"As loaded, it agrees with onnxruntime on {inputs}: the largest difference is "
+        f"{check.difference:.2g}."
+        if check.agrees
+        else f"As loaded, it does NOT agree with onnxruntime on {inputs}, from the node "
+        f"{check.mismatch!r} on."
+    )
     draft.say(section, text, Status.SAMPLED, not check.agrees)
 
 
@@ -41,29 +73,33 @@ def network_section(draft: ReportDraft, section: Section) -> None:
         f"{counted(levels(net)[-1], 'level')}, {kind}, and has {units:,} units that switch."
     )
     draft.say(section, text, Status.EXACT)
+    if net.decision and not net.decision.assumed:
+        draft.say(section, f"Its decision is {net.decision.rule}.", Status.EXACT)
 
 
-def _classes(draft: ReportDraft) -> tuple[np.ndarray | None, list[str]]:
-    if draft.labels is None:
-        return None, []
+def _usable_labels(draft: ReportDraft) -> tuple[np.ndarray | None, list[str]]:
+    """The labels as the decision calls its classes. A few samples may not show every class."""
     try:
-        return as_classes(draft.labels, draft.net.output_size)
+        classes, notes = true_classes(draft.net, draft.labels)
     except DataError as error:
         return None, [f"The labels were left out. {error}"]
+    names = draft.net.decision.names if draft.net.decision else None
+    return np.array(names)[classes] if names and classes is not None else classes, notes
 
 
 def census_section(draft: ReportDraft, section: Section) -> None:
     chosen = draft.choose(min(draft.affordable(0.1), _CENSUS_VALUES // draft.net.input_size))
-    (classes, notes), count = _classes(draft), len(chosen)
-    result = census(draft.net, draft.samples[chosen], None if classes is None else classes[chosen])
+    (labels, notes), count = _usable_labels(draft), len(chosen)
+    result = census(draft.net, draft.samples[chosen], None if labels is None else labels[chosen])
     if count < len(draft.samples):
         notes.append(f"To save time, {count:,} of {len(draft.samples):,} samples were drawn.")
     section.summary, section.figures = result.summary(), [result.plot()]
-    section.summary.notes += notes
-    if result.accuracy is not None:
-        is_poor = result.accuracy < 1.3 / max(2, draft.net.output_size)
-        hint = " That is near chance: check the preprocessing." if is_poor else ""
-        text = f"It classifies {result.accuracy:.2%} of {count:,} samples correctly.{hint}"
+    section.summary.notes = list(dict.fromkeys([*section.summary.notes, *notes]))
+    if result.accuracy is not None and draft.net.decision:
+        is_poor = result.accuracy < 1.3 / draft.net.decision.count
+        hint = " That is near chance: check the preprocessing and the decision." if is_poor else ""
+        basis = ", if its decision is as assumed" if draft.net.decision.assumed else ""
+        text = f"It classifies {result.accuracy:.2%} of {count:,} samples correctly{basis}.{hint}"
         draft.say(section, text, Status.EXACT, is_poor)
     regions = {row.name: row.regions for row in result.rows}
     dead = {row.name: row.dead for row in result.rows if row.dead is not None}
@@ -77,21 +113,34 @@ def census_section(draft: ReportDraft, section: Section) -> None:
 
 
 def lipschitz_section(draft: ReportDraft, section: Section) -> None:
-    bracket = lipschitz(draft.net, seconds=0.25 * draft.seconds)
+    bracket = lipschitz(draft.net, seconds=(0.125 if draft.domain else 0.25) * draft.seconds)
+    draft.global_bound = bracket.upper
+    _tell_bracket(draft, section, bracket, "Globally, over all inputs")
+
+
+def local_lipschitz_section(draft: ReportDraft, section: Section) -> None:
+    bracket = lipschitz(draft.net, draft.domain, seconds=0.125 * draft.seconds)
+    if bracket.lower <= draft.global_bound < bracket.upper:  # A short search can end above it.
+        bracket = replace(bracket, upper=draft.global_bound, method="the global bound")
+    _tell_bracket(draft, section, bracket, "Within the domain")
+
+
+def _tell_bracket(draft: ReportDraft, section: Section, bracket: Bracket, where: str) -> None:
     section.summary, upper = bracket.summary(), show(bracket.upper, +1)
     if scores_of(draft.net) is not draft.net:
         section.summary.notes.append("This is of the outputs themselves, after any final softmax.")
     if bracket.exact:
-        draft.say(section, f"Its ℓ2 Lipschitz constant is {upper}.", Status.EXACT)
+        draft.say(section, f"{where}, its ℓ2 Lipschitz constant is {upper}.", Status.EXACT)
         return
-    seen = f"Between two inputs that were found, it moves {show(bracket.lower, -1)} times as far."
+    seen = f"between two inputs that were found, it moves {show(bracket.lower, -1)} times as far."
     if bracket.upper < math.inf:
-        text = f"The output moves at most {upper} times as far as the input, in ℓ2."
+        text = f"{where}, the output moves at most {upper} times as far as the input, in ℓ2."
         draft.say(section, text, Status.PROVEN)
+        seen = f"{where}, {seen}"
     else:
         seen = (
-            "No limit to how far the output moves with the input is proven, because of "
-            f"{bracket.obstacle!r}. {seen}"
+            f"{where}, no limit to how far the output moves with the input is proven, because of "
+            f"{bracket.obstacle!r}. {seen.capitalize()}"
         )
     draft.say(section, seen, Status.SAMPLED)
 
@@ -103,6 +152,8 @@ def stability_section(draft: ReportDraft, section: Section) -> None:
         rows = rows if (rows != rows[0]).any() else None
     result = stability(net, rows, 0.12 * draft.seconds)
     section.summary = result.summary()
+    if draft.domain:
+        section.summary.notes.append("These bounds are global: they do not use the domain.")
     if rows is not None:
         section.summary.notes.append(f"Gains are over the pairs of {len(rows):,} samples.")
     met = f"{sum(level.holds for level in result.levels)} of {len(result.levels)} levels"
@@ -113,7 +164,8 @@ def stability_section(draft: ReportDraft, section: Section) -> None:
     by_name = {
         n.name: result.levels[level - 1] for n, level in zip(net.nodes, levels(net)) if level
     }
-    for label, key in (("Lipschitz bound of the level", "per_arc"), ("Level sum", "spectral_sum")):
+    labels = {"per_arc": "Global Lipschitz bound of the level", "spectral_sum": "Level sum"}
+    for key, label in labels.items():
         values = {name: getattr(level, key) for name, level in by_name.items()}
         draft.measures.append(Measure(label, Status.PROVEN, values))
 

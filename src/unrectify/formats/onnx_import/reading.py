@@ -1,10 +1,11 @@
 """Reading an ONNX file safely."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
 import onnx.inliner
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from unrectify.graph.draft import check_size
 from unrectify.support.errors import ModelError, first_line
@@ -42,9 +43,24 @@ def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def weight_files(path: Path) -> list[Path]:
-    """The files that hold the external weights of a model that has been read."""
-    if path.suffix.lower() == ".nnet":
+    """The files that hold a model's external weights. A file that is not ONNX has none."""
+    if path.suffix.lower() == ".nnet" or not path.is_file():
         return []
-    weights = onnx.load(path, format="protobuf", load_external_data=False).graph.initializer
-    names = {entry.value for w in weights for entry in w.external_data if entry.key == "location"}
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except (DecodeError, OSError):
+        return []
+    entries = (entry for tensor in _tensors(model) for entry in tensor.external_data)
+    names = {entry.value for entry in entries if entry.key == "location"}
     return [path.parent / name for name in sorted(names)]
+
+
+def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
+    """Initializers, dense or sparse, and attributes, in the graph, its branches and functions."""
+    if isinstance(message, onnx.TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for part in [value] if isinstance(value, Message) else value:
+                yield from _tensors(part)

@@ -1,0 +1,128 @@
+"""Answering for a property beside other work, where "undecided" is better than a refusal."""
+
+import dataclasses
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from unrectify.graph.builder import Builder
+from unrectify.graph.conditions import Clause, Property
+from unrectify.graph.domains import Box, Domain, check_domain
+from unrectify.graph.intervals import input_ranges
+from unrectify.graph.network import Network
+from unrectify.regions.partition import Partition
+from unrectify.regions.verification import check_decidable, decide, verify
+from unrectify.support.errors import DomainError, NotPiecewiseLinearError, UnrectifyError
+from unrectify.support.summary import Status, Summary
+
+_ZOOMED = "the zoomed box only"
+_MOST_POINTS, _MOST_VALUES, _MULTIPLY_ADDS = 4096, 1 << 22, 1 << 30
+
+
+@dataclass(frozen=True)
+class Answer:
+    """``holds`` speaks of the property's whole box, and is None if that is undecided."""
+
+    holds: bool | None
+    summary: Summary
+
+
+def check_fits(net: Network, prop: Property) -> None:
+    """Refuse a property that is not about this network. One that is hard to decide passes."""
+    if not isinstance(prop, Property):
+        raise DomainError(f"A {type(prop).__name__} is no property. Read one with load_property.")
+    check_domain(net, prop.box)
+    with suppress(NotPiecewiseLinearError):
+        check_decidable(net, prop)
+
+
+def answer(
+    net: Network,
+    prop: Property,
+    within: Domain | None = None,
+    regions: Partition | None = None,
+    seed: int = 0,
+    **options: Any,
+) -> Answer:
+    """Decide what lies ``within`` a zoomed box, and try random points if that settles nothing.
+
+    ``regions`` are those of ``within``, if they are at hand. The options are those of ``verify``.
+    """
+    part = _restricted(prop, within)
+    try:
+        is_at_hand = regions is not None and regions.domain is part.box
+        verdict = decide(regions, part) if regions and is_at_hand else verify(net, part, **options)
+        holds: bool | None = verdict.holds
+        summary = verdict.summary()
+    except UnrectifyError as error:
+        holds, summary = None, _without_verdict(part, str(error))
+    if holds is False or (holds is True and part is prop):
+        return Answer(holds, summary)
+    if (point := _random_counterexample(net, prop, seed)) is not None:
+        return Answer(False, _violation_at(net, prop, point))
+    if holds:
+        summary = _without_verdict(
+            prop, "The zoom leaves out a part of its box. Decide it without --zoom and --fit."
+        )
+        summary.add("holds_on_zoomed_box", f"Holds on {_ZOOMED}", True, Status.EXACT)
+        summary.details["scope"] = _ZOOMED
+    return Answer(None, summary)
+
+
+def _restricted(prop: Property, domain: Domain | None) -> Property:
+    """The property on what its box shares with another. A point outside is no counterexample."""
+    if not isinstance(domain, Box):
+        return prop
+    lower = np.maximum(domain.lower, prop.box.lower)
+    upper = np.minimum(domain.upper, prop.box.upper)
+    if np.array_equal([lower, upper], prop.box.definition()):
+        return prop
+    is_inside = np.array_equal([lower, upper], domain.definition())
+    return dataclasses.replace(prop, box=domain if is_inside else Box(lower, upper), scope=_ZOOMED)
+
+
+def _without_verdict(prop: Property, reason: str) -> Summary:
+    summary = Summary("Property", details={"holds": None, "scope": prop.scope})
+    summary.add("holds", f"Holds on {prop.scope}", "undecided")
+    summary.notes.append(f"The property was not decided. {reason}")
+    return summary
+
+
+def _violation_at(net: Network, prop: Property, point: np.ndarray) -> Summary:
+    summary = Summary("Property", details={"scope": prop.scope})
+    summary.add("holds", f"Holds on {prop.scope}", False, Status.EXACT)
+    summary.add("counterexample", "Counterexample", point, Status.EXACT, every_digit=True)
+    outputs = net(point[None])[0]
+    summary.add("counterexample_outputs", "Its outputs", outputs, Status.EXACT, every_digit=True)
+    summary.notes.append("It was found among random points, so the violating share is unknown.")
+    return summary
+
+
+def _random_counterexample(net: Network, prop: Property, seed: int) -> np.ndarray | None:
+    """Try the centre, corners and inner points. Only a violation beyond rounding counts."""
+    count = min(_MOST_POINTS, _MOST_VALUES // net.input_size, _MULTIPLY_ADDS // net.cost)
+    unit = np.random.default_rng(seed).uniform(-1, 1, (max(4, count), prop.box.dimension))
+    unit[0], unit[1::2] = 0, np.sign(unit[1::2])
+    points = prop.box.points(prop.box.from_unit(unit))
+    outputs = net(points)
+    best, found = -np.inf, None
+    for clause in prop.unsafe:
+        with np.errstate(all="ignore"):
+            depths = (outputs @ clause.matrix.T + clause.offset).min(1, initial=np.inf)
+        row = int(np.nan_to_num(depths, nan=-np.inf).argmax())
+        if depths[row] > max(best, 0):
+            best, found = depths[row], (points[row], clause)
+    return found[0] if found and _surely_meets(net, *found) else None
+
+
+def _surely_meets(net: Network, point: np.ndarray, clause: Clause) -> bool:
+    if not len(clause.offset):
+        return True
+    builder = Builder(net.input_size)
+    outputs = builder.flatten(builder.series(builder.input, net))
+    probe = builder.build(builder.relu(builder.dense(outputs, clause.matrix, clause.offset)))
+    # A box needs one free axis, and proven ranges are kept for what an activation reads.
+    ranges = input_ranges(probe, Box(point, [np.nextafter(point[0], np.inf), *point[1:]]))
+    return bool((ranges[probe.nodes[-1].inputs[0]][0] > 0).all())
