@@ -7,6 +7,7 @@ a little. A large output then excuses no small one, and cancellation raises no f
 import math
 from collections.abc import Collection, Mapping
 
+import onnx
 import torch
 from torch import Tensor
 
@@ -17,6 +18,11 @@ from unrectify.graph.network import Network, Node
 # The relative size of a disturbance. The short types are summed in float32, so need less room.
 _DISTURBANCES = {"bfloat16": 2.0**-6, "float16": 2.0**-9, "float32": 2.0**-17, "float64": 2.0**-36}
 _DRAWS = 32
+_SHORT_TYPES = {
+    onnx.TensorProto.BFLOAT16: "bfloat16",
+    onnx.TensorProto.FLOAT16: "float16",
+    onnx.TensorProto.FLOAT: "float32",
+}
 # Libraries compute the other curves to an absolute error only.
 _RELATIVELY_ACCURATE = ("power", "exp")
 
@@ -26,15 +32,32 @@ def coarsest(precisions: Collection[str]) -> str:
     return max(precisions, key=_DISTURBANCES.__getitem__)
 
 
+def precision_of(model: onnx.ModelProto, net: Network) -> str:
+    """The coarsest float type that the model takes or casts to."""
+    types = [value.type.tensor_type.elem_type for value in model.graph.input]
+    casts = (node for node in model.graph.node if node.op_type == "Cast")
+    types += [a.i for node in casts for a in node.attribute if a.name == "to"]
+    return coarsest([net.precision, *(_SHORT_TYPES[t] for t in types if t in _SHORT_TYPES)])
+
+
 def compare(
-    net: Network, rows: Tensor, theirs: Mapping[int, Tensor], precision: str
+    net: Network,
+    rows: Tensor,
+    theirs: Mapping[int, Tensor],
+    precision: str,
+    only_finite: bool = False,
 ) -> tuple[dict[int, Tensor], list[int]]:
-    """Our values of these nodes, flat, and the nodes that differ by more than rounding."""
+    """Our values of these nodes, flat, and the nodes that differ by more than rounding.
+
+    With ``only_finite``, values that overflowed or are undefined on their side are passed over.
+    """
     limits, size = torch.finfo(getattr(torch, precision)), _DISTURBANCES[precision]
-    ours = _values(net, rows, theirs, None, 0.0)
+    ours = node_values(net, rows, theirs)
     left = {}
     for index, mine in ours.items():
         gap = gaps(mine, theirs[index], limits.max)
+        if only_finite:
+            gap = gap.where(theirs[index].isfinite(), 0)
         left[index] = gap.masked_fill(gap <= size * mine.abs().nan_to_num(0, 0, 0) + limits.tiny, 0)
     random = torch.Generator().manual_seed(0)
     for _ in range(_DRAWS):
@@ -42,7 +65,7 @@ def compare(
         if not left:
             break
         open_rows = torch.stack([gap.any(1) for gap in left.values()]).any(0)
-        for index, moved in _values(net, rows[open_rows], left, random, size).items():
+        for index, moved in node_values(net, rows[open_rows], left, random, size).items():
             gap, reach = left[index][open_rows], (moved - ours[index][open_rows]).abs()
             left[index][open_rows] = gap.masked_fill(gap <= reach.nan_to_num(0, 0), 0)
     return ours, sorted(index for index, gap in left.items() if gap.any())
@@ -56,9 +79,14 @@ def gaps(ours: Tensor, theirs: Tensor, largest: float) -> Tensor:
     return (ours - theirs).abs().nan_to_num(math.inf, math.inf).masked_fill(same, 0)
 
 
-def _values(
-    net: Network, rows: Tensor, wanted: Collection[int], random: torch.Generator | None, size: float
+def node_values(
+    net: Network,
+    rows: Tensor,
+    wanted: Collection[int],
+    random: torch.Generator | None = None,
+    size: float = 0.0,
 ) -> dict[int, Tensor]:
+    """The flat values of some nodes. With ``random``, every node is disturbed by about ``size``."""
     found = {}
 
     def noted(node: Node, y: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ import onnxruntime
 import torch
 from torch import Tensor
 
-from unrectify.formats.agreement import coarsest, compare, final_scores, gaps
+from unrectify.formats.agreement import compare, final_scores, gaps, precision_of
 from unrectify.formats.onnx_import.arithmetic import MASKED
 from unrectify.formats.onnx_import.reading import read_model
 from unrectify.graph import ops
@@ -28,11 +28,6 @@ _RANDOM_INPUTS = 8
 _MOST_SAMPLES = 256
 _MULTIPLY_ADDS = 1 << 31
 _BATCH_VALUES = 1 << 21
-_CAST_TYPES = {
-    onnx.TensorProto.BFLOAT16: "bfloat16",
-    onnx.TensorProto.FLOAT16: "float16",
-    onnx.TensorProto.FLOAT: "float32",
-}
 
 
 @dataclass(frozen=True)
@@ -94,8 +89,7 @@ def check_against_runtime(
     names = _nearest_named(net, (node.inputs[0] for node in activations)) | names
 
     model = read_model(net.source)
-    casts = (a.i for n in model.graph.node if n.op_type == "Cast" for a in n.attribute)
-    precision = coarsest([net.precision, *(_CAST_TYPES[to] for to in casts if to in _CAST_TYPES)])
+    precision = precision_of(model, net)
     run, largest = _runner(model, net, names), torch.finfo(getattr(torch, precision)).max
     difference, magnitude, differing = 0.0, 0.0, []
     step = max(1, _BATCH_VALUES // sum(node.size for node in net.nodes))

@@ -2,11 +2,9 @@
 
 import copy
 import dataclasses
-import io
-import logging
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr, suppress
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -14,36 +12,59 @@ import onnx
 import torch
 from torch import Tensor
 
+from unrectify.formats.module_check import (
+    Arguments,
+    Run,
+    check_agreement,
+    is_first_of,
+    is_mask,
+    jittered,
+    mapped,
+)
 from unrectify.formats.onnx_import.lowering import lower
+from unrectify.formats.quieting import quietly
 from unrectify.graph.network import Network
 from unrectify.support.errors import ModelError, first_line
 
-# Tensors, and settings such as None or a number, which stay as they are.
-Arguments = tuple[Any, ...]
-# How far, relative to an output's largest value, the module's own rounding may move it.
-_ROUNDING = {torch.float16: 5e-2, torch.bfloat16: 2e-1}
-_FLOAT_ROUNDING = 1e-3
+# While torch traces a module, it patches every module's class and sets flags for all threads.
+_exporting = threading.RLock()
 
 
 def lower_module(module: torch.nn.Module, example_input: Any) -> Network:
     if example_input is None:
         raise ModelError("A module needs an example input: unrectify.load(module, example_input).")
-    with _quietly():
+    # The exporter reports on matters of its own, such as torchvision being absent.
+    with _exporting, _in_plain_torch(), quietly():
         try:
             twin = _copy_of(module).cpu().eval()
             examples, notes = _one_sample(twin, _as_arguments(twin, example_input))
-            probes = _jittered(examples)
-            expected = _outputs(twin, probes)
+            runs = [Run(twin, jittered(examples))]
+            with suppress(Exception):  # The module may well reject inputs of either sign.
+                runs.append(Run(twin, jittered(examples, torch.randn)))
             model = _exported(twin, examples)
         except Exception as error:  # The module's own code runs here, and may raise anything.
             raise ModelError(
                 f"The module cannot be exported: {first_line(error.__cause__ or error)}. Check the "
                 "example input's shape, and that the control flow does not depend on its values."
             ) from error
-    notes += _hold_masks(model, examples)
-    net = lower(model)
-    _check_agreement(net, twin, probes, expected)
+        notes += _hold_masks(model, examples)
+        net = lower(model)
+        notes += check_agreement(net, model, twin, runs)
     return dataclasses.replace(net, notes=(*net.notes, *notes))
+
+
+@contextmanager
+def _in_plain_torch() -> Iterator[None]:
+    """Leave the caller's autocast, inference mode and default device, for this thread only."""
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        for kind in filter(torch.is_autocast_enabled, torch._C._autocast_supported_devices()):
+            torch.set_autocast_enabled(kind, False)
+            stack.callback(torch.set_autocast_enabled, kind, True)
+        if torch.get_default_device().type != "cpu":
+            stack.enter_context(torch.device("cpu"))
+        yield
 
 
 def _copy_of(module: torch.nn.Module) -> torch.nn.Module:
@@ -64,6 +85,9 @@ def _as_arguments(module: torch.nn.Module, example: Any) -> Arguments:
     dtype = next((w.dtype for w in weights if w.is_floating_point()), None)
 
     def converted(value: Any) -> Tensor:
+        if not hasattr(value, "shape"):  # torch would give a list the default dtype.
+            value = np.asarray(value)
+            value = value.astype(np.float32) if value.dtype.kind == "f" else value
         x = torch.as_tensor(value).detach().cpu()
         return x.to(dtype if x.is_floating_point() else None, copy=True).contiguous()
 
@@ -72,42 +96,8 @@ def _as_arguments(module: torch.nn.Module, example: Any) -> Arguments:
     return tuple(converted(x) if hasattr(x, "shape") else x for x in example)
 
 
-def _is_mask(x: Tensor) -> bool:
-    """Such an argument cannot vary continuously, so it is no input of the network."""
-    return x.dtype == torch.bool or bool(x.isinf().any())
-
-
 def _given(arguments: Arguments) -> list[Tensor]:
     return [x for x in arguments if isinstance(x, Tensor)]
-
-
-def _mapped(function: Callable[[Tensor], Tensor], arguments: Arguments) -> Arguments:
-    return tuple(function(x) if isinstance(x, Tensor) else x for x in arguments)
-
-
-def _jittered(examples: Arguments) -> Arguments:
-    """An example of zeros would hide most of what a module does."""
-    noise = torch.Generator().manual_seed(0)
-
-    def moved(x: Tensor) -> Tensor:
-        varies = x.is_floating_point() and not _is_mask(x)
-        return x + torch.rand(x.shape, generator=noise).to(x.dtype) if varies else x
-
-    return _mapped(moved, examples)
-
-
-def _outputs(module: torch.nn.Module, arguments: Arguments) -> list[Tensor]:
-    with torch.no_grad():
-        result = module(*_mapped(torch.clone, arguments))
-    return [y for y in torch.utils._pytree.tree_leaves(result) if isinstance(y, Tensor)]
-
-
-def _is_close(ours: Tensor, theirs: Tensor) -> bool:
-    defined = theirs.isfinite()
-    if ours.shape != theirs.shape or not defined.any():
-        return ours.shape == theirs.shape
-    allowed = _ROUNDING.get(theirs.dtype, _FLOAT_ROUNDING) * theirs[defined].double().abs().max()
-    return bool((ours.double() - theirs.double())[defined].abs().max() <= allowed + 1e-12)
 
 
 def _one_sample(module: torch.nn.Module, examples: Arguments) -> tuple[Arguments, list[str]]:
@@ -117,12 +107,11 @@ def _one_sample(module: torch.nn.Module, examples: Arguments) -> tuple[Arguments
         return examples, []
 
     def cut(arguments: Arguments) -> Arguments:
-        return _mapped(lambda x: x[:1] if x.shape[:1] == first.shape[:1] else x, arguments)
+        return mapped(lambda x: x[:1] if x.shape[:1] == first.shape[:1] else x, arguments)
 
-    probes = _jittered(examples)
+    probes = jittered(examples)
     with suppress(RuntimeError, ValueError, AssertionError, IndexError):
-        pairs = zip(_outputs(module, cut(probes)), _outputs(module, probes), strict=True)
-        if all(many.shape[:1] == first.shape[:1] and _is_close(y, many[:1]) for y, many in pairs):
+        if is_first_of(Run(module, cut(probes)), Run(module, probes), len(first)):
             return cut(examples), []
     return examples, [
         "The example's first axis is no batch axis, so the whole example is one input."
@@ -181,48 +170,8 @@ def _hold_masks(model: onnx.ModelProto, examples: Arguments) -> list[str]:
     """Turn the masks among the model's inputs into constants, with a note for each."""
     notes = []
     for value, x in zip(model.graph.input, _given(examples)):
-        if _is_mask(x):
+        if is_mask(x):
             array = (x.float() if x.dtype == torch.bfloat16 else x).numpy()
             model.graph.initializer.append(onnx.numpy_helper.from_array(array, value.name))
             notes.append(f"The mask {value.name!r} is held at the example's values.")
     return notes
-
-
-def _check_agreement(
-    net: Network, module: torch.nn.Module, probes: Arguments, expected: list[Tensor]
-) -> None:
-    """The exporter drops some arguments without a word, such as a pool's divisor_override."""
-    if net.notes:  # A label tail was cut off, so the module's outputs are not the network's.
-        return
-    row = torch.cat([x.double().flatten() for x in _given(probes) if not _is_mask(x)])
-
-    def agrees(outputs: list[Tensor]) -> bool:
-        sizes = [y.numel() for y in outputs]
-        if (len(row), sum(sizes)) != (net.input_size, net.output_size):
-            return False
-        ours = net.forward(row[None])[0].split(sizes)
-        return all(_is_close(mine, y.flatten()) for mine, y in zip(ours, outputs))
-
-    if agrees(expected):
-        return
-    with suppress(RuntimeError, TypeError):  # The module's own rounding may be what differs.
-        wide = _mapped(lambda x: x.double() if x.is_floating_point() else x, probes)
-        if agrees(_outputs(module.double(), wide)):
-            return
-    raise ModelError(
-        "torch's ONNX export of the module computes another function than the module does. It "
-        "ignores some arguments, such as divisor_override. Load the module's parts one by one to "
-        "find the layer, and write that in another way."
-    )
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """The exporter reports on matters of its own, such as torchvision being absent."""
-    before = logging.root.manager.disable
-    logging.disable(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
-            yield
-    finally:
-        logging.disable(before)
