@@ -6,6 +6,7 @@ import os
 import signal
 from concurrent.futures import Executor, ProcessPoolExecutor
 
+import dask
 import numpy as np
 import pytest
 import torch
@@ -64,6 +65,54 @@ def test_dask(client, local):
     assert_same(ur.partition(NET, cube(2), executor=client.get_executor()), local)
     there = ur.census(NET, SAMPLES, batch_size=100, executor=client)
     assert there.rows == ur.census(NET, SAMPLES).rows
+
+
+def reply(payload, job):
+    return os.getpid(), payload, job
+
+
+def fail_once(folder, job):
+    if not (marker := folder / str(job)).exists():
+        marker.touch()
+        raise ConnectionError
+    return job
+
+
+def holds(payload):
+    return any(isinstance(kept, str) and kept == payload for kept in workers._payloads.values())
+
+
+@pytest.mark.parametrize("way", ["address", "name", "resources", "annotation"])
+def test_an_excluded_dask_worker_gets_neither_jobs_nor_the_network(client, way):
+    names = client.run(lambda dask_worker: dask_worker.name)
+    chosen, excluded = names
+
+    async def equip(dask_worker):
+        await dask_worker.set_resources(licence=1)
+
+    client.run(equip, workers=[chosen])
+    options = {
+        "address": {"workers": [chosen]},
+        "name": {"workers": names[chosen]},
+        "resources": {"resources": {"licence": 1}},
+    }
+    with dask.annotate(**({"workers": [chosen]} if way == "annotation" else {})):
+        executor = client.get_executor(**options.get(way, {}))
+        replies = dict(workers.run_jobs(reply, way, range(12), 1, executor))
+    assert replies == {job: (client.run(os.getpid)[chosen], way, job) for job in range(12)}
+    assert client.run(holds, way) == {chosen: True, excluded: False}
+
+
+def test_dask_retries_are_kept(client, tmp_path):
+    executor = client.get_executor(retries=1)
+    assert dict(workers.run_jobs(fail_once, tmp_path, [1, 2], 1, executor)) == {1: 1, 2: 2}
+
+
+def test_a_pure_dask_executor_with_workers_that_lack_the_network(client):
+    executor = client.get_executor(pure=True, workers=["absent"], allow_other_workers=True)
+    for payload in ("first", "second"):
+        replies = workers.run_jobs(reply, payload, [1, 1, 2], 1, executor)
+        assert sorted(found[1:] for _, found in replies) == [(payload, job) for job in (1, 1, 2)]
 
 
 def test_the_command_connects_to_a_scheduler(client, tmp_path, capsys):

@@ -112,15 +112,18 @@ class _Parcel:
 class _Courier(ExitStack):
     """Gets the payload to each worker once.
 
-    Threads share it. Dask workers are sent it directly. Other processes on this machine read it
-    from a private file. Any worker that still lacks it says so and gets it with its next job.
+    Threads share it. The Dask workers that may run jobs are sent it directly. Other processes on
+    this machine read it from a private file. Any worker that still lacks it says so and gets it
+    with its next job.
     """
 
     def __init__(self, executor: Any, function: Callable[[Any, Any], Any], payload: Any) -> None:
         super().__init__()
         client = getattr(executor, "_client", executor)
         is_dask = hasattr(client, "get_executor")
-        self.executor = client.get_executor(pure=False) if is_dask else executor
+        self.executor = client.get_executor() if is_dask and executor is client else executor
+        # No job is pure: one that was turned away has another reply once the payload is there.
+        self.options = {"pure": False} if is_dask else {}
         self.function, self.payload = function, payload
         self.capacity: int = getattr(executor, "_max_workers", 1)
         self.parcel = None
@@ -130,8 +133,12 @@ class _Courier(ExitStack):
         folder = self.enter_context(tempfile.TemporaryDirectory(prefix="unrectify-"))
         self.parcel = _Parcel(hashlib.sha256(self.content).hexdigest(), Path(folder) / "payload")
         if is_dask:
-            self.capacity = sum(client.nthreads().values())
-            client.run(_install, self.parcel, self.content, on_error="ignore")
+            threads = _admitted_workers(client, self.executor._kwargs)
+            self.capacity = sum(threads.values())
+            if threads:
+                client.run(
+                    _install, self.parcel, self.content, workers=list(threads), on_error="ignore"
+                )
         else:
             self.parcel.spool.write_bytes(self.content)
 
@@ -139,7 +146,25 @@ class _Courier(ExitStack):
         if self.parcel is None:
             return self.executor.submit(self.function, self.payload, job)
         content = self.content if with_payload else None
-        return self.executor.submit(_run_remotely, self.function, self.parcel, content, job)
+        arguments = self.function, self.parcel, content, job
+        return self.executor.submit(_run_remotely, *arguments, **self.options)
+
+
+def _admitted_workers(client: Any, options: dict[str, Any]) -> dict[str, int]:
+    """The thread count of each Dask worker that an executor's options and annotations admit."""
+    import dask
+
+    limits = dask.get_annotations() | {k: v for k, v in options.items() if v is not None}
+    named, needs = limits.get("workers"), limits.get("resources") or {}
+    if callable(named) or callable(needs):  # They are only known task by task.
+        return {}
+    names = {named} if isinstance(named, str | int) else set(named or ())
+    return {
+        address: worker["nthreads"]
+        for address, worker in client.scheduler_info(n_workers=-1)["workers"].items()
+        if not names or names & {address, address.split("://")[-1], worker["name"], worker["host"]}
+        if all(worker["resources"].get(kind, 0) >= amount for kind, amount in needs.items())
+    }
 
 
 def _install(parcel: _Parcel, content: bytes) -> None:
