@@ -2,11 +2,14 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba import types
+
+from unrectify.regions.kernels.caching import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -30,10 +33,10 @@ class OutOfBitsError(Exception):
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
     function.__qualname__ += f"_{_DIGEST}"
-    try:
-        return cast(Function, numba.njit(function, nogil=True, cache=True, **_OPTIONS))
-    except RuntimeError:  # No cache folder is writable.
-        return cast(Function, numba.njit(function, nogil=True, **_OPTIONS))
+    compiled: Any = numba.njit(function, nogil=True, **_OPTIONS)
+    with suppress(RuntimeError, OSError):  # No cache folder is writable.
+        compiled._cache = KernelCache(function)
+    return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:

@@ -1,0 +1,92 @@
+"""A kernel gives its result whatever state its cache is in, and a damaged cache heals."""
+
+import errno
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numba
+import pytest
+from numba.core import caching
+
+from unrectify.regions.kernels.compiling import inlined, kernel
+
+
+def new_kernel():
+    """The same kernel, as a new process would find it."""
+
+    def triple(x):
+        return 3 * x
+
+    return kernel(triple)
+
+
+def is_read_from_disk(x=7):
+    triple = new_kernel()
+    assert repr(triple(x)) == repr(3 * x)
+    return bool(triple.stats.cache_hits)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    return tmp_path
+
+
+def flipped(content):
+    middle = len(content) // 2
+    return content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :]
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+@pytest.mark.parametrize(
+    "damage", [lambda _: b"", lambda whole: whole[:-9], lambda whole: whole[::-1], flipped]
+)
+def test_a_damaged_file_is_replaced(folder, suffix, damage):
+    assert not is_read_from_disk()
+    (path,) = folder.rglob(f"*.{suffix}")
+    path.write_bytes(damage(path.read_bytes()))
+    assert not is_read_from_disk()
+    assert is_read_from_disk()
+
+
+def test_the_code_for_other_types_is_not_taken(folder):
+    assert not is_read_from_disk(7) and not is_read_from_disk(0.5)
+    for_integers, for_floats = sorted(folder.rglob("*.nbc"))
+    for_floats.write_bytes(for_integers.read_bytes())
+    assert not is_read_from_disk(0.5)
+    assert is_read_from_disk(7) and is_read_from_disk(0.5)
+
+
+def full(*arguments):
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def test_a_full_disk(folder, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", full)
+        assert not is_read_from_disk()
+    assert not any(path.is_file() for path in folder.rglob("*"))
+    assert not is_read_from_disk()
+    assert is_read_from_disk()
+
+
+def test_no_writable_folder(monkeypatch):
+    monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", full)
+    assert not is_read_from_disk() and not is_read_from_disk()
+
+
+@inlined
+def twice(x):
+    return 2 * x
+
+
+def test_the_first_call_from_several_threads():
+    compiled, start = kernel(lambda x: twice(x) + twice(1)), threading.Barrier(4)
+
+    def call(x):
+        start.wait()
+        return compiled(x)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(call, [1, 0.5, 2, 1.5])) == [4, 3, 6, 5]
