@@ -81,3 +81,10 @@ def test_bad_samples_are_refused(misread, samples):
     net = chain((np.eye(2), [0, 0]))
     with pytest.raises(ur.DataError):
         ur.inspect(misread(net, net), samples=samples)
+
+
+def test_inspect_shows_the_decision():
+    net = chain((np.eye(2), [0, 0])).with_decision("smallest", ["left", "right"])
+    facts = ur.inspect(net).summary().to_json()
+    assert "smallest" in facts["decision"] and facts["class_names"] == ["left", "right"]
+    assert ur.inspect(net.with_decision("none")).summary().to_json()["decision"] is None

@@ -28,6 +28,11 @@ class Inspection(Presentable):
         summary = Summary("Network", notes=[*net.notes, *self.violations, *self.notes])
         summary.add("inputs", "Inputs", net.input_size)
         summary.add("outputs", "Outputs", net.output_size)
+        summary.add("decision", "Decision", net.decision.rule if net.decision else None)
+        if net.decision:
+            summary.notes += net.decision.notes
+            summary.add("classes", "Classes", net.decision.count)
+            summary.details["class_names"] = net.decision.names
         summary.add("parameters", "Parameters", sum(map(parameter_count, net.nodes)))
         summary.add("precision", "Precision", net.precision)
         summary.add("levels", "Levels", level[-1])
