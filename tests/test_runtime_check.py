@@ -3,7 +3,9 @@
 import dataclasses
 
 import numpy as np
+import onnx
 import pytest
+from test_onnx_random import single
 
 import unrectify as ur
 from unrectify.formats.runtime_check import check_against_runtime
@@ -81,6 +83,11 @@ def test_bad_samples_are_refused(misread, samples):
     net = chain((np.eye(2), [0, 0]))
     with pytest.raises(ur.DataError):
         ur.inspect(misread(net, net), samples=samples)
+
+
+def test_an_empty_output(tmp_path):
+    onnx.save(single("Slice", [1, 2], 18, [1], [1], [1]), tmp_path / "empty.onnx")
+    assert ur.inspect(ur.load(tmp_path / "empty.onnx")).check.agrees
 
 
 def test_inspect_shows_the_decision():

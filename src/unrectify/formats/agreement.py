@@ -16,7 +16,7 @@ from unrectify.graph import ops
 from unrectify.graph.network import Network, Node
 
 # The relative size of a disturbance. The short types are summed in float32, so need less room.
-_DISTURBANCES = {"bfloat16": 2.0**-6, "float16": 2.0**-9, "float32": 2.0**-17, "float64": 2.0**-36}
+_DISTURBANCES = {"bfloat16": 2.0**-6, "float16": 2.0**-9, "float32": 2.0**-17, "float64": 2.0**-31}
 _DRAWS = 32
 _SHORT_TYPES = {
     onnx.TensorProto.BFLOAT16: "bfloat16",

@@ -159,7 +159,7 @@ def _counterparts(
 
     def nearest(index: int, candidates: list[Tensor]) -> Tensor:
         """The run does not say which of the tensors that it has seen belongs to which node."""
-        distances = [(x.flatten() - ours[index]).abs().nan_to_num().max() for x in candidates]
+        distances = [(x.flatten() - ours[index]).abs().nan_to_num().sum() for x in candidates]
         return candidates[int(torch.stack(distances).argmin())]
 
     for index, end in ends.items():

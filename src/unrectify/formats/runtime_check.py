@@ -84,7 +84,7 @@ def check_against_runtime(
     else:
         scores = _nearest_named(net, final_scores(net))
         names = scores | {len(net.nodes) - 1: [port.name for port in net.output_ports]}
-    reported = list(names)
+    reported = [index for index in names if net.nodes[index].size]
     activations = (node for node in net.nodes if isinstance(node.op, ops.Smooth | ops.Piecewise))
     names = _nearest_named(net, (node.inputs[0] for node in activations)) | names
 
