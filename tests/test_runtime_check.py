@@ -86,7 +86,7 @@ def test_bad_samples_are_refused(misread, samples):
 
 
 def test_an_empty_output(tmp_path):
-    onnx.save(single("Slice", [1, 2], 18, [1], [1], [1]), tmp_path / "empty.onnx")
+    onnx.save(single("Add", [1, 1], 18, np.float32([])), tmp_path / "empty.onnx")
     assert ur.inspect(ur.load(tmp_path / "empty.onnx")).check.agrees
 
 
