@@ -198,6 +198,8 @@ def linear_part(net: Network) -> tuple[Network, str | None]:
     note = f"Maps and ranges are those of the input of {names}."
     if net.decision and not linear.decision:
         note += " The network's decision cannot be stated on those values, so there are no classes."
+    elif linear.decision and linear.decision.threshold is not None:
+        note += " The decision's threshold is restated on those values."
     return linear, note
 
 

@@ -154,6 +154,7 @@ def _legend(axes: Axes, handles: Sequence[Artist], texts: Sequence[str], title: 
         handles,
         [" "] * len(texts),
         title=title,
+        alignment="left",
         loc="center left",
         bbox_to_anchor=(1, 0.5),
         frameon=False,
@@ -252,8 +253,11 @@ def _paint_classes(
         palette[present] = palette[: len(present)].copy()
     axes.imshow(palette.astype(np.float32)[field], **_placement(domain))
     shown = np.sort(present[np.argsort(-counts)[:20]])
-    basis = f"{decision.direction} output" if decision.threshold is None else "threshold"
-    title = f"{class_heading(decision, outputs)}\nby {basis}" + "\n(assumed)" * decision.assumed
+    title = class_heading(decision, outputs)
+    if decision.threshold is None:
+        title += f"\nby {decision.direction} output"
+    if decision.assumed:
+        title += "\n(assumed)" if decision.threshold is None else "\n(assumed\nthreshold)"
     handles = [Patch(color=palette[number]) for number in shown]
     _legend(axes, handles, [class_label(decision, number) for number in shown], title)
 
