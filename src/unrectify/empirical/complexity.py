@@ -13,7 +13,6 @@ from unrectify.graph.intervals import input_ranges, pieces_reached
 from unrectify.graph.network import Network, Node, check_network
 from unrectify.graph.ops.product import Range
 from unrectify.graph.patterns import states_at, switching_nodes
-from unrectify.graph.rounding import Tolerances
 from unrectify.regions.solving import MAX_DIMENSION, MAX_REGIONS, count_regions
 from unrectify.support.errors import DomainError, NotPiecewiseLinearError
 from unrectify.support.summary import Field, Presentable, Status, Summary, Table
@@ -67,7 +66,7 @@ def local_complexity(
         raise DomainError(f"The radius is {radius}. Give a positive one.")
     net = net.to("cpu")
     points = finite_rows(as_samples(samples, None, net.input_shape)[0][:])
-    random, tolerances = np.random.default_rng(0), Tolerances.for_samples(net)
+    random = np.random.default_rng(0)
     is_whole_box = net.input_size <= MAX_DIMENSION
     corners = radius * random.choice([-1.0, 1.0], (min(_CORNERS, net.batch_size), net.input_size))
     # Two corners with disjoint supports span a square that lies inside the box.
@@ -75,7 +74,7 @@ def local_complexity(
     seen, upper, counts = [], [], []
     for point in points:
         box = Box(point - radius, point + radius)
-        states = states_at(net, as_tensor(point + np.vstack([corners, -corners])), tolerances)
+        states = states_at(net, as_tensor(point + np.vstack([corners, -corners])))
         seen.append(sum(int((state != state[0]).any(0).sum()) for state in states.values()))
         ranges = input_ranges(net, box)
         upper.append(

@@ -13,7 +13,7 @@ from unrectify.empirical.chords import Chord
 from unrectify.empirical.profiles import Background, Profile
 from unrectify.graph.arrays import as_tensor
 from unrectify.graph.network import Network
-from unrectify.graph.rounding import Tolerances
+from unrectify.graph.zeros import evaluate_with_errors
 
 # Allowances for a departure and for a steepness.
 _WIDESPREAD = np.array([[2.4], [8.0]])
@@ -35,9 +35,9 @@ class Judge:
     """Each test gives a chord's ratios as (2, outputs): for departure and for steepness."""
 
     def __init__(self, net: Network, points: np.ndarray, records: list[Record]) -> None:
-        outputs, extent = net(points), as_tensor(np.abs(points).max(0), net.device)
+        outputs, few = net(points), as_tensor(points[: min(16, net.batch_size)], net.device)
         seen = np.vstack([ends for r in records for ends in r.profile.extremes])
-        self.noise = Tolerances(net, extent).output[1].cpu().numpy()
+        self.noise = evaluate_with_errors(net, few).tolerances.amax(0).cpu().numpy()
         self.noise += 1e-12 * np.abs(seen).max(0) + 1e-9 * np.ptp(seen, axis=0) + 1e-300
         spread = np.zeros(net.output_size)
         if len(points) > 2 * net.input_size:

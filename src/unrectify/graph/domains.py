@@ -69,6 +69,10 @@ class Domain:
         """How large each input gets, in magnitude."""
         return np.abs(self.centre) + self.reach
 
+    def magnitudes(self, unit: np.ndarray) -> np.ndarray:
+        """The summed magnitudes of the terms that make the inputs at these unit coordinates."""
+        return np.abs(self.centre) + (np.abs(unit) * self.half) @ np.abs(self.directions)
+
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """Proven bounds on each input."""
         reach = self.reach + 1e-15 * (self.reach + np.abs(self.centre) + np.abs(self.origin))
@@ -90,12 +94,16 @@ class Domain:
         return part
 
     def from_unit(self, unit: np.ndarray) -> np.ndarray:
-        """-1 and 1 give the ends exactly. Axes go first, so that NumPy's inner loops are long."""
-        share = np.array(np.transpose(unit), dtype=np.float64, order="C")
-        low, high = (end.reshape(-1, *[1] * (share.ndim - 1)) for end in (self.low, self.high))
-        share += 1
-        share /= 2
-        return np.ascontiguousarray(((1 - share) * low + share * high).clip(low, high).T)
+        """-1 and 1 give the ends exactly, and small coordinates keep their digits."""
+        axes = np.array(np.transpose(unit), dtype=np.float64, order="C")  # Long loops are quick.
+        low, high, middle, half = (
+            values.reshape(-1, *[1] * (axes.ndim - 1))
+            for values in (self.low, self.high, self.middle, self.half)
+        )
+        result = (axes * half + middle).clip(low, high)
+        np.copyto(result, low, where=axes == -1)
+        np.copyto(result, high, where=axes == 1)
+        return np.ascontiguousarray(result.T)
 
     def to_unit(self, coordinates: np.ndarray) -> np.ndarray:
         return (coordinates - self.middle) / self.half

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from unrectify.graph import ops
 from unrectify.graph.network import Network, Node
-from unrectify.graph.rounding import Tolerances
+from unrectify.graph.zeros import Rounded, evaluate_with_errors
 
 States = dict[int, Tensor]
 
@@ -16,17 +16,21 @@ def switching_nodes(net: Network) -> list[Node]:
     return [node for node in net.nodes if isinstance(node.op, ops.Switching)]
 
 
-def states_at(net: Network, rows: Tensor, tolerances: Tolerances) -> States:
-    """For each switching node, the state of each unit at each input."""
+def states_at(
+    net: Network, rows: Tensor, magnitudes: Tensor | None = None, share: float = 1.0
+) -> States:
+    """For each switching node, the state of each unit at each input, by the rule for zeros.
+
+    ``magnitudes`` are the sizes of the terms that the inputs were summed from, if they were.
+    Only this ``share`` of each tolerance is applied.
+    """
     states: States = {}
-    sizes = tolerances.magnitudes(rows)
 
-    def rule(node: Node, inputs: list[Tensor]) -> Tensor:
+    def visit(node: Node, inputs: list[Rounded]) -> None:
         if isinstance(node.op, ops.Switching):
-            states[node.index] = node.op.states(inputs[0], tolerances.of(node, sizes))
-        return node.op(*inputs)
+            states[node.index] = node.op.states(inputs[0].values, share * inputs[0].tolerances)
 
-    net.walk(net.shaped(rows), rule)
+    evaluate_with_errors(net, rows, magnitudes, visit)
     return states
 
 

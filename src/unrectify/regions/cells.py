@@ -1,50 +1,96 @@
 """Batches of convex cells, in unit coordinates."""
 
+import dataclasses
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
 from unrectify.regions.kernels import batches
-from unrectify.regions.kernels.compiling import OutOfBitsError, OutOfRoomError
+from unrectify.regions.kernels.buffers import BufferFullError, BufferSizes, with_growing_buffers
+from unrectify.regions.kernels.exact import Exact
+from unrectify.regions.kernels.exact_cells import Facets, clip_exact_cells
 from unrectify.regions.kernels.polytope import Vertices, stride_of
-from unrectify.regions.kernels.tree import replay
+from unrectify.regions.kernels.tree import ANCESTOR_FIELDS, replay
 from unrectify.regions.kernels.volume import Faces, measure_cells
-from unrectify.regions.room import Room, with_enough_room
+
+T = TypeVar("T")
 
 
-def working_pool(dimension: int, room: Room) -> Vertices:
-    """Room for the cells along one path of cuts. Untouched pages cost nothing."""
-    return Vertices.with_room(dimension, (1024 << dimension) * room.factor, room.words)
+class _InDoubtError(Exception):
+    """A cut needs exact arithmetic. ``Cells.cutting`` starts again with exact cells."""
+
+
+def working_pool(dimension: int, sizes: BufferSizes) -> Vertices:
+    """A buffer for the cells along one path of cuts. Untouched pages cost nothing."""
+    return Vertices.empty(dimension, (1024 << dimension) * sizes["pool"], sizes["words"])
+
+
+def _empty_facets(target: Vertices, cells: int, planes: int) -> Facets:
+    shape = planes, target.dimension + 1
+    return Facets(np.empty(shape), np.empty(cells + 1, np.int64), np.empty(len(target.values)))
 
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """Cell i has the vertices from ``starts[i]`` to ``starts[i + 1]``, and may be empty."""
+    """Cell i has the vertices from ``starts[i]`` to ``starts[i + 1]``, and may be empty.
+
+    ``is_exact`` marks the cells that took exact arithmetic. They may have details as small as
+    rounding, so no vertex of theirs may be snapped. With ``planes``, every cut is made exactly.
+    ``source`` is the tree and the nodes that the cells came from, if they are whole regions.
+    """
 
     pool: Vertices
     starts: np.ndarray
+    is_exact: np.ndarray
+    planes: Facets | None = None
+    source: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
 
     @classmethod
-    def of_tree(cls, planes: np.ndarray, spans: np.ndarray, leaves: np.ndarray) -> "Cells":
+    def of_tree(
+        cls, planes: np.ndarray, spans: np.ndarray, leaves: np.ndarray, exactly: bool = False
+    ) -> "Cells":
         """The cells of some nodes of a tree of cuts, given in rising order."""
-        dimension = planes.shape[1] - 2
+        dimension, count = planes.shape[1] - 2, len(leaves)
 
-        def attempt(room: Room) -> Cells:
-            count = (len(leaves) + 16) * (2 << dimension) * room.factor
-            result = cls._empty(dimension, len(leaves), count, room)
-            path, form = np.empty((256 * room.factor, 7), np.int64), np.zeros(stride_of(dimension))
-            pool = working_pool(dimension, room)
-            replay(planes, spans, leaves, pool, path, form, result.pool, result.starts)
-            return result
+        def attempt(sizes: BufferSizes) -> Cells:
+            vertices = (count + 16) * (2 << dimension) * sizes["cells"]
+            target = Vertices.empty(dimension, vertices, sizes["words"])
+            starts, is_exact = np.empty(count + 1, np.int64), np.empty(count, bool)
+            stored = count * exactly
+            facets = _empty_facets(target, stored, (stored + 8) * 4 * dimension * sizes["facets"])
+            pool, form = working_pool(dimension, sizes), np.zeros(stride_of(dimension))
+            ancestors = np.empty((256 * sizes["depth"], ANCESTOR_FIELDS), np.int64)
+            scratch = pool, Exact.beside(pool), ancestors, form
+            replay(planes, spans, leaves, *scratch, target, starts, facets, is_exact)
+            source = planes, spans, leaves
+            return cls(target, starts, is_exact, facets if exactly else None, source)
 
-        return with_enough_room(attempt)
+        return with_growing_buffers(attempt)
 
     @classmethod
-    def _empty(cls, dimension: int, cells: int, vertices: int, room: Room) -> "Cells":
-        return cls(
-            Vertices.with_room(dimension, vertices, room.words), np.empty(cells + 1, np.int64)
+    def of_path(cls, path: np.ndarray, exactly: bool = False) -> "Cells":
+        """The one cell at the end of a path of cuts."""
+        spans = np.arange(len(path), 0, -1, dtype=np.int32)
+        return cls.of_tree(path, spans, np.array([len(path) - 1]), exactly)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Cells"]) -> "Cells":
+        """Batches of exact cells, end to end."""
+        words, facets = max(part.pool.words for part in parts), [p.facet_planes for p in parts]
+        starts = np.concatenate([[0], *(part.sizes for part in parts)]).cumsum()
+        pool = Vertices.empty(parts[0].dimension, starts[-1], words)
+        np.concatenate([p.pool.points[: p.starts[-1] * pool.stride] for p in parts], out=pool.points)
+        masks = [part._widened(words).masks[: part.starts[-1] * words] for part in parts]
+        np.concatenate(masks, out=pool.masks)
+        planes = Facets(
+            np.concatenate([own.planes[: own.starts[-1]] for own in facets]),
+            np.concatenate([[0], *(np.diff(own.starts) for own in facets)]).cumsum(),
+            np.concatenate([own.errors[: part.starts[-1]] for own, part in zip(facets, parts)]),
         )
+        return cls(pool, starts, np.ones(len(starts) - 1, bool), planes)
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -56,6 +102,11 @@ class Cells:
     @property
     def sizes(self) -> np.ndarray:
         return np.diff(self.starts)
+
+    @property
+    def facet_planes(self) -> Facets:
+        assert self.planes is not None
+        return self.planes
 
     @property
     def points(self) -> np.ndarray:
@@ -77,8 +128,12 @@ class Cells:
     def outlines(self) -> np.ndarray:
         """The vertices again, with each polygon's anticlockwise and each interval's ascending."""
         if self.dimension == 1:
-            return np.sort(self.points.reshape(-1, 2)).reshape(-1, 1)
+            return self.points[np.lexsort((self.points[:, 0], self._owners))]
         return self.points.take(self._polygons[0], 0) if self.dimension == 2 else self.points
+
+    @property
+    def _owners(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self)), self.sizes)
 
     @property
     def volumes(self) -> np.ndarray:
@@ -86,11 +141,11 @@ class Cells:
             return self._polygons[1]
         volumes = np.empty(len(self))
 
-        def attempt(room: Room) -> None:
-            faces = Faces.with_room(self.pool, (64 << self.dimension) * room.factor)
+        def attempt(sizes: BufferSizes) -> None:
+            faces = Faces.empty(self.pool, (64 << self.dimension) * sizes["faces"])
             measure_cells(self.pool, self.starts, faces, volumes)
 
-        with_enough_room(attempt)
+        with_growing_buffers(attempt)
         return volumes
 
     def sides(self) -> tuple[np.ndarray, np.ndarray]:
@@ -100,20 +155,20 @@ class Cells:
         following[self.starts[1:] - 1] = self.starts[:-1]
         ends = np.stack([starts, starts[following] if self.dimension == 2 else starts], axis=1)
         inner = (np.abs(ends.mean(1)) < 1).all(1)
-        return np.repeat(np.arange(len(self)), self.sizes)[inner], ends[inner]
+        return self._owners[inner], ends[inner]
 
     def facets(self, inner_only: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """Each facet's cell and mean vertex, by default without those on the domain's boundary."""
 
-        def attempt(room: Room) -> tuple[np.ndarray, np.ndarray]:
-            count = 3 * self.dimension * (len(self) + 8) * room.factor
+        def attempt(sizes: BufferSizes) -> tuple[np.ndarray, np.ndarray]:
+            count = 3 * self.dimension * (len(self) + 8) * sizes["facets"]
             owners, centres = np.empty(count, np.int64), np.empty((count, self.dimension))
             members = np.empty(2 * self.sizes.max(initial=0) + 2, np.int64)
             tally = np.empty(64 * self.pool.words, np.int64)
             found = batches.facet_centres(self.pool, self.starts, members, tally, owners, centres)
             return owners[:found], centres[:found]
 
-        owners, centres = with_enough_room(attempt)
+        owners, centres = with_growing_buffers(attempt)
         inner = (np.abs(centres) < 1).all(1) | (not inner_only)
         return owners[inner], centres[inner]
 
@@ -123,31 +178,68 @@ class Cells:
         batches.extremes(self.pool, self.starts, np.ascontiguousarray(forms), least, most)
         return least, most
 
-    def clipped(self, forms: np.ndarray, tolerance: np.ndarray, chosen: np.ndarray) -> "Cells":
-        """The part of each chosen cell where its form is not negative."""
-        planes = np.column_stack([forms, np.broadcast_to(tolerance, len(forms))])
-        chosen = np.ascontiguousarray(chosen)
+    def cutting(self, work: Callable[["Cells"], T]) -> T:
+        """Do work that clips these whole regions: in floats or, if a cut is in doubt, exactly."""
+        try:
+            return work(self)
+        except _InDoubtError:
+            assert self.source is not None
+            return work(Cells.of_tree(*self.source, exactly=True))
 
-        def attempt(room: Room) -> Cells:
-            count = 2 * int(self.sizes[chosen].sum() + 64) * room.factor
-            result = self._empty(self.dimension, len(chosen), count, room)
-            pool, form = working_pool(self.dimension, room), np.zeros(self.pool.stride)
-            source = self._widened(room.words)
-            batches.clip_cells(
-                source, self.starts, chosen, planes, pool, form, result.pool, result.starts
-            )
+    def clipped(self, forms: np.ndarray, tolerances: np.ndarray, chosen: np.ndarray) -> "Cells":
+        """The part of each chosen cell where its form is not negative, to within its tolerance."""
+        if self.planes is not None:
+            least, most = (end[:, 0] for end in self.picked(chosen).extremes(forms[:, None]))
+            stays, cuts = least >= -tolerances, (least < -tolerances) & (most > tolerances)
+            constants = np.outer(np.where(stays, 1.0, -1.0), np.eye(self.dimension + 1)[-1])
+            return self.clipped_exactly(np.where(cuts[:, None], forms, constants), chosen)
+        planes = np.column_stack([forms, np.broadcast_to(tolerances, len(forms))])
+        chosen, is_exact = np.ascontiguousarray(chosen), self.is_exact[chosen]
+
+        def attempt(sizes: BufferSizes) -> Cells:
+            result = self._receiver(chosen, sizes)
+            pool, form = working_pool(self.dimension, sizes), np.zeros(self.pool.stride)
+            source = self._widened(sizes["words"]), self.starts, chosen, planes, ~is_exact
+            if not batches.clip_cells(*source, pool, form, result.pool, result.starts):
+                raise _InDoubtError
             return result
 
-        return with_enough_room(attempt, Room(1, self.pool.words))
+        return with_growing_buffers(attempt, BufferSizes({"words": self.pool.words}))
+
+    def clipped_exactly(
+        self, forms: np.ndarray, chosen: np.ndarray, allowed_error: float = 0.0
+    ) -> "Cells":
+        """The part of each chosen exact cell where its form is positive."""
+        forms, chosen, own = np.ascontiguousarray(forms), np.ascontiguousarray(chosen), self.facet_planes
+
+        def attempt(sizes: BufferSizes) -> Cells:
+            result, pool = self._receiver(chosen, sizes), working_pool(self.dimension, sizes)
+            count = int(np.diff(own.starts)[chosen].sum()) + len(chosen)
+            facets = _empty_facets(result.pool, len(chosen), count)
+            source = self._widened(sizes["words"]), self.starts, own, chosen, forms
+            exact = Exact.beside(pool, allowed_error)
+            clip_exact_cells(*source, pool, exact, result.pool, result.starts, facets)
+            return dataclasses.replace(result, planes=facets)
+
+        return with_growing_buffers(attempt, BufferSizes({"words": self.pool.words}))
+
+    def _receiver(self, chosen: np.ndarray, sizes: BufferSizes) -> "Cells":
+        """Unwritten cells that can take a part of each chosen one."""
+        vertices = 2 * int(self.sizes[chosen].sum() + 64) * sizes["cells"]
+        pool = Vertices.empty(self.dimension, vertices, sizes["words"])
+        return Cells(pool, np.empty(len(chosen) + 1, np.int64), self.is_exact[chosen])
 
     def picked(self, chosen: np.ndarray) -> "Cells":
-        return self.clipped(np.zeros((len(chosen), self.dimension + 1)), np.zeros(1), chosen)
+        everywhere = np.tile(np.eye(self.dimension + 1)[-1], (len(chosen), 1))
+        if self.planes is not None:
+            return self.clipped_exactly(everywhere, chosen)
+        return self.clipped(everywhere, np.zeros(1), chosen)
 
     def copy_into(self, pool: Vertices) -> int:
         """Put all vertices at the start of a pool, and return their number."""
         count = int(self.starts[-1])
         if count > len(pool.values) or self.pool.words > pool.words:
-            raise OutOfRoomError if count > len(pool.values) else OutOfBitsError
+            raise BufferFullError("pool" if count > len(pool.values) else "words")
         pool.points[: count * pool.stride] = self.pool.points[: count * pool.stride]
         pool.masks[: count * pool.words] = self._widened(pool.words).masks[: count * pool.words]
         return count

@@ -7,7 +7,12 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from unrectify.graph.conditions import Clause
+from unrectify.graph.decision import Decision
+from unrectify.graph.zeros import NEARLY_EQUAL, NEARLY_TIED, TOLERANCE
 from unrectify.regions.cells import Cells
+
+# A facet lies on a tie if the scores agree on it to within so many tolerances.
+_TIE_TOLERANCES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,9 +24,27 @@ class Pieces:
     labels: np.ndarray
 
 
-def class_scores(maps: np.ndarray) -> np.ndarray:
-    """One form for each class. A single output has two: class 1 is where it is positive."""
-    return maps if maps.shape[1] > 1 else np.concatenate([np.zeros_like(maps), maps], axis=1)
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """For each cell one affine form for each class, in the order in which classes win ties."""
+
+    forms: np.ndarray
+    tolerances: np.ndarray
+    classes: np.ndarray
+
+    @classmethod
+    def of(cls, decision: Decision, maps: np.ndarray, tolerances: np.ndarray) -> "Scores":
+        order = decision.precedence
+        of_threshold = TOLERANCE * abs(decision.threshold or 0.0)
+        own = np.append(tolerances, of_threshold)[decision.score_outputs]
+        return cls(decision.score_forms(maps)[:, order], own[order], order)
+
+    def gaps(
+        self, owners: np.ndarray, ours: np.ndarray, theirs: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """By how much one score leads another in each of some cells, and that lead's tolerance."""
+        forms = self.forms[owners, ours] - self.forms[owners, theirs]
+        return forms, self.tolerances[ours] + self.tolerances[theirs]
 
 
 def values_at(forms: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -30,44 +53,85 @@ def values_at(forms: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 
 def _cut(
-    cells: Cells, forms: np.ndarray, tolerance: float, strict: np.ndarray | bool
+    cells: Cells, forms: np.ndarray, tolerances: np.ndarray | float, strict: np.ndarray | bool
 ) -> tuple[Cells, np.ndarray]:
     """Each cell's part where its form is at least zero, or above it, and which cells have one."""
     least, most = (bound[:, 0] for bound in cells.extremes(forms[:, None]))
-    survive = np.flatnonzero((most > tolerance) | ((least >= -tolerance) & ~np.asarray(strict)))
-    return cells.clipped(forms[survive], np.array(tolerance), survive), survive
+    tolerances = np.broadcast_to(tolerances, len(forms))
+    survive = np.flatnonzero((most > tolerances) | ((least >= -tolerances) & ~np.asarray(strict)))
+    parts = cells.clipped(forms[survive], tolerances[survive], survive)
+    if parts.sizes.all():
+        return parts, survive
+    return parts.picked(np.flatnonzero(parts.sizes)), survive[parts.sizes > 0]
 
 
-def class_pieces(cells: Cells, maps: np.ndarray, tolerance: float) -> Pieces:
-    """Split cells by top class. Among tied classes the first wins."""
-    scores, numbers = class_scores(maps), np.arange(len(cells))
-    leaders = values_at(scores, cells.centres).argmax(1)
-    least, most = cells.extremes(scores - scores[numbers, leaders][:, None])
-    tied = (least >= -tolerance) & (most <= tolerance)
-    contends = most > tolerance
-    contends[numbers, tied.argmax(1)] = True
-    owners, labels = np.nonzero(contends)
-    firsts, counts = np.searchsorted(owners, numbers), contends.sum(1)
-    contenders, pieces = labels, cells.picked(owners)
-    for turn in range(counts.max(initial=0) if counts.max(initial=0) > 1 else 0):
+def class_pieces(cells: Cells, scores: Scores) -> Pieces:
+    """Split whole regions by class. Near ties are settled as in ``kernels/winners.py``."""
+    return cells.cutting(lambda cells: _class_pieces(cells, scores))
+
+
+def _class_pieces(cells: Cells, scores: Scores) -> Pieces:
+    numbers = np.arange(len(cells))
+    leaders = values_at(scores.forms, cells.centres).argmax(1)
+    least, most = cells.extremes(scores.forms - scores.forms[numbers, leaders][:, None])
+    tolerances = scores.tolerances + scores.tolerances[leaders, None]
+    contends = most > tolerances
+    contends[numbers, ((least >= -tolerances) & (most <= tolerances)).argmax(1)] = True
+    is_close = _has_near_ties(cells, scores, contends)
+    for last in np.flatnonzero(contends[is_close].any(0))[::-1]:
+        (tried,) = np.nonzero(is_close & contends[:, last])
+        trial = _leading_parts(cells, scores, contends, is_close, tried, np.full_like(tried, last), 1)
+        contends[np.setdiff1d(tried, trial.owners), last] = False
+    parts = _leading_parts(cells, scores, contends, is_close, *np.nonzero(contends), 0)
+    return Pieces(parts.cells, parts.owners, scores.classes[parts.labels])
+
+
+def _has_near_ties(cells: Cells, scores: Scores, contends: np.ndarray) -> np.ndarray:
+    """Which cells have three or more contenders, of which two differ little."""
+    (crowded,) = np.nonzero(contends.sum(1) > 2)
+    among = contends[crowded]
+    (present,) = np.nonzero(among.any(0))
+    pairs = np.triu(among[:, present, None] & among[:, None, present], 1)
+    owners, ours, theirs = np.nonzero(pairs)
+    gaps, tolerances = scores.gaps(crowded[owners], present[ours], present[theirs])
+    reach = np.abs(cells.picked(crowded[owners]).extremes(gaps[:, None])).max((0, 2))
+    is_near = np.minimum(NEARLY_EQUAL * np.abs(gaps).sum(1), NEARLY_TIED * reach) < tolerances
+    return np.isin(np.arange(len(cells)), crowded[owners[is_near]])
+
+
+def _leading_parts(
+    cells: Cells,
+    scores: Scores,
+    contends: np.ndarray,
+    is_close: np.ndarray,
+    owners: np.ndarray,
+    places: np.ndarray,
+    lead: int,
+) -> Pieces:
+    """Where in each owner the score at its place leads the others by ``lead`` tolerances."""
+    counts, contenders = contends.sum(1), np.nonzero(contends)[1]
+    firsts, parts = counts.cumsum() - counts, cells.picked(owners)
+    turns = counts[owners].max(initial=0)
+    for turn in range(turns if turns > 1 else 0):
         rivals = contenders[firsts[owners] + np.minimum(turn, counts[owners] - 1)]
-        lead = scores[owners, labels] - scores[owners, rivals]
-        pieces, survive = _cut(pieces, lead, tolerance, rivals < labels)
-        owners, labels = owners[survive], labels[survive]
-    return Pieces(pieces, owners, labels)
+        gaps, tolerances = scores.gaps(owners, places, rivals)
+        gaps[:, -1] -= lead * tolerances * (rivals != places)
+        least = np.minimum(tolerances, TOLERANCE * np.abs(gaps).sum(1)) / 2
+        tolerances = np.where(is_close[owners], least, tolerances)
+        parts, survive = _cut(parts, gaps, tolerances, rivals < places)
+        owners, places = owners[survive], places[survive]
+    return Pieces(parts, owners, places)
 
 
-def tied_facets(
-    pieces: Pieces, maps: np.ndarray, tolerance: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def tied_facets(pieces: Pieces, scores: Scores) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The facets on which a piece's class ties with another: their classes, centres and ends."""
-    cells, scores = pieces.cells, class_scores(maps)[pieces.owners]
-    least, _ = cells.extremes(scores[np.arange(len(scores)), pieces.labels][:, None] - scores)
-    (near,) = np.nonzero((least <= 4 * tolerance).sum(1) > 1)
-    owners, ends = cells.picked(near).sides()
+    forms, places = scores.forms[pieces.owners], np.argsort(scores.classes)[pieces.labels]
+    leads = forms[np.arange(len(forms)), places][:, None] - forms
+    slack = _TIE_TOLERANCES * (scores.tolerances + scores.tolerances[places, None])
+    (near,) = np.nonzero((pieces.cells.extremes(leads)[0] <= slack).sum(1) > 1)
+    owners, ends = pieces.cells.picked(near).sides()
     owners, centres = near[owners], ends.mean(1)
-    values = values_at(scores[owners], centres)
-    keep = (values >= values.max(1, keepdims=True, initial=-np.inf) - 4 * tolerance).sum(1) > 1
+    keep = (values_at(leads[owners], centres) <= slack[owners]).sum(1) > 1
     return pieces.labels[owners][keep], centres[keep], ends[keep]
 
 
@@ -87,13 +151,19 @@ def clause_forms(clause: Clause, maps: np.ndarray) -> np.ndarray:
 
 
 def parts_meeting(
-    cells: Cells, maps: np.ndarray, clauses: Sequence[Clause], tolerance: float
+    cells: Cells, maps: np.ndarray, clauses: Sequence[Clause], tolerances: np.ndarray
 ) -> list[Cells]:
-    """Disjoint full-dimensional parts of the cells, on which some clause holds."""
+    """Disjoint full-dimensional parts of whole regions, on which some clause holds."""
+    return cells.cutting(lambda cells: _parts_meeting(cells, maps, clauses, tolerances))
+
+
+def _parts_meeting(
+    cells: Cells, maps: np.ndarray, clauses: Sequence[Clause], tolerances: np.ndarray
+) -> list[Cells]:
     found, pending = [], [(cells, np.arange(len(cells)))]
     for clause in clauses:
         forms, outside = clause_forms(clause, maps), []
-        slack = tolerance * np.abs(clause.matrix).sum(1)
+        slack = np.abs(clause.matrix) @ tolerances + TOLERANCE * np.abs(clause.offset)
         for inside, owners in pending:
             # Cells that one row excludes are left whole, or later clauses would meet fragments.
             missed = (inside.extremes(forms[owners])[1] < -slack).any(1)

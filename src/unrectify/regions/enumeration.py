@@ -37,24 +37,20 @@ def outcomes(
     thread_count(threads)
     max_values = int(resources.max_memory / _BYTES_PER_FOLD_VALUE)
     task = Task(net.to(resources.device), domain, max_values, with_maps, deadline)
-    path = whole_domain(domain.dimension)
-    system = task.fold(path)
-    if system.is_complete:
-        task, first = dataclasses.replace(task, source=system), Job((), path)
+    first = whole_domain(domain.dimension)
+    system = task.fold(first)
+    if system.resolution:
+        task = dataclasses.replace(task, source=system)
     else:  # Several folds run at once from here on.
-        task, first = dataclasses.replace(task, max_values=max_values // 8), Job((), path, system)
+        task = dataclasses.replace(task, max_values=max_values // 8)
+        first = dataclasses.replace(first, system=system)
     waiting = deque([first])
-    try:
-        if executor is None:  # Small partitions end here, without the cost of starting threads.
-            outcome = run_job(task, waiting.pop())
+    try:  # No job runs in this thread, which must stay free to see the deadline and Ctrl-C.
+        for job, outcome in run_jobs(run_job, task, (), threads, executor, waiting, deadline):
             waiting += outcome.jobs[::-1]
-            yield first, outcome
-        if waiting:
-            for job, outcome in run_jobs(run_job, task, (), threads, executor, waiting, deadline):
-                waiting += outcome.jobs[::-1]
-                yield job, outcome
+            yield job, outcome
     finally:
-        task.cancelled[0] = 1
+        task.stop[0] = 1
 
 
 def count_up_to(net: Network, domain: Domain, limit: float, resources: Resources) -> int:

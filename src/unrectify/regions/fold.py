@@ -11,15 +11,38 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unrectify.graph import ops, rounding
+from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
 from unrectify.graph.domains import Domain
 from unrectify.graph.network import Network, Node
 from unrectify.graph.ops import flat
-from unrectify.regions.switches import Switches, System
+from unrectify.graph.zeros import TOLERANCE, random_factors
+from unrectify.regions.checking import Resolution, unresolved
+from unrectify.regions.fold_errors import CellErrors, after_linear, after_switch
+from unrectify.regions.kernels.system import Rows
+from unrectify.regions.switches import Switches
 from unrectify.support.deadline import Deadline
 
 _CHUNK_VALUES = 1 << 22
+# A fold stops where errors have grown to this many times a node's own rounding.
+_MAX_GROWTH = 1e4
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    """A folded network: ``switches`` rows and then the outputs.
+
+    An incomplete system has no ``resolution``. ``is_magnified`` says that growing errors ended it.
+    """
+
+    rows: Rows
+    switches: int
+    resolution: Resolution | None
+    is_magnified: bool = False
+
+    @property
+    def outputs(self) -> int:
+        return len(self.rows.first) - self.switches
 
 
 @dataclass(frozen=True)
@@ -27,12 +50,12 @@ class _Form:
     """A tensor on the cell.
 
     ``terms`` has a row for each coordinate, one for the constant, and one for each of the sorted
-    ``generators``. ``squares`` holds the squared rounding scales.
+    ``generators``.
     """
 
     terms: Tensor
     generators: Tensor
-    squares: Tensor
+    errors: CellErrors
 
 
 @dataclass(frozen=True)
@@ -45,8 +68,8 @@ class FoldLimits:
     deadline: Deadline
 
 
-class _TooLargeError(Exception):
-    pass
+class _IncompleteError(Exception):
+    """The fold has met a limit."""
 
 
 def unit_forms(domain: Domain) -> np.ndarray:
@@ -60,34 +83,50 @@ def fold(
     corners: np.ndarray,
     with_outputs: bool,
     limits: FoldLimits,
+    is_local: bool = False,
 ) -> System:
     """Fold a network on the cell with these corners, in unit coordinates.
 
     A fold that stops at a limit gives an incomplete system, whose switches still make true cuts.
+    With ``is_local``, tolerances follow the inputs' sizes in this cell, which must be exact.
     """
-    folder = _Folder(net, Switches(as_tensor(corners, net.device)), limits)
-    terms = as_tensor(unit_forms(domain), net.device)
-    squares = as_tensor(domain.extent, net.device).square()[None]
+    switches = Switches(as_tensor(corners, net.device))
+    folder, terms = _Folder(net, switches, limits), as_tensor(unit_forms(domain), net.device)
     none = torch.zeros(0, dtype=torch.int64, device=net.device)
+    errors = CellErrors.of_input(net, domain, corners, is_local)
     try:
-        end = net.walk(_Form(net.shaped(terms), none, net.shaped(squares)), folder.step)
-    except _TooLargeError:
-        return folder.switches.system(None)
-    outputs = slice(None if with_outputs else 0)
-    tolerances = rounding.TOLERANCE * end.squares.flatten().sqrt()
-    return folder.switches.system(
-        (flat(end.terms)[:, outputs], end.generators, tolerances[outputs])
-    )
+        end = net.walk(_Form(net.shaped(terms), none, errors), folder.step)
+    except _IncompleteError:
+        return System(switches.packed(None), switches.rows, None, folder.is_magnified)
+    tolerances = end.errors.tolerances
+    sizes = tolerances.cpu().numpy(), end.errors.magnitudes.cpu().numpy()
+    resolution = Resolution(*sizes, folder.first_blurred)
+    # Where the sampled magnitudes are too small to excuse a tolerance, the maps give the true ones.
+    outputs = slice(None if with_outputs or resolution.is_blurred.any() else 0)
+    rows = switches.packed((flat(end.terms)[:, outputs], end.generators, tolerances[outputs]))
+    return System(rows, switches.rows, resolution)
 
 
 class _Folder:
     def __init__(self, net: Network, switches: Switches, limits: FoldLimits) -> None:
         self.switches, self.limits = switches, limits
         self.head = switches.corners.shape[1]
-        self.depths = rounding.switch_depths(net)
+        self.first_blurred, self.is_magnified = len(net.nodes) - 1, False
 
     def step(self, node: Node, inputs: list[_Form]) -> _Form:
         self.limits.deadline.check()
+        try:
+            form = self._apply(node, inputs)
+        except OverflowError:
+            raise unresolved(node.name, "Its values overflow") from None
+        if node.index < self.first_blurred and form.errors.is_visible:
+            self.first_blurred = node.index
+        if form.errors.growth > _MAX_GROWTH and self.switches.rows >= self.limits.min_rows:
+            self.is_magnified = True
+            raise _IncompleteError
+        return form
+
+    def _apply(self, node: Node, inputs: list[_Form]) -> _Form:
         if isinstance(node.op, ops.Linear):
             return self._linear(node, node.op, inputs)
         if isinstance(node.op, ops.Max):
@@ -99,7 +138,7 @@ class _Folder:
         rows, limits = self.switches.rows, self.limits
         too_large = generators * size > limits.max_values and rows >= limits.min_rows
         if too_large or rows > limits.max_rows:
-            raise _TooLargeError
+            raise _IncompleteError
 
     def _linear(self, node: Node, op: ops.Linear, inputs: list[_Form]) -> _Form:
         generators = inputs[0].generators
@@ -111,7 +150,7 @@ class _Folder:
             if terms.data_ptr() == inputs[0].terms.data_ptr():
                 terms = terms.clone()
             terms[self.head - 1] += op.bias
-        return _Form(terms, generators, rounding.linear_scale(op, [x.squares for x in inputs]))
+        return _Form(terms, generators, after_linear(node, op, [x.errors for x in inputs]))
 
     def _aligned(self, form: _Form, generators: Tensor) -> Tensor:
         if len(form.generators) == len(generators):
@@ -123,13 +162,14 @@ class _Folder:
 
     def _piecewise(self, node: Node, op: ops.Piecewise, form: _Form) -> _Form:
         """The lowest piece that a unit reaches, plus a ramp for each breakpoint above it."""
-        terms, squares = flat(form.terms), form.squares.flatten()
+        terms = flat(form.terms)
         breaks, slopes, offsets = op.tables(node.shape)
         jumps = slopes.diff(dim=0)
-        tolerance = rounding.TOLERANCE * (squares + breaks.square()).sqrt()
+        tolerance = form.errors.tolerances + TOLERANCE * breaks.abs()
         lower, upper = self.switches.bounds(terms, form.generators, breaks, tolerance)
         reaches, falls_short = upper - breaks > tolerance, lower - breaks < -tolerance
-        piece = (reaches & ~falls_short).sum(0, keepdim=True)
+        is_past = reaches & ~falls_short
+        piece = is_past.sum(0, keepdim=True)
         flips = reaches & falls_short & (jumps != 0)
         which, unit = flips.nonzero().T
         order = self._shuffled(len(unit))
@@ -142,15 +182,23 @@ class _Folder:
         new = self.switches.add(rows, form.generators, tolerance[which, unit], *ranges)
 
         slope = slopes.gather(0, piece)[0]
-        gain = rounding.unknown_gain(node, slopes, self.depths[node.index])
-        gain = torch.where(flips.any(0), gain, slope.square())
         result, generators = self._extended(form, node.size, new, bool(slope.any()))
         kept = len(result) - len(new)
         torch.mul(terms[:kept], slope, out=result[:kept])
         offset = offsets.gather(0, piece)[0]
         result[self.head - 1] += offset
         result[kept + torch.arange(len(new)), unit] = jumps[which, unit]
-        return self._finished(node, result, generators, squares * gain + offset.square())
+
+        # What a stable unit was allowed to overstep a breakpoint by is an error too.
+        overstep = torch.where(is_past, breaks - lower, upper - breaks).clamp(min=0)
+        added = (jumps.abs() * torch.where(flips, TOLERANCE * breaks.abs(), overstep)).sum(0)
+        is_unstable = flips.any(0)
+        added += TOLERANCE * offset.abs()
+        errors = flat(form.errors.errors)
+        signs = random_factors(node, errors).flatten(1).flip(0).sign()
+        passed = errors * torch.where(is_unstable, signs * slopes.abs().amax(0), slope)
+        errors = after_switch(node, form.errors, passed, added)
+        return self._finished(node, result, generators, errors)
 
     def _max(self, node: Node, op: ops.Max, form: _Form) -> _Form:
         """A leading candidate, plus the max of zero and how far its rivals exceed it."""
@@ -158,35 +206,43 @@ class _Folder:
         lower, upper = self.switches.bounds(terms, form.generators)
         if op.sign < 0:
             lower, upper = -upper, -lower
-        squares = form.squares.flatten()[candidates].amax(0)
-        tolerance = rounding.TOLERANCE * squares.sqrt()
+        own = form.errors.tolerances
         leader = candidates.gather(0, (lower + upper)[candidates].argmax(0, keepdim=True))[0]
-        contends = (upper[candidates] - lower[leader] > tolerance) & (candidates != leader)
+        excess = (upper[candidates] - lower[leader]).masked_fill(candidates == leader, 0)
+        contends = excess > torch.maximum(own[candidates], own[leader])
         which, unit = contends.nonzero().T
         pairs = (unit * terms.shape[1] + candidates[which, unit]).unique()
         unit, rival = pairs // terms.shape[1], pairs % terms.shape[1]
+        tolerance = torch.maximum(own[rival], own[leader[unit]])
 
         def gaps(part: Tensor) -> Tensor:
             return op.sign * (terms[:, rival[part]] - terms[:, leader[unit[part]]])
 
         low, high = tolerance.new_empty(2, len(unit))
         for part in torch.arange(len(unit)).split(max(1, _CHUNK_VALUES // len(terms))):
-            limits = torch.zeros_like(low[part])[None], tolerance[unit[part]][None]
+            limits = torch.zeros_like(low[part])[None], tolerance[part][None]
             low[part], high[part] = self.switches.bounds(gaps(part), form.generators, *limits)
-        (wins,) = (high > tolerance[unit]).nonzero().T
+        (wins,) = (high > tolerance).nonzero().T
         windows, group = unit[wins].unique(return_inverse=True)
         order = self._shuffled(len(windows))
         rank = torch.full_like(windows, len(windows))
         rank[order] = torch.arange(len(order), device=order.device)
         rank, by_rank = rank[group].sort(stable=True)
         wins, rank = wins[by_rank][rank < len(order)], rank[rank < len(order)]
-        rows = gaps(wins), form.generators, tolerance[unit[wins]], low[wins], high[wins]
+        rows = gaps(wins), form.generators, tolerance[wins], low[wins], high[wins]
         new = self.switches.add(*rows, group=rank)
 
         result, generators = self._extended(form, node.size, new, True)
         torch.gather(terms, 1, leader.expand(len(terms), -1), out=result[: len(terms)])
         result[len(terms) + torch.arange(len(new)), windows[order]] = float(op.sign)
-        return self._finished(node, result, generators, squares)
+
+        # A rival brings its whole tolerance if it may win, and else what it oversteps the leader by.
+        added = excess.masked_fill(contends, 0).amax(0).clamp(min=0)
+        added = added.scatter_reduce(0, unit, torch.minimum(high, tolerance), "amax")
+        passed = flat(form.errors.errors)[:, leader]
+        passed[:, windows] = 0
+        errors = after_switch(node, form.errors, passed, added)
+        return self._finished(node, result, generators, errors)
 
     def _shuffled(self, count: int) -> Tensor:
         """A fixed scrambled order, cut short just past the limit on rows.
@@ -205,11 +261,11 @@ class _Folder:
         result[len(result) - len(new) :] = 0
         return result, generators
 
-    def _finished(self, node: Node, terms: Tensor, generators: Tensor, squares: Tensor) -> _Form:
+    def _finished(self, node: Node, terms: Tensor, generators: Tensor, errors: CellErrors) -> _Form:
         """Drop the generators that no longer matter, where they are many."""
         if len(generators):
             matters = terms[self.head :].any(1)
             if matters.sum() < 0.8 * len(matters):
                 terms = torch.cat([terms[: self.head], terms[self.head :][matters]])
                 generators = generators[matters]
-        return _Form(terms.reshape(-1, *node.shape), generators, squares.reshape(1, *node.shape))
+        return _Form(terms.reshape(-1, *node.shape), generators, errors)

@@ -10,15 +10,17 @@ import numpy as np
 import torch
 
 from unrectify.graph.arrays import as_numbers, as_tensor
+from unrectify.graph.decision import required
 from unrectify.graph.domains import Domain
 from unrectify.graph.network import Network
 from unrectify.graph.patterns import States, states_at
-from unrectify.graph.rounding import Tolerances
 from unrectify.graph.structure import subgraph
 from unrectify.regions import classes
 from unrectify.regions.cells import Cells
 from unrectify.regions.distinct import count_distinct
+from unrectify.regions.kernels.buffers import new_stop_flag, stopped_by
 from unrectify.regions.tree import CutTree
+from unrectify.support.deadline import NEVER, Deadline
 from unrectify.support.errors import DomainError, LimitError
 from unrectify.support.files import PathLike
 from unrectify.support.summary import Field, Presentable, Status, Summary, Table
@@ -80,16 +82,24 @@ class Partition(Presentable):
     def __repr__(self) -> str:
         return f"Partition({len(self):,} regions of {self.domain!r})"
 
-    def map_batches(self, function: Callable[[slice, Cells], T]) -> list[T]:
+    def map_batches(
+        self, function: Callable[[slice, Cells], T], deadline: Deadline = NEVER
+    ) -> list[T]:
         """Apply a function to runs of regions and their cells, on threads, and keep the order."""
+        stop = new_stop_flag()
 
         def work(tree: CutTree, batch: slice) -> T:
-            return function(batch, tree.cells(batch))
+            with stopped_by(stop):
+                return function(batch, tree.cells(batch))
 
         batches = list(self.tree.batches())
-        if len(batches) == 1:
+        if len(batches) == 1 and self.domain.dimension <= 2:  # This is too quick to need stopping.
             return [work(self.tree, batches[0])]
-        done = run_jobs(work, self.tree, batches, self.workers, None)
+        try:
+            done = list(run_jobs(work, self.tree, batches, self.workers, None, None, deadline))
+        except BaseException:
+            stop[0] = 1
+            raise
         return [result for _, result in sorted(done, key=lambda pair: pair[0].start)]
 
     def in_domain_coordinates(self, forms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -130,7 +140,7 @@ class Partition(Presentable):
         """On a line: the breakpoints in order, with both ends, and the outputs at them."""
         if self.domain.dimension != 1:
             raise DomainError("Only a partition of a line has a graph. Use a Segment.")
-        starts = np.concatenate(self.map_batches(lambda _, cells: cells.outlines[::2, 0]))
+        starts = np.concatenate(self.map_batches(lambda _, cells: cells.outlines[cells.starts[:-1], 0]))
         order = np.argsort(starts)
         unit, maps = (
             np.append(starts[order], 1.0)[:, None],
@@ -183,15 +193,10 @@ class Partition(Presentable):
         pairs, ends = map(np.concatenate, zip(*self.map_batches(shared)))
         return pairs, self.domain.from_unit(ends)
 
-    @cached_property
-    def _unit_tolerances(self) -> Tolerances:
-        extent = self.domain.extent
-        return Tolerances(self.network, as_tensor(extent), _CENTRE_SHARE)
-
     def states_at(self, unit: np.ndarray) -> States:
         """The state of every switch at points inside regions, given in unit coordinates."""
         rows = as_tensor(self.domain.points(self.domain.from_unit(unit)))
-        return states_at(self.network, rows, self._unit_tolerances)
+        return states_at(self.network, rows, as_tensor(self.domain.magnitudes(unit)), _CENTRE_SHARE)
 
     def patterns(self, regions: Any = slice(None)) -> np.ndarray:
         """One row for each region: the piece or winner of every unit, in graph order."""
@@ -240,29 +245,27 @@ class Partition(Presentable):
             0.0 - values.max(0)[0], values.max(0)[1], places[0], places[1], self.domain
         )
 
-    @property
-    def class_tolerance(self) -> float:
-        return 2 * float(self.tolerances.max())
+    def _scores(self, batch: slice) -> classes.Scores:
+        decision = required(self.network.decision, "class shares or decision boundary")
+        return classes.Scores.of(decision, self.tree.maps[batch], self.tolerances)
 
     def class_pieces(self, batch: slice, cells: Cells) -> classes.Pieces:
-        return classes.class_pieces(cells, self.tree.maps[batch], self.class_tolerance)
+        return classes.class_pieces(cells, self._scores(batch))
 
     @cached_property
     def class_shares(self) -> np.ndarray:
-        """The share of the domain where each class is on top.
-
-        A single output has two classes: not positive, and positive.
-        """
+        """For each class of the network's decision, the share of the domain where it is chosen."""
+        count = required(self.network.decision, "class shares").count
 
         def volumes(batch: slice, cells: Cells) -> np.ndarray:
             pieces = self.class_pieces(batch, cells)
-            return np.bincount(pieces.labels, pieces.cells.volumes, max(2, self.tree.maps.shape[1]))
+            return np.bincount(pieces.labels, pieces.cells.volumes, count)
 
         return np.sum(self.map_batches(volumes), axis=0) / 2**self.domain.dimension
 
     @cached_property
     def decision_boundary(self) -> np.ndarray:
-        """Where the top class changes: segments (n, 2, 2) in a plane, points (n, 1) on a line."""
+        """Where the class changes: segments (n, 2, 2) in a plane, points (n, 1) on a line."""
         if self.domain.dimension > 2:
             raise DomainError(
                 "The decision boundary is drawn in one or two dimensions. Fix more axes, or use "
@@ -270,8 +273,7 @@ class Partition(Presentable):
             )
 
         def ties(batch: slice, cells: Cells) -> tuple[np.ndarray, ...]:
-            pieces = self.class_pieces(batch, cells)
-            return classes.tied_facets(pieces, self.tree.maps[batch], self.class_tolerance)
+            return classes.tied_facets(self.class_pieces(batch, cells), self._scores(batch))
 
         labels, centres, ends = map(np.concatenate, zip(*self.map_batches(ties)))
         ends = self.domain.from_unit(ends[classes.facets_between_classes(labels, centres)])
@@ -300,23 +302,28 @@ class Partition(Presentable):
         summary.add("domain", "Domain", repr(self.domain))
         summary.add("regions", "Regions", len(self), Status.EXACT)
         summary.add("distinct_maps", "Distinct affine maps", self.distinct_maps, Status.EXACT)
-        reach, shares = self.output_range, self.class_shares
-        outputs = np.arange(len(reach.lower))
-        summary.details = {
-            "output_range": {key: at for key, at in vars(reach).items() if key != "domain"},
-            "class_shares": shares,
-        }
-        if len(outputs) > _OUTPUTS_SHOWN:
-            outputs = np.sort(np.lexsort((reach.upper, shares))[-_OUTPUTS_SHOWN:])
-            summary.notes.append(f"The table has the leading {_OUTPUTS_SHOWN} outputs.")
+        reach, decision = self.output_range, self.network.decision
+        summary.details["output_range"] = {k: v for k, v in vars(reach).items() if k != "domain"}
         columns = [
             Field("output", "Output"),
             Field("lower", "Least", Status.EXACT),
             Field("upper", "Largest", Status.EXACT),
-            Field("share", "Share on top" if len(outputs) > 1 else "Share positive", Status.EXACT),
         ]
-        shares = shares[-len(reach.lower) :]
-        rows = [(i, reach.lower[i], reach.upper[i], shares[i]) for i in outputs]
+        rows: list[list[Any]] = [[i, *ends] for i, ends in enumerate(zip(reach.lower, reach.upper))]
+        shares = np.zeros(len(rows))
+        if decision:
+            summary.add("decision", "Decision", decision.rule)
+            summary.details["class_shares"] = self.class_shares
+            summary.notes += decision.notes
+            columns += [Field("class", "Class"), Field("share", "Its share", Status.EXACT)]
+            class_of = {output: number for number, output in enumerate(decision.score_outputs)}
+            for output, row in enumerate(rows):
+                if (number := class_of.get(output)) is not None:
+                    shares[output] = self.class_shares[number]
+                row += [None, None] if number is None else [decision.name_of(number), shares[output]]
+        if len(rows) > _OUTPUTS_SHOWN:
+            rows = [rows[i] for i in np.sort(np.lexsort((reach.upper, shares))[-_OUTPUTS_SHOWN:])]
+            summary.notes.append(f"The table has the leading {_OUTPUTS_SHOWN} outputs.")
         summary.tables.append(Table("outputs", columns, rows))
         return summary
 

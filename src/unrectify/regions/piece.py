@@ -16,7 +16,6 @@ from unrectify.graph.arrays import as_point, as_tensor
 from unrectify.graph.network import Network, Node, check_network
 from unrectify.graph.ops import flat
 from unrectify.graph.patterns import margins, selected_piece, states_at, switching_nodes
-from unrectify.graph.rounding import Tolerances
 from unrectify.graph.selection import output_indices
 from unrectify.support.errors import LimitError, NotPiecewiseLinearError
 from unrectify.support.summary import Status
@@ -48,7 +47,7 @@ class Piece:
     def __init__(self, net: Network, x: np.ndarray, outputs: np.ndarray) -> None:
         self.network, self.x, self.outputs = net, x, outputs
         self._row = as_tensor(x[None], net.device)
-        self._states = states_at(net, self._row, Tolerances.for_samples(net))
+        self._states = states_at(net, self._row)
         self._curved = [n for n in net.nodes if isinstance(n.op, ops.Smooth | ops.Product)]
         self.kind = "tangent" if self._curved else "affine"
         self.value = net(x[None])[0, outputs]

@@ -3,12 +3,14 @@
 import math
 
 import numpy as np
+from torch import Tensor
 
 from unrectify.graph.arrays import as_tensor
 from unrectify.graph.domains import Domain
-from unrectify.graph.network import Network
-from unrectify.graph.patterns import states_at, switching_nodes
-from unrectify.graph.rounding import Tolerances
+from unrectify.graph.network import Network, Node
+from unrectify.graph.ops import Switching, flat
+from unrectify.graph.patterns import switching_nodes
+from unrectify.graph.zeros import TOLERANCE
 from unrectify.regions.enumeration import Resources, count_up_to
 from unrectify.support.errors import DomainError, LimitError
 
@@ -26,7 +28,6 @@ class Sizer:
 
     def __init__(self, net: Network, resources: Resources) -> None:
         self.net, self.resources = net.to(resources.device), resources
-        self.tolerances = Tolerances(self.net)
         self.is_expensive = net.cost > _EXPENSIVE
 
     def estimate(self, domain: Domain) -> float:
@@ -39,11 +40,23 @@ class Sizer:
             self.resources.deadline.check()
             points[..., axis] = np.linspace(-1, 1, stops)
             rows = domain.points(domain.from_unit(points.reshape(-1, dimension)))
-            states = states_at(self.net, as_tensor(rows, self.net.device), self.tolerances)
-            flips = (state.unflatten(0, (chords, stops)).diff(dim=1) for state in states.values())
-            changes[axis] = sum(int(flip.count_nonzero()) for flip in flips)
+            changes[axis] = self._changes_along(as_tensor(rows, self.net.device), stops)
         balls = [math.pi ** (k / 2) / math.gamma(k / 2 + 1) for k in range(dimension + 1)]
         return float(np.poly(-changes / chords / 2) @ balls)
+
+    def _changes_along(self, rows: Tensor, stops: int) -> int:
+        """How often a unit changes state within runs of so many inputs."""
+        changes = []
+
+        def rule(node: Node, inputs: list[Tensor]) -> Tensor:
+            if isinstance(node.op, Switching):  # An estimate can do with a crude tolerance.
+                tolerance = TOLERANCE * flat(inputs[0]).abs().amax(1, keepdim=True)
+                states = node.op.states(inputs[0], tolerance).unflatten(0, (-1, stops))
+                changes.append(int(states.diff(dim=1).count_nonzero()))
+            return node.op(*inputs)
+
+        self.net.walk(self.net.shaped(rows), rule)
+        return sum(changes)
 
     def scale_for(self, domain: Domain, regions: float) -> float:
         """The largest scale, up to 1, whose estimate is at most this."""

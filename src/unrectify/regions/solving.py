@@ -11,6 +11,7 @@ from unrectify.graph.builder import Builder
 from unrectify.graph.domains import Box, Domain, check_domain
 from unrectify.graph.network import Network
 from unrectify.graph.structure import linear_part
+from unrectify.regions.checking import PartitionCheck
 from unrectify.regions.enumeration import MAX_MEMORY, Resources, outcomes
 from unrectify.regions.jobs import Job, Outcome, share_of
 from unrectify.regions.partition import Partition
@@ -18,7 +19,7 @@ from unrectify.regions.sizing import Sizer, may_exceed, refusal
 from unrectify.regions.storage import write_stream
 from unrectify.regions.tree import CutTree
 from unrectify.support.deadline import Deadline
-from unrectify.support.errors import DomainError, LimitError, UnrectifyError
+from unrectify.support.errors import DomainError, LimitError, PrecisionError, UnrectifyError
 from unrectify.support.files import PathLike
 
 MAX_DIMENSION = 8
@@ -49,8 +50,8 @@ def partition(
     past ``max_regions``, ``max_memory`` bytes or ``seconds`` raises a ``LimitError``.
     ``progress`` is called with the number of regions found so far.
     """
-    resources = Resources(workers, executor, device, max_memory, Deadline.after(seconds), progress)
     linear, notes = _prepared(net, domain, max_regions)
+    resources = Resources(workers, executor, device, max_memory, deadline_after(seconds), progress)
     by_memory = _limit_by_memory(linear, domain, max_memory)
     limit = min((max_regions, _BY_REGIONS), (by_memory, _BY_MEMORY))
     return _collected(
@@ -70,8 +71,8 @@ def count_regions(
     progress: Progress = None,
 ) -> int:
     """The exact number of regions, in memory that does not grow with it."""
-    resources = Resources(workers, executor, device, MAX_MEMORY, Deadline.after(seconds), progress)
     linear, _ = _prepared(net, domain, max_regions)
+    resources = Resources(workers, executor, device, MAX_MEMORY, deadline_after(seconds), progress)
     found = _limited(linear, domain, False, max_regions, _BY_REGIONS, resources)
     return sum(outcome.regions for _, outcome in found)
 
@@ -95,9 +96,9 @@ def stream_regions(
     linear, notes = _prepared(net, domain, max_regions)
     found = _limited(linear, domain, True, max_regions, _BY_REGIONS, resources)
     parts = (
-        (job.key, Partition(linear, domain, outcome.tree, outcome.tolerances, notes))
+        (job.key, Partition(linear, domain, outcome.tree, outcome.resolution.tolerances, notes))
         for job, outcome in found
-        if outcome.tree
+        if outcome.tree and outcome.resolution
     )
     return write_stream(folder, parts)
 
@@ -112,7 +113,7 @@ def fit_domain(
 ) -> Domain:
     """The domain shrunk about its centre, if need be, to hold at most about so many regions."""
     linear, _ = _prepared(net, domain, regions)
-    sizer = Sizer(linear, Resources(device=device, deadline=Deadline.after(seconds)))
+    sizer = Sizer(linear, Resources(device=device, deadline=deadline_after(seconds)))
     scale = sizer.fitting_scale(domain, regions)
     return domain if scale >= 1 else domain.scaled(scale)
 
@@ -120,7 +121,7 @@ def fit_domain(
 def try_partition(
     net: Network, domain: Domain, deadline: Deadline, max_regions: float = math.inf
 ) -> Partition | None:
-    """The partition, if it fits the deadline and the limit. Giving up costs no further time."""
+    """The partition, if it fits the deadline, the limit and float64. Giving up costs no time."""
     limit = int(
         min(
             max_regions,
@@ -133,8 +134,21 @@ def try_partition(
         return _collected(
             net, domain, (), _limited(net, domain, True, max(1, limit), None, resources)
         )
-    except LimitError:
+    except (LimitError, PrecisionError):
         return None
+
+
+def deadline_after(seconds: float) -> Deadline:
+    """A deadline for a search, which starts once the search is compiled."""
+    if Deadline.after(seconds).moment < math.inf:
+        _compile_search()
+    return Deadline.after(seconds)
+
+
+@functools.cache
+def _compile_search() -> None:
+    builder = Builder(1)
+    partition(builder.build(builder.relu(builder.input)), Box([-1], [1]))
 
 
 @functools.cache
@@ -161,7 +175,7 @@ def _collected(
     workers: int | None = None,
 ) -> Partition:
     done = [outcome for _, outcome in sorted(found, key=lambda pair: pair[0].key) if outcome.tree]
-    tolerances = np.max([outcome.tolerances for outcome in done], axis=0)
+    tolerances = np.max([o.resolution.tolerances for o in done if o.resolution], axis=0)
     trees = [outcome.tree for outcome in done if outcome.tree]
     del done
     return Partition(net, domain, CutTree.joined(trees), tolerances, notes, workers)
@@ -188,7 +202,10 @@ def _limited(
     option: str | None,
     resources: Resources,
 ) -> Iterator[tuple[Job, Outcome]]:
-    """Outcomes up to a limit. Given an ``option``, a refusal names it and a size that fits."""
+    """Outcomes up to a limit. After the last, they are checked as a whole.
+
+    Given an ``option``, a refusal names it and a size that fits.
+    """
 
     def refused(expected: float | None) -> LimitError:
         if option is None:
@@ -201,7 +218,7 @@ def _limited(
         estimate = sizer.estimate(domain)
         if expected := sizer.confirmed_excess(domain, estimate, limit):
             raise refused(expected)
-    count, covered, projected = 0, 0.0, None
+    count, covered, projected, check = 0, 0.0, None, PartitionCheck(net, domain)
     for job, outcome in outcomes(net, domain, with_maps, resources):
         count += outcome.regions
         if estimate > limit:  # Then the share of the domain that is done gives a second opinion.
@@ -212,6 +229,9 @@ def _limited(
             break
         if resources.progress:
             resources.progress(count)
+        if outcome.resolution:
+            check.add(outcome.resolution, outcome.tree)
         yield job, outcome
     if projected or count > limit:
         raise refused(projected)
+    check.finish()

@@ -1,32 +1,16 @@
 """The switches that a fold has found: bounds in terms of them, and their packing."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from unrectify.regions.kernels.polytope import stride_of
 from unrectify.regions.kernels.system import Rows
-from unrectify.support.errors import ModelError
 
 _CHUNK_VALUES = 1 << 20
 
 # Terms with one column for each row of the system, their generators, and their tolerances.
 Block = tuple[Tensor, Tensor, Tensor]
-
-
-@dataclass(frozen=True, eq=False)
-class System:
-    """A folded network: ``switches`` rows and then the outputs, unless it is incomplete."""
-
-    rows: Rows
-    switches: int
-    is_complete: bool
-
-    @property
-    def outputs(self) -> int:
-        return len(self.rows.first) - self.switches
 
 
 class Switches:
@@ -63,7 +47,7 @@ class Switches:
             middle, swing = halves @ weights, halves @ weights.abs()
             lower[part], upper[part] = low + (middle - swing), high + (middle + swing)
         if not (upper - lower).isfinite().all():
-            raise ModelError("The network overflows float64 on this domain. Use a smaller one.")
+            raise OverflowError
         if levels is None or tolerance is None or not len(generators):
             return lower, upper
         (doubtful,) = (
@@ -123,7 +107,7 @@ class Switches:
         self.rows += len(upper)
         return new
 
-    def system(self, outputs: Block | None) -> System:
+    def packed(self, outputs: Block | None) -> Rows:
         """Pack the rows. Every row of a switch gets its generator's coefficient."""
         sizes = np.array(self.sizes, dtype=np.int64)
         starts = np.concatenate([[0], sizes.cumsum()])
@@ -144,7 +128,6 @@ class Switches:
         first_rows, last_rows = np.concatenate(spans).T.copy()
         begin = np.concatenate([[0], (stride + last_rows - first_rows).cumsum()])
         group = np.pad(sizes.repeat(sizes), (0, len(first_rows) - self.rows))
-        rows = Rows(
+        return Rows(
             np.concatenate(numbers), begin, first_rows, last_rows, group, np.concatenate(tolerances)
         )
-        return System(rows, self.rows, outputs is not None)

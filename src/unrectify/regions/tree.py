@@ -77,9 +77,14 @@ class CutTree:
 
     @cached_property
     def _regions(self) -> np.ndarray:
-        regions = np.full(len(self.spans), -1)
-        regions[self.leaves] = np.arange(len(self.leaves))
+        regions = np.full(len(self.spans), -1, np.int32)
+        regions[self.leaves] = np.arange(len(self.leaves), dtype=np.int32)
         return regions
+
+    def largest_magnitudes(self) -> np.ndarray:
+        """Of each output, over all regions."""
+        ranges = (self.cells(batch).extremes(self.maps[batch]) for batch in self.batches())
+        return np.max([np.abs(ends).max((0, 1)) for ends in ranges], axis=0)
 
     def locate(self, points: np.ndarray, avoid: np.ndarray | None = None) -> np.ndarray:
         """The region of each point, or -1. On a facet, ``avoid`` one region to get the other."""

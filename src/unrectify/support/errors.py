@@ -9,6 +9,10 @@ class ModelError(UnrectifyError):
     """A network cannot be read, built or saved."""
 
 
+class PrecisionError(ModelError):
+    """float64 cannot resolve a network on a domain. The message names the node."""
+
+
 class DomainError(UnrectifyError):
     """A domain is malformed or does not fit the network."""
 
@@ -30,6 +34,16 @@ class LimitError(UnrectifyError):
     def __init__(self, message: str, scale: float | None = None) -> None:
         super().__init__(message)
         self.scale = scale
+
+
+class InconsistencyError(UnrectifyError):
+    """Two results contradict each other, so one is wrong and neither is given."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]}. This is a fault in unrectify, so no result is given. Please report "
+            "it, with the network if you can."
+        )
 
 
 def first_line(error: BaseException) -> str:

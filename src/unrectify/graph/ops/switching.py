@@ -131,8 +131,8 @@ class Max(Switching):
 
     def states(self, batch: Tensor, tolerance: Tensor) -> Tensor:
         values = self.sign * self.pick(batch)
-        slack = self.pick(torch.atleast_2d(tolerance)).amax(1, keepdim=True)
-        return (values >= values.amax(1, keepdim=True) - slack).to(torch.uint8).argmax(1)
+        slack = self.pick(tolerance.expand_as(flat(batch)))
+        return (values + slack >= (values - slack).amax(1, keepdim=True)).to(torch.uint8).argmax(1)
 
     @cached_property
     def overlap(self) -> int:

@@ -2,10 +2,18 @@
 
 import numpy as np
 
-from unrectify.regions.kernels.compiling import OutOfRoomError, inlined, kernel
+from unrectify.regions.kernels.buffers import BufferFullError
+from unrectify.regions.kernels.compiling import inlined, kernel
 from unrectify.regions.kernels.lanes import bit_count, lowest_bit
-from unrectify.regions.kernels.polytope import Vertices, clip, copy_vertex, shared_facets
-from unrectify.regions.kernels.tree import append_cell
+from unrectify.regions.kernels.polytope import (
+    Vertices,
+    append_cell,
+    copy_vertex,
+    evaluate,
+    norm_of,
+    shared_facets,
+    split,
+)
 from unrectify.regions.kernels.volume import is_facet, tally_facets
 
 
@@ -15,24 +23,37 @@ def clip_cells(
     starts: np.ndarray,
     chosen: np.ndarray,
     planes: np.ndarray,
+    may_snap: np.ndarray,
     pool: Vertices,
     form: np.ndarray,
     target: Vertices,
     target_starts: np.ndarray,
-) -> None:
-    """Clip each chosen cell by its own plane."""
+) -> bool:
+    """Keep the part of each chosen cell where its own plane is not negative, which may be empty.
+
+    Returns False, and gives up, if a cut needs exact arithmetic.
+    """
     last = source.dimension + 1
     target_starts[0] = 0
     for i in range(len(chosen)):
-        size = starts[chosen[i] + 1] - starts[chosen[i]]
+        start, size = 0, starts[chosen[i] + 1] - starts[chosen[i]]
         if size > len(pool.values):
-            raise OutOfRoomError
+            raise BufferFullError("pool")
         for vertex in range(size):
             copy_vertex(source, starts[chosen[i]] + vertex, pool, vertex)
         for axis in range(last):
             form[axis] = planes[i, axis]
-        start, size, _ = clip(pool, 0, size, form, 0, planes[i, last], size)
+        least, most = evaluate(pool, 0, size, form, 0)
+        tolerance = planes[i, last]
+        if least < -tolerance and most <= tolerance:
+            size = 0
+        elif least < -tolerance:
+            below, on, above = split(pool, 0, size, tolerance, norm_of(pool, form, 0), size)
+            if not above or (below + above < size and not may_snap[i]):
+                return False
+            start, size = size + below, on + above
         append_cell(pool, start, size, target, target_starts, i)
+    return True
 
 
 @kernel
@@ -109,7 +130,7 @@ def facet_centres(
                 if not is_facet(cells, members, 0, size, tally, bit, size):
                     continue
                 if count >= len(owners):
-                    raise OutOfRoomError
+                    raise BufferFullError("facets")
                 owners[count] = cell
                 for axis in range(cells.dimension):
                     sum_ = 0.0

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unrectify.regions.kernels.compiling import OutOfBitsError, OutOfRoomError, inlined, outlined
+from unrectify.regions.kernels.buffers import BufferFullError, StoppedError, stop_flag
+from unrectify.regions.kernels.compiling import inlined, outlined
 from unrectify.regions.kernels.lanes import (
     LANES,
     aligned,
@@ -15,6 +16,11 @@ from unrectify.regions.kernels.lanes import (
     store,
     total,
 )
+
+# A cut in floating point is made only where its sides are beyond doubt. See ``_is_in_doubt``.
+_CLEAR_OF_TOLERANCE = 1e3
+_CLEAR_OF_PLANE = 1e-6
+_EVALUATION_ROUNDING = 2.0**-51
 
 
 class Vertices(NamedTuple):
@@ -33,13 +39,14 @@ class Vertices(NamedTuple):
     below: np.ndarray
     above: np.ndarray
     partners: np.ndarray
+    stop: np.ndarray  # Another thread sets this flag to end the work.
 
     @classmethod
-    def with_room(cls, dimension: int, count: int, words: int) -> "Vertices":
+    def empty(cls, dimension: int, count: int, words: int) -> "Vertices":
         stride = stride_of(dimension)
         lists = (np.empty(count, np.int64) for _ in range(3))
         arrays = aligned(count * stride), np.empty(count * words, np.int64), np.empty(count)
-        return cls(dimension, stride, words, *arrays, *lists)
+        return cls(dimension, stride, words, *arrays, *lists, stop_flag())
 
 
 def stride_of(dimension: int) -> int:
@@ -47,18 +54,28 @@ def stride_of(dimension: int) -> int:
 
 
 @inlined
-def write_cube(pool: Vertices) -> int:
-    """Put [-1, 1]^d at the start of the pool, and return its number of vertices."""
-    for vertex in range(1 << pool.dimension):
+def write_cube(pool: Vertices, to: int) -> int:
+    """Put [-1, 1]^d into the pool, and return its number of vertices."""
+    for corner in range(1 << pool.dimension):
+        vertex = to + corner
         for word in range(pool.words):
             pool.masks[vertex * pool.words + word] = 0
         for axis in range(pool.stride):
             pool.points[vertex * pool.stride + axis] = 1.0 if axis == pool.dimension else 0.0
         for axis in range(pool.dimension):
-            side = (vertex >> axis) & 1
+            side = (corner >> axis) & 1
             pool.points[vertex * pool.stride + axis] = 2.0 * side - 1.0
             pool.masks[vertex * pool.words] |= 1 << (2 * axis + side)
     return 1 << pool.dimension
+
+
+@inlined
+def norm_of(pool: Vertices, forms: np.ndarray, at: int) -> float:
+    """The sum of a form's absolute coefficients, which is the most that it reaches on the cube."""
+    norm = 0.0
+    for axis in range(pool.dimension + 1):
+        norm += abs(forms[at + axis])
+    return norm
 
 
 @inlined
@@ -94,6 +111,17 @@ def copy_vertex(source: Vertices, vertex: int, target: Vertices, to: int) -> Non
 
 
 @inlined
+def append_cell(
+    pool: Vertices, start: int, size: int, target: Vertices, starts: np.ndarray, cell: int
+) -> None:
+    if starts[cell] + size > len(target.values):
+        raise BufferFullError("cells")
+    for vertex in range(size):
+        copy_vertex(pool, start + vertex, target, starts[cell] + vertex)
+    starts[cell + 1] = starts[cell] + size
+
+
+@inlined
 def shared_facets(pool: Vertices, a: int, b: int) -> int:
     count = 0
     for word in range(pool.words):
@@ -122,11 +150,11 @@ def _unused_bit(pool: Vertices, start: int, count: int) -> tuple[int, int]:
             used |= pool.masks[vertex * pool.words + word]
         if used != -1:
             return word, ~used & (used + 1)
-    raise OutOfBitsError
+    raise BufferFullError("words")
 
 
 @inlined
-def _write_crossing(pool: Vertices, start: int, a: int, b: int, to: int) -> None:
+def write_crossing(pool: Vertices, start: int, a: int, b: int, to: int) -> None:
     """Where the edge from a to b meets the plane. Starting at the nearer end loses least."""
     near, far = (a, b) if abs(pool.values[a]) < abs(pool.values[b]) else (b, a)
     share = splat(pool.values[near] / (pool.values[near] - pool.values[far]))
@@ -141,7 +169,7 @@ def _write_crossing(pool: Vertices, start: int, a: int, b: int, to: int) -> None
 
 
 @inlined
-def _find_partners(pool: Vertices, vertex: int, first: int, count: int) -> int:
+def find_partners(pool: Vertices, vertex: int, first: int, count: int) -> int:
     """List those of a run of vertices that share d - 1 facets with one vertex."""
     found, needed = 0, pool.dimension - 1
     if pool.words == 1:
@@ -156,24 +184,47 @@ def _find_partners(pool: Vertices, vertex: int, first: int, count: int) -> int:
     return found
 
 
+@inlined
+def _is_in_doubt(pool: Vertices, count: int, nearest: float, tolerance: float, norm: float) -> bool:
+    """Whether rounding could make a cut inconsistent, given the nearest value past the tolerance.
+
+    Vertices within the tolerance are snapped onto the plane. That gives a polytope only if they
+    truly lie on it, which shows as a wide gap to all other values. An edge with both ends near the
+    plane meets it at a place that rounding decides.
+    """
+    if nearest <= _CLEAR_OF_TOLERANCE * tolerance or tolerance < _EVALUATION_ROUNDING * norm:
+        return True
+    near = 0
+    if nearest <= _CLEAR_OF_PLANE * norm:
+        for vertex in range(count):
+            near += abs(pool.values[vertex]) <= _CLEAR_OF_PLANE * norm
+    return near > 1
+
+
 @outlined
 def split(
-    pool: Vertices, start: int, count: int, tolerance: float, to: int
+    pool: Vertices, start: int, count: int, tolerance: float, norm: float, to: int
 ) -> tuple[int, int, int]:
-    """Cut a cell where the form that was last evaluated on it is zero.
+    """Cut a cell where the form that was last evaluated on it, of this ``norm_of``, is zero.
 
     From ``to`` on come the vertices below the plane, those on it, and those above it; their
-    counts are returned. Each side is thus one run, and the two runs overlap.
+    counts are returned. Each side is thus one run, and the two runs overlap. The counts are all
+    zero if the cut needs exact arithmetic.
     """
-    room = len(pool.values) - count
-    if to >= room:
-        raise OutOfRoomError
+    limit = len(pool.values) - count
+    if to >= limit:
+        raise BufferFullError("pool")
     word, bit = _unused_bit(pool, start, count)
-    below = above = 0
+    below, above, nearest = 0, 0, np.inf
     for vertex in range(count):
+        value = pool.values[vertex]
         pool.below[below] = pool.above[above] = vertex
-        below += pool.values[vertex] < -tolerance
-        above += pool.values[vertex] > tolerance
+        below += value < -tolerance
+        above += value > tolerance
+        distance = abs(value) if abs(value) > tolerance else np.inf
+        nearest = distance if distance < nearest else nearest
+    if not (below and above) or _is_in_doubt(pool, count, nearest, tolerance, norm):
+        return 0, 0, 0
     for i in range(below):
         copy_vertex(pool, start + pool.below[i], pool, to + i)
     end = to + below
@@ -183,35 +234,20 @@ def split(
                 copy_vertex(pool, start + vertex, pool, end)
                 end += 1
     for i in range(above):
+        if pool.stop[0]:
+            raise StoppedError
         a = pool.above[i]
         # The d facets of a simple vertex are independent, so any d - 1 of them make an edge.
         is_simple = shared_facets(pool, start + a, start + a) == pool.dimension
-        for j in range(_find_partners(pool, start + a, to, below)):
+        for j in range(find_partners(pool, start + a, to, below)):
             b = pool.below[pool.partners[j]]
             if is_simple or _no_third_vertex(pool, start, count, start + a, start + b):
-                if end >= room:
-                    raise OutOfRoomError
-                _write_crossing(pool, start, a, b, end)
+                if end >= limit:
+                    raise BufferFullError("pool")
+                write_crossing(pool, start, a, b, end)
                 end += 1
     for vertex in range(to + below, end):
         pool.masks[vertex * pool.words + word] |= bit
     for i in range(above):
         copy_vertex(pool, start + pool.above[i], pool, end + i)
     return below, end - to - below, above
-
-
-@inlined
-def clip(
-    pool: Vertices, start: int, count: int, forms: np.ndarray, at: int, tolerance: float, to: int
-) -> tuple[int, int, int]:
-    """The part of a cell where a form is not negative: its start, count and the next free place.
-
-    The count is 0 if there is no such part. A form that is zero throughout keeps the whole cell.
-    """
-    least, most = evaluate(pool, start, count, forms, at)
-    if least >= -tolerance:
-        return start, count, to
-    if most <= tolerance:
-        return start, 0, to
-    below, on, above = split(pool, start, count, tolerance, to)
-    return to + below, on + above, to + below + on + above

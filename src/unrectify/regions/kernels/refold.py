@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from unrectify.regions.kernels.compiling import OutOfRoomError, inlined, outlined
+from unrectify.regions.kernels.buffers import BufferFullError
+from unrectify.regions.kernels.compiling import inlined, outlined
 from unrectify.regions.kernels.lanes import LANES, copy_scaled, load, multiply_add, splat, store
 from unrectify.regions.kernels.polytope import Vertices, evaluate
 from unrectify.regions.kernels.system import Rows, Trail, substitute
@@ -60,7 +61,7 @@ def _padded(width: int) -> int:
 @inlined
 def _clear(numbers: np.ndarray, at: int, width: int) -> None:
     if at + width > len(numbers):
-        raise OutOfRoomError
+        raise BufferFullError("scratch")
     for column in range(at, at + width, LANES):
         store(numbers, column, splat(0.0))
 
@@ -150,8 +151,10 @@ def _append(
         first += 1
     begin = rows.begin[new]
     end = begin + stride + last - first
-    if new + 2 >= len(rows.begin) or end + LANES > len(rows.numbers):
-        raise OutOfRoomError
+    if new + 2 >= len(rows.begin):
+        raise BufferFullError("rows")
+    if end + LANES > len(rows.numbers):
+        raise BufferFullError("coefficients")
     copy_scaled(numbers, at, 1.0, rows.numbers, begin, stride)
     copy_scaled(numbers, at + stride + first, 1.0, rows.numbers, begin + stride, last - first)
     rows.first[new], rows.last[new], rows.begin[new + 1] = base + first, base + last, end

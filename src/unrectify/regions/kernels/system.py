@@ -37,6 +37,7 @@ class Trail(NamedTuple):
     rows: np.ndarray
     forms: np.ndarray
     before: np.ndarray
+    flags: np.ndarray  # Two for each row, in which a group remembers its ties.
 
 
 @inlined

@@ -6,8 +6,23 @@ follow one another. ``leaves`` lists the nodes that are regions, in order.
 
 import numpy as np
 
-from unrectify.regions.kernels.compiling import OutOfRoomError, inlined, kernel
-from unrectify.regions.kernels.polytope import Vertices, copy_vertex, evaluate, split, write_cube
+from unrectify.regions.kernels.buffers import BufferFullError
+from unrectify.regions.kernels.compiling import inlined, kernel
+from unrectify.regions.kernels.exact import Exact, bit_of_depth, follow_path
+from unrectify.regions.kernels.exact_cells import Facets, append_exact_cell
+from unrectify.regions.kernels.polytope import (
+    Vertices,
+    append_cell,
+    evaluate,
+    norm_of,
+    split,
+    write_cube,
+)
+
+# What ``replay`` remembers of an ancestor: its node, where its subtree ends, and its cell. Also the
+# child that last cut that cell, with the size and the end of the part that the child left over.
+_NODE, _END, _START, _SIZE, _FREE, _IS_EXACT, _CHILD, _REST_SIZE, _REST_FREE = range(9)
+ANCESTOR_FIELDS = 9
 
 _FIRST_SLACK = 1e-4
 _SLACK_GROWTH = 16.0
@@ -67,22 +82,38 @@ def locate(
 
 
 @inlined
-def append_cell(
-    pool: Vertices, start: int, size: int, target: Vertices, starts: np.ndarray, cell: int
+def _enter(
+    ancestors: np.ndarray, depth: int, node: int, end: int, cell: tuple[int, int, int, int]
 ) -> None:
-    if starts[cell] + size > len(target.values):
-        raise OutOfRoomError
-    for vertex in range(size):
-        copy_vertex(pool, start + vertex, target, starts[cell] + vertex)
-    starts[cell + 1] = starts[cell] + size
+    if depth >= len(ancestors):
+        raise BufferFullError("depth")
+    entry = ancestors[depth]
+    entry[_NODE], entry[_END], entry[_CHILD] = node, end, -1
+    entry[_START], entry[_SIZE], entry[_FREE], entry[_IS_EXACT] = cell
 
 
 @inlined
-def _enter(path: np.ndarray, depth: int, end: int, start: int, size: int, free: int) -> None:
-    if depth >= len(path):
-        raise OutOfRoomError
-    path[depth, 0], path[depth, 1], path[depth, 2], path[depth, 3] = end, start, size, free
-    path[depth, 4] = -1
+def _cut_in_floats(
+    planes: np.ndarray, node: int, pool: Vertices, parent: np.ndarray, form: np.ndarray
+) -> tuple[int, int, int]:
+    """A node's cell from its parent's. Its size is 0 if that needs exact arithmetic."""
+    start, size, free, sibling = parent[_START], parent[_SIZE], parent[_FREE], parent[_CHILD]
+    last = pool.dimension + 1
+    tolerance = planes[node, last]
+    is_rest = sibling >= 0 and tolerance == planes[sibling, last]
+    for axis in range(last):
+        form[axis] = planes[node, axis]
+        is_rest = is_rest and form[axis] == -planes[sibling, axis]
+    if is_rest:
+        return free, parent[_REST_SIZE], parent[_REST_FREE]
+    norm = norm_of(pool, form, 0)
+    if norm == form[last - 1]:  # A tree's root holds everywhere.
+        return start, size, free
+    evaluate(pool, start, size, form, 0)
+    below, on, above = split(pool, start, size, tolerance, norm, free)
+    end = free + below + on + above
+    parent[_CHILD], parent[_REST_SIZE], parent[_REST_FREE] = node, below + on, end
+    return free + below, on + above, end
 
 
 @kernel
@@ -91,44 +122,47 @@ def replay(
     spans: np.ndarray,
     leaves: np.ndarray,
     pool: Vertices,
-    path: np.ndarray,
+    exact: Exact,
+    ancestors: np.ndarray,
     form: np.ndarray,
     target: Vertices,
     starts: np.ndarray,
+    facets: Facets,
+    is_exact: np.ndarray,
 ) -> None:
     """Repeat the cuts that lead to some leaves, in order, and write their cells.
 
-    ``path`` holds, for each ancestor of the current node, where its subtree ends, its cell, and
-    the child that last cut it with what that cut left over. The next child is usually that rest.
+    From the first cut that is in doubt, a path is followed exactly, and ``is_exact`` tells for
+    which cells that happened. If ``facets`` is not empty, all cells are exact and it is filled too.
     """
-    size = write_cube(pool)
-    _enter(path, 0, len(spans), 0, size, size)
-    node = depth = cell = starts[0] = 0
-    last = pool.dimension + 1
+    size, all_exact = write_cube(pool, 0), len(facets.starts) > 1
+    _enter(ancestors, 0, -1, len(spans), (0, size, size, 0))
+    node = depth = cell = starts[0] = facets.starts[0] = 0
     while cell < len(leaves):
         if node + spans[node] <= leaves[cell]:
             node += spans[node]
             continue
-        while path[depth, 0] <= node:
+        while ancestors[depth, _END] <= node:
             depth -= 1
-        parent = path[depth]
-        start, size, free, sibling = parent[1], parent[2], parent[3], parent[4]
-        is_rest = sibling >= 0 and planes[node, last] == planes[sibling, last]
-        for axis in range(last):
-            form[axis] = planes[node, axis]
-            is_rest = is_rest and form[axis] == -planes[sibling, axis]
-        if is_rest:
-            start, size, free = free, parent[5], parent[6]
-        else:
-            least, most = evaluate(pool, start, size, form, 0)
-            if min(most, -least) > planes[node, last]:
-                below, on, above = split(pool, start, size, planes[node, last], free)
-                start, size, free = free + below, on + above, free + below + on + above
-                parent[4], parent[5], parent[6] = node, below + on, free
-        if node == leaves[cell]:
-            append_cell(pool, start, size, target, starts, cell)
-            cell += 1
-        else:
+        parent, start, size, free = ancestors[depth], 0, 0, 0
+        if not (all_exact or parent[_IS_EXACT]):
+            start, size, free = _cut_in_floats(planes, node, pool, parent, form)
+        is_exact[cell] = size == 0
+        if size == 0:
+            bit_of_depth(pool, exact, depth)
+            for step in range(depth):
+                exact.path[step] = ancestors[step + 1, _NODE]
+            exact.path[depth], first, parent[_CHILD] = node, depth * parent[_IS_EXACT], -1
+            start, size, free = follow_path(
+                pool, exact, planes, first, depth + 1, parent[_START], parent[_SIZE], parent[_FREE]
+            )
+        if node != leaves[cell]:
             depth += 1
-            _enter(path, depth, node + spans[node], start, size, free)
+            state = start, size, free, np.int64(is_exact[cell])
+            _enter(ancestors, depth, node, node + spans[node], state)
+        elif all_exact:
+            append_exact_cell(pool, exact, start, size, target, starts, facets, cell)
+        else:
+            append_cell(pool, start, size, target, starts, cell)
+        cell += node == leaves[cell]
         node += 1

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unrectify.regions.kernels.compiling import OutOfRoomError, inlined, kernel
+from unrectify.regions.kernels.buffers import BufferFullError, StoppedError
+from unrectify.regions.kernels.compiling import inlined, kernel
 from unrectify.regions.kernels.lanes import (
     LANES,
     bit_count,
@@ -39,7 +40,7 @@ class Faces(NamedTuple):
     tally: np.ndarray
 
     @classmethod
-    def with_room(cls, cells: Vertices, count: int) -> "Faces":
+    def empty(cls, cells: Vertices, count: int) -> "Faces":
         return cls(
             np.empty((count, 5), np.int64),
             np.empty(32 * count, np.int64),
@@ -90,7 +91,7 @@ def is_facet(
     They do if no other bit holds for a larger proper subset. Of equal bits, the lowest counts.
     """
     if to + size >= len(members):
-        raise OutOfRoomError
+        raise BufferFullError("faces")
     end = to
     for i in range(first, first + size):
         members[end] = members[i]
@@ -111,7 +112,7 @@ def _find_or_add(
 ) -> int:
     """The number of the face with these members. It is ``count`` if the face is new."""
     if count + 1 >= len(faces.table):
-        raise OutOfRoomError
+        raise BufferFullError("faces")
     key = 0
     for word in range(cells.words):
         bits = faces.closures[count * cells.words + word] = _closure(
@@ -136,12 +137,14 @@ def _find_or_add(
 @inlined
 def _find_faces(cells: Vertices, start: int, size: int, faces: Faces) -> int:
     if size >= len(faces.members):
-        raise OutOfRoomError
+        raise BufferFullError("faces")
     for i in range(size):
         faces.members[i] = start + i
     _find_or_add(cells, faces, 0, 0, size, cells.dimension)
     face, count, free, links = 0, 1, size, 0
     while face < count:
+        if cells.stop[0]:
+            raise StoppedError
         entry = faces.table[face]
         first, size, rank, entry[_LINKS] = entry[_FIRST], entry[_SIZE], entry[_RANK], links
         face += 1
@@ -160,7 +163,7 @@ def _find_faces(cells: Vertices, start: int, size: int, faces: Faces) -> int:
                     cells, faces.members, first, size, faces.tally, bit, free
                 ):
                     if links >= len(faces.links):
-                        raise OutOfRoomError
+                        raise BufferFullError("faces")
                     facet = _find_or_add(cells, faces, count, free, faces.tally[bit], rank - 1)
                     faces.links[links], links = facet, links + 1
                     if facet == count:
