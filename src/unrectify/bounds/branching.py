@@ -19,19 +19,19 @@ from unrectify.bounds.arc_bounds import Ranges
 from unrectify.bounds.ellipsoid import Ellipsoid, Problem, Solution
 from unrectify.bounds.witness import WitnessSearch
 from unrectify.graph import ops
-from unrectify.graph.arrays import as_tensor
 from unrectify.graph.domains import Box
 from unrectify.graph.intervals import pieces_reached, slope_range
 from unrectify.graph.network import Network, Node
 from unrectify.graph.ops import flat
-from unrectify.graph.patterns import margins, push_forms
-from unrectify.graph.rounding import Tolerances, gamma
+from unrectify.graph.proven_forms import ProvenForms, less_breakpoints, on_pieces, through_node
+from unrectify.graph.rounding import gamma
 from unrectify.graph.spectra import lifted
-from unrectify.regions.fold import unit_forms
 from unrectify.support.deadline import Deadline, OutOfTimeError
 
 _EVALUATIONS = 8
 _MAX_JACOBIAN_WORK = 2e9
+_CHUNK_VALUES = 1 << 19
+_FLOPS_A_SECOND = 5e9  # A cautious rate, to tell what cannot finish in time.
 
 Unit = tuple[int, int]  # A node's index, and a flat position in it.
 Choices = dict[Unit, int]
@@ -72,12 +72,28 @@ class Brancher:
             slopes[index][0][unit] = slopes[index][1][unit] = slope
         return slopes
 
-    def jacobian_bound(self, choices: Choices) -> tuple[float, np.ndarray]:
+    def jacobian_bound(self, choices: Choices, deadline: Deadline) -> tuple[float, np.ndarray]:
         """A bound from an interval that holds every Jacobian, and that interval's middle."""
         net, slopes = self.net, self._narrowed(choices)
-        identity = torch.eye(net.output_size, dtype=torch.float64)
+        step = max(1, _CHUNK_VALUES // max(node.size for node in net.nodes))
+        parts = [
+            self._jacobian_rows(outputs, slopes, deadline)
+            for outputs in torch.arange(net.output_size).split(step)
+        ]
+        middle, radius = (torch.cat(side).numpy() for side in zip(*parts))
+        # Each of three singular value decompositions takes about so many operations.
+        work = 3 * 4 * middle.size * min(middle.shape) * (self.metric.norm == 2)
+        Deadline(deadline.moment - work / _FLOPS_A_SECOND).check()
+        return self._largest_norm(middle, radius)
+
+    def _jacobian_rows(
+        self, outputs: Tensor, slopes: Slopes, deadline: Deadline
+    ) -> tuple[Tensor, Tensor]:
+        net = self.net
+        identity = torch.nn.functional.one_hot(outputs, net.output_size).double()
         rows = {len(net.nodes) - 1: (identity, 0 * identity)}
         for node in reversed(net.nodes[1:]):
+            deadline.check()
             for source, (middle, radius) in zip(
                 node.inputs, self._pull_back(node, *rows.pop(node.index), slopes)
             ):
@@ -85,7 +101,7 @@ class Brancher:
                     middle, radius = middle + rows[source][0], radius + rows[source][1]
                     radius = radius + gamma(1) * (middle.abs() + radius)
                 rows[source] = middle, radius
-        return self._largest_norm(rows[0][0].numpy(), rows[0][1].numpy())
+        return rows[0]
 
     def _largest_norm(self, middle: np.ndarray, radius: np.ndarray) -> tuple[float, np.ndarray]:
         if not (np.isfinite(radius).all() and np.isfinite(middle).all()):
@@ -98,16 +114,7 @@ class Brancher:
                 directions
             ).T
             middle = middle @ directions.T
-        if self.metric.changes is None:
-            bound = min(
-                self.metric.norms(np.stack([middle, radius])).sum(),
-                self.metric.norms((np.abs(middle) + radius)[None])[0],
-            )
-        else:
-            strays = radius @ np.abs(self.metric.changes).T
-            bound = self.metric.norms(middle[None])[0] + np.hypot.reduce(strays, axis=None)
-        terms = middle.size + self.net.input_size
-        return float(bound) * (1 + gamma(8 * terms) * self.metric.condition), middle
+        return float(self.metric.proven_norms(middle[None], radius[None])[0]), middle
 
     def _pull_back(
         self, node: Node, middle: Tensor, radius: Tensor, slopes: Slopes
@@ -141,14 +148,14 @@ class Brancher:
             if len(branch.choices) == len(order):
                 if point is not None:
                     self.search.offer(
-                        point, self.metric.steepest(self.jacobian_bound(branch.choices)[1])
+                        point, self.metric.steepest(self.jacobian_bound(branch.choices, deadline)[1])
                     )
                 return None
             options = self._options(branch, order[len(branch.choices)])
-            return [_Branch(self.jacobian_bound(choices)[0], choices) for choices in options]
+            return [_Branch(self.jacobian_bound(choices, deadline)[0], choices) for choices in options]
 
         # The true bounds order the search even while they are above the one already known.
-        return min(bound, self._run(_Branch(self.jacobian_bound({})[0], {}), children, deadline))
+        return min(bound, self._run(_Branch(math.inf, {}), children, deadline))
 
     def refine(self, problem: Problem, solution: Solution, deadline: Deadline) -> float:
         """Fix the units that the ellipsoid bound is most sensitive to, and solve again."""
@@ -204,33 +211,39 @@ class _Feasibility:
         domain = brancher.metric.domain
         assert domain is not None
         self.net, self.domain = brancher.net, domain
-        self.forms = as_tensor(unit_forms(domain))[None]
+        self.inputs = ProvenForms.of_input(domain, with_slopes=False)
         self.first = {i: reached.long().argmax(0)[None] for i, reached in brancher.reached.items()}
-        self.tolerances = Tolerances(self.net, as_tensor(domain.extent), 4.0)
-        self.constant = as_tensor(np.arange(domain.dimension + 1) == domain.dimension)
 
-    def __call__(self, choices: Choices) -> tuple[bool, np.ndarray | None]:
-        """False only with a proof from the dual. The point lies deepest inside, if any does."""
-        states, rows, slack = {i: first.clone() for i, first in self.first.items()}, [], []
+    def _margins(self, choices: Choices) -> tuple[np.ndarray, np.ndarray]:
+        """Forms that are not negative where units have the chosen pieces, and their errors."""
+        states, forms, errors = {i: first.clone() for i, first in self.first.items()}, [], []
         for (index, unit), piece in choices.items():
             states[index][0, unit] = piece
 
-        def visit(node: Node, inputs: list[Tensor], _: Tensor) -> None:
+        def rule(node: Node, inputs: list[ProvenForms]) -> ProvenForms:
+            if isinstance(node.op, ops.Linear):
+                return through_node(self.net, node, inputs)
             if units := [unit for index, unit in choices if index == node.index]:
-                values = margins(node, inputs[0], states[node.index], self.constant)[0][0][
-                    :, :, units
-                ]
-                rows.append(flat(values).T.numpy())
-                slack.append(
-                    self.tolerances.coefficients[node.index][1][units]
-                    .repeat(values.shape[1])
-                    .numpy()
-                )
+                tests = less_breakpoints(node, inputs[0])
+                breaks = torch.arange(tests.forms.shape[-1] // node.size)[:, None]
+                tests = tests.of_units((breaks * node.size + torch.tensor(units)).flatten())
+                sides = torch.where(breaks < states[node.index][0, units], 1, -1).flatten()
+                forms.append((sides * tests.forms[0]).T.numpy())
+                errors.append(tests.errors[0, -1].numpy())
+            return on_pieces(node, inputs[0], states[node.index])
 
-        push_forms(self.net, self.forms, states, visit)
-        forms = np.vstack(rows)
+        self.net.walk(self.inputs, rule)
+        return np.vstack(forms), np.concatenate(errors)
+
+    def __call__(self, choices: Choices) -> tuple[bool, np.ndarray | None]:
+        """False only with a proof from the dual. The point lies deepest inside, if any does."""
+        forms, errors = self._margins(choices)
         scale = np.abs(forms).sum(1) + 1e-300
-        forms, tolerance = forms / scale[:, None], np.concatenate(slack) / scale + 1e-14
+        if not np.isfinite(scale).all():
+            return True, None
+        # A scaled row's absolute coefficients sum to 1, which bounds the rounding of what follows.
+        rounding = gamma(sum(forms.shape) + 4)
+        forms, errors = forms / scale[:, None], errors / scale * (1 + rounding) + rounding
         size = self.domain.dimension
         sides = np.column_stack([-forms[:, :-1], np.ones(len(forms))])
         result = linprog(
@@ -240,7 +253,7 @@ class _Feasibility:
             return True, None
         weights = np.abs(result.ineqlin.marginals)
         combined = weights @ forms
-        if np.abs(combined[:-1]).sum() + combined[-1] < -weights @ tolerance:
+        if np.abs(combined[:-1]).sum() + combined[-1] < -weights @ errors:
             return False, None
         depth = result.x[-1]
         return True, self.domain.from_unit(result.x[:-1] * (1 - depth / 2)) if depth > 0 else None

@@ -29,8 +29,10 @@ from unrectify.graph.network import Network, Port, check_network
 from unrectify.graph.rounding import gamma
 from unrectify.graph.selection import with_outputs
 from unrectify.graph.structure import is_piecewise_linear
-from unrectify.regions.solving import MAX_DIMENSION, compile_kernels, try_partition
-from unrectify.support.deadline import Deadline, OutOfTimeError
+from unrectify.regions.cover import compile_cover
+from unrectify.regions.solving import MAX_DIMENSION, compile_kernels, partition_in_time, try_partition
+from unrectify.support.deadline import Deadline
+from unrectify.support.errors import InconsistencyError, LimitError, PrecisionError
 
 _ENUMERABLE = 64  # Open units on a domain, where linear programs prune the patterns,
 _ENUMERABLE_GLOBALLY = 12  # and without one.
@@ -63,6 +65,8 @@ def lipschitz(
     )
     if has_regions:
         compile_kernels()
+    if has_regions and domain:
+        compile_cover()
     deadline = Deadline.after(0.95 * seconds)
     work = _Bracketing(net, domain, norm, deadline)
     if has_regions and not work.is_settled:
@@ -71,7 +75,7 @@ def lipschitz(
         # The upper end of a wide network needs nearly all the time.
         share = 0.8 if work.upper == math.inf else 0.3 if net.cost < _NARROW else 0.1
         work.search.search(deadline.share(share), work.target)
-    if not work.is_settled and work.upper < math.inf and not work.is_partitioned:
+    if not work.is_settled and work.upper < math.inf:
         work.tighten(deadline)
     if not work.is_settled and deadline.left > 0.1 * seconds:
         work.search.search(deadline.share(0.8), work.target)
@@ -88,7 +92,6 @@ class _Bracketing:
         self.search = WitnessSearch(net, Metric(domain, norm))
         self.brancher = Brancher(net, self.ranges, self.search)
         self.upper, self.method = math.inf, "none"
-        self.is_partitioned = False  # If so, only the lower end can still improve.
 
         free = as_tensor(domain.reach > 0 if domain else np.ones(net.input_size))
         length = 1.0 if norm == 2 else math.sqrt(float(free.sum())) * (1 + gamma(1))
@@ -97,8 +100,10 @@ class _Bracketing:
         self.offer(self.per_arc, "norms along arcs")
         if norm != 2:
             self.offer(absolute_bound(net, self.ranges, free), "absolute weights")
-        if self.brancher.has_jacobian and not deadline.passed:
-            self.offer(self.brancher.jacobian_bound({})[0], "interval Jacobian")
+        if self.brancher.has_jacobian:
+            with contextlib.suppress(LimitError):
+                bound = self.brancher.jacobian_bound({}, deadline.share(0.5))[0]
+                self.offer(bound, "interval Jacobian")
 
     def offer(self, bound: float, method: str) -> None:
         if bound < self.upper:
@@ -120,11 +125,13 @@ class _Bracketing:
                 box = Box(np.full(size, -radius), np.full(size, radius))
                 if regions := try_partition(net, box, deadline):
                     offer_steepest(regions, self.search)
-        elif regions := try_partition(net, self.domain, deadline.share(0.6)):
-            with contextlib.suppress(OutOfTimeError):
-                bound = proven_largest_slope(regions, self.search, deadline)
-                self.offer(bound, "exact partition")
-                self.is_partitioned = self.upper == bound < math.inf
+            return
+        with contextlib.suppress(LimitError):
+            # The partition is far quicker than the proof, so it tells whether that stands a chance.
+            with contextlib.suppress(PrecisionError):
+                offer_steepest(partition_in_time(net, self.domain, deadline.share(0.3)), self.search)
+            bound = proven_largest_slope(net, self.domain, self.search, deadline)
+            self.offer(bound, "exact partition")
 
     def tighten(self, deadline: Deadline) -> None:
         brancher = self.brancher
@@ -157,8 +164,14 @@ class _Bracketing:
             notes.append(
                 f"{obstacle.name!r} ({obstacle.op.label}) has no finite bound here. {remedy}"
             )
+        if witness.assured > self.upper:
+            raise InconsistencyError(
+                f"Two inputs have the gain {witness.gain!r}, which is above the bound "
+                f"{self.upper!r} that {self.method} gave"
+            )
         return Bracket(
-            min(witness.gain, self.upper),
+            # A gain can pass a tight bound by its own rounding, which is then taken off.
+            witness.gain if witness.gain <= self.upper else max(witness.assured, 0.0),
             self.upper,
             witness.inputs,
             self.method,

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial import ConvexHull
 
 from unrectify.graph.domains import Box, Domain
+from unrectify.graph.rounding import gamma
 
 
 class Metric:
@@ -37,6 +38,18 @@ class Metric:
         if min(matrices.shape[-2:]) == 1:
             return np.hypot.reduce(np.abs(matrices.reshape(len(matrices), -1)), axis=1)
         return np.linalg.norm(matrices, 2, axis=(-2, -1))
+
+    def proven_norms(self, middles: np.ndarray, radii: np.ndarray) -> np.ndarray:
+        """For each interval of matrices in a batch, a proven bound on the norms of all in it."""
+        if self.changes is None:
+            bounds = np.minimum(
+                self.norms(middles) + self.norms(radii), self.norms(np.abs(middles) + radii)
+            )
+        else:
+            strays = (radii @ np.abs(self.changes).T).reshape(len(radii), -1)
+            bounds = self.norms(middles) + np.hypot.reduce(strays, axis=1)
+        terms = middles[0].size + (self.domain.origin.size if self.domain else 0)
+        return np.nan_to_num(bounds, False, math.inf, math.inf) * (1 + gamma(8 * terms) * self.condition)
 
     def steepest(self, matrix: np.ndarray) -> np.ndarray:
         """The change of the coordinates, of norm 1, that a matrix stretches most."""

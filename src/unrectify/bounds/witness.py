@@ -16,8 +16,7 @@ from unrectify.graph.arrays import as_tensor
 from unrectify.graph.domains import Box
 from unrectify.graph.network import Network, Node
 from unrectify.graph.ops import flat
-from unrectify.graph.rounding import TOLERANCE, UNIT_ROUNDOFF, Tolerances
-from unrectify.graph.structure import is_piecewise_linear
+from unrectify.graph.zeros import evaluate_with_errors
 from unrectify.support.deadline import Deadline
 
 _STEPS = 60
@@ -26,9 +25,9 @@ _ROUNDS_WITHOUT_GAIN = 10
 _WALKED_DIMENSIONS = 32
 _INSIDE = 1 - 1e-4
 _POPULATION_WORK = 2e7
-_SHAKE = 2.0**-40
-# The noise is that of one rounding. Many add up, and the search would pick the luckiest pair.
-_NOISE_MARGIN = 32
+# The share of an output's tolerance that is allowed for its rounding. It is still many times the
+# typical error, because the search would pick the luckiest pair.
+_ROUNDING_SHARE = 1 / 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,10 +68,6 @@ class WitnessSearch:
         self.size = self.domain.dimension if self.domain else net.input_size
         self.random = torch.Generator().manual_seed(0)
         self.population = int(np.clip(_POPULATION_WORK / net.cost, 1, 512))
-        noise = Tolerances(net).output.numpy() * (UNIT_ROUNDOFF / TOLERANCE)
-        # That model knows nothing of smooth values, and its squares have a limited range.
-        self._is_modelled = is_piecewise_linear(net) and 1e-150 < noise.max() < math.inf
-        self.noise = np.nan_to_num(noise, posinf=0)
         self._rounds = 0
         start = self.domain.middle if self.domain else np.zeros(self.size)
         self.best = Witness(self._inputs(np.stack([start, start])), 0.0, -math.inf)
@@ -98,17 +93,11 @@ class WitnessSearch:
             np.concatenate([0 * ahead, behind, behind]),
             np.concatenate([ahead, 0 * ahead, ahead]),
         )
-        noise = (
-            np.abs(ends).max(1)[:, None] * self.noise[0]
-            + self.noise[1]
-            + UNIT_ROUNDOFF * np.abs(values)
-        )
+        noise = self._rounding(ends)
         with np.errstate(all="ignore"):
-            if not self._is_modelled:
-                noise += self._probed_noise(ends, values)
             distances = self.metric.length(ends[first] - ends[second])
             gains = self.metric.length(values[first] - values[second]) / distances
-            doubt = _NOISE_MARGIN * self.metric.length(noise[first] + noise[second])
+            doubt = self.metric.length(noise[first] + noise[second])
             assured = gains - doubt / distances
         assured[~np.isfinite(assured)] = -math.inf
         if assured[best := assured.argmax()] > self.best.assured:
@@ -116,19 +105,13 @@ class WitnessSearch:
                 ends[[first[best], second[best]]], float(gains[best]), float(assured[best])
             )
 
-    def _probed_noise(self, inputs: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """Each output's rounding, scaled down from the effect of far larger random errors."""
-
-        def shaken(x: Tensor) -> Tensor:
-            return x * (1 + _SHAKE * self._normal(*x.shape))
-
-        if self.population == 1:  # One input has to do for a large network.
-            inputs, values = inputs[:1], values[:1]
-        start = shaken(self.net.shaped(as_tensor(inputs)))
-        outputs = flat(self.net.walk(start, lambda node, xs: shaken(node.op(*xs)))).numpy()
-        moves = np.nan_to_num(np.abs(outputs - values), nan=math.inf)
-        # One probe may be small by chance.
-        return np.maximum(moves, np.median(moves, axis=0)) * (UNIT_ROUNDOFF / _SHAKE)
+    def _rounding(self, inputs: np.ndarray) -> np.ndarray:
+        """An estimate of how far rounding has moved each output at each input."""
+        tried = as_tensor(inputs[:1] if self.population == 1 else inputs)  # Large networks get one.
+        errors = evaluate_with_errors(self.net, tried).tolerances.nan_to_num(math.inf, math.inf)
+        # One input's trials may all be small by chance.
+        errors = torch.maximum(errors, errors.median(0).values).expand(len(inputs), -1)
+        return _ROUNDING_SHARE * errors.numpy()
 
     def search(self, deadline: Deadline, target: float = math.inf) -> None:
         """Search in rounds, each from fresh starts, while they find more."""

@@ -69,6 +69,10 @@ class Domain:
         """How large each input gets, in magnitude."""
         return np.abs(self.centre) + self.reach
 
+    def unit_forms(self) -> np.ndarray:
+        """The inputs as affine forms of the unit coordinates: a row for each, then the constant."""
+        return np.vstack([self.half[:, None] * self.directions, self.centre])
+
     def magnitudes(self, unit: np.ndarray) -> np.ndarray:
         """The summed magnitudes of the terms that make the inputs at these unit coordinates."""
         return np.abs(self.centre) + (np.abs(unit) * self.half) @ np.abs(self.directions)

@@ -7,6 +7,7 @@ import dataclasses
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -82,6 +83,13 @@ def input_ranges(net: Network, domain: Domain | None) -> dict[int, Range]:
 
     net.walk(walker.start(net, domain), rule)
     return ranges
+
+
+def output_bounds(net: Network, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Proven bounds on the outputs at one input."""
+    x = net.shaped(as_tensor(point[None]))
+    end = net.walk(_Enclosure(x, x[:0], torch.zeros_like(x), x, x), _Walker(net).step)
+    return end.lower.flatten().numpy(), end.upper.flatten().numpy()
 
 
 def slope_range(node: Node, bounds: Range) -> Range:

@@ -108,6 +108,11 @@ class Cells:
         assert self.planes is not None
         return self.planes
 
+    def planes_of(self, cell: int) -> np.ndarray:
+        """The forms that are not negative on an exact cell."""
+        facets = self.facet_planes
+        return facets.planes[facets.starts[cell] : facets.starts[cell + 1]].copy()
+
     @property
     def points(self) -> np.ndarray:
         """All vertices, cell after cell."""

@@ -72,11 +72,6 @@ class _IncompleteError(Exception):
     """The fold has met a limit."""
 
 
-def unit_forms(domain: Domain) -> np.ndarray:
-    """The inputs as affine forms of the unit coordinates: a row for each, then the constant."""
-    return np.vstack([domain.half[:, None] * domain.directions, domain.centre])
-
-
 def fold(
     net: Network,
     domain: Domain,
@@ -91,7 +86,7 @@ def fold(
     With ``is_local``, tolerances follow the inputs' sizes in this cell, which must be exact.
     """
     switches = Switches(as_tensor(corners, net.device))
-    folder, terms = _Folder(net, switches, limits), as_tensor(unit_forms(domain), net.device)
+    folder, terms = _Folder(net, switches, limits), as_tensor(domain.unit_forms(), net.device)
     none = torch.zeros(0, dtype=torch.int64, device=net.device)
     errors = CellErrors.of_input(net, domain, corners, is_local)
     try:

@@ -51,7 +51,7 @@ def partition(
     ``progress`` is called with the number of regions found so far.
     """
     linear, notes = _prepared(net, domain, max_regions)
-    resources = Resources(workers, executor, device, max_memory, deadline_after(seconds), progress)
+    resources = Resources(workers, executor, device, max_memory, _deadline_after(seconds), progress)
     by_memory = _limit_by_memory(linear, domain, max_memory)
     limit = min((max_regions, _BY_REGIONS), (by_memory, _BY_MEMORY))
     return _collected(
@@ -72,7 +72,7 @@ def count_regions(
 ) -> int:
     """The exact number of regions, in memory that does not grow with it."""
     linear, _ = _prepared(net, domain, max_regions)
-    resources = Resources(workers, executor, device, MAX_MEMORY, deadline_after(seconds), progress)
+    resources = Resources(workers, executor, device, MAX_MEMORY, _deadline_after(seconds), progress)
     found = _limited(linear, domain, False, max_regions, _BY_REGIONS, resources)
     return sum(outcome.regions for _, outcome in found)
 
@@ -113,7 +113,7 @@ def fit_domain(
 ) -> Domain:
     """The domain shrunk about its centre, if need be, to hold at most about so many regions."""
     linear, _ = _prepared(net, domain, regions)
-    sizer = Sizer(linear, Resources(device=device, deadline=deadline_after(seconds)))
+    sizer = Sizer(linear, Resources(device=device, deadline=_deadline_after(seconds)))
     scale = sizer.fitting_scale(domain, regions)
     return domain if scale >= 1 else domain.scaled(scale)
 
@@ -122,23 +122,23 @@ def try_partition(
     net: Network, domain: Domain, deadline: Deadline, max_regions: float = math.inf
 ) -> Partition | None:
     """The partition, if it fits the deadline, the limit and float64. Giving up costs no time."""
-    limit = int(
-        min(
-            max_regions,
-            _limit_by_memory(net, domain, MAX_MEMORY / 4),
-            _REGIONS_A_SECOND * deadline.left,
-        )
-    )
-    resources = Resources(max_memory=MAX_MEMORY / 4, deadline=deadline)
     try:
-        return _collected(
-            net, domain, (), _limited(net, domain, True, max(1, limit), None, resources)
-        )
+        return partition_in_time(net, domain, deadline, max_regions)
     except (LimitError, PrecisionError):
         return None
 
 
-def deadline_after(seconds: float) -> Deadline:
+def partition_in_time(
+    net: Network, domain: Domain, deadline: Deadline, max_regions: float = math.inf
+) -> Partition:
+    """The partition of a piecewise-linear network. A refusal spends no time on finding a remedy."""
+    by_memory = _limit_by_memory(net, domain, MAX_MEMORY / 4)
+    limit = max(1, int(min(max_regions, by_memory, _REGIONS_A_SECOND * deadline.left)))
+    resources = Resources(max_memory=MAX_MEMORY / 4, deadline=deadline)
+    return _collected(net, domain, (), _limited(net, domain, True, limit, None, resources))
+
+
+def _deadline_after(seconds: float) -> Deadline:
     """A deadline for a search, which starts once the search is compiled."""
     if Deadline.after(seconds).moment < math.inf:
         _compile_search()

@@ -1,48 +1,79 @@
-"""Deciding a property on the exact regions."""
+"""Deciding a property. Regions suggest a counterexample and give the share, but prove nothing."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from unrectify.graph import ops
+from unrectify.graph.arrays import as_tensor
 from unrectify.graph.conditions import RAW_UNITS, Clause, Property
+from unrectify.graph.domains import Domain
+from unrectify.graph.intervals import output_bounds
 from unrectify.graph.network import Network
+from unrectify.graph.proven_forms import ProvenForms, through_linear
 from unrectify.graph.structure import linear_part
+from unrectify.regions import rational
 from unrectify.regions.cells import Cells
-from unrectify.regions.classes import clause_forms, parts_meeting
+from unrectify.regions.classes import parts_meeting
+from unrectify.regions.cover import compile_cover, cover, enclosing_parts
 from unrectify.regions.partition import Partition
-from unrectify.regions.solving import partition
+from unrectify.regions.solving import compile_kernels, partition
+from unrectify.support.deadline import NEVER, Deadline, OutOfTimeError
 from unrectify.support.errors import DomainError, NotPiecewiseLinearError
 from unrectify.support.summary import Presentable, Status, Summary
+
+_BETWEEN_FLOATS = (
+    "The property fails only at inputs that float64 cannot hold. The counterexample is the nearest "
+    "one that it can, and misses the unsafe outputs by rounding."
+)
+_TOO_WIDE = (
+    "The outputs come within rounding of the unsafe set, and the network is too wide to settle that "
+    "in exact arithmetic. Move the condition by a small margin."
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Verdict(Presentable):
-    """``share`` is the part of the domain that violates the property.
+    """``holds`` is proven either way, or is None if the property is undecided.
 
-    It is 0 where the outputs only touch the unsafe set, which is a violation too.
+    ``share`` is the part of the domain that violates the property. It is 0 where the outputs only
+    touch the unsafe set, which is a violation too.
     """
 
-    holds: bool
-    share: float
+    holds: bool | None
+    share: float | None
     counterexample: np.ndarray | None
     outputs: np.ndarray | None
     scope: str
+    notes: tuple[str, ...] = ()
 
     def summary(self) -> Summary:
-        summary = Summary("Property", details={"scope": self.scope})
+        summary = Summary("Property", notes=list(self.notes), details={"scope": self.scope})
         summary.add("holds", f"Holds on {self.scope}", self.holds, Status.EXACT)
         summary.add("violating_share", "Share that violates it", self.share, Status.EXACT)
-        if not self.holds:
-            summary.add("counterexample", "Counterexample", self.counterexample, Status.EXACT)
-            summary.add("counterexample_outputs", "Its outputs", self.outputs, Status.EXACT)
+        if self.holds is False:
+            for key, label, values in (
+                ("counterexample", "Counterexample", self.counterexample),
+                ("counterexample_outputs", "Its outputs", self.outputs),
+            ):
+                summary.add(key, label, values, Status.EXACT, every_digit=True)
         return summary
 
 
-def verify(net: Network, prop: Property, **options: Any) -> Verdict:
-    """Decide a property on its whole box. The options are those of ``partition``."""
+def verify(net: Network, prop: Property, *, seconds: float = math.inf, **options: Any) -> Verdict:
+    """Decide a property on its whole box. The options are those of ``partition``.
+
+    If the regions are found in ``seconds`` but the proof is not, the verdict is undecided.
+    """
     check_decidable(net, prop)
-    return decide(partition(net, prop.box, **options), prop)
+    if seconds < math.inf:
+        compile_kernels()
+        compile_cover()
+    deadline = Deadline.after(seconds)
+    return decide(partition(net, prop.box, seconds=seconds, **options), prop, deadline)
 
 
 def check_decidable(net: Network, prop: Property) -> None:
@@ -62,38 +93,87 @@ def check_decidable(net: Network, prop: Property) -> None:
         )
 
 
-def decide(regions: Partition, prop: Property) -> Verdict:
-    tolerance = float(regions.tolerances.max())
-    scope = prop.scope if regions.domain is prop.box else "the zoomed box only"
+def decide(regions: Partition, prop: Property, deadline: Deadline = NEVER) -> Verdict:
+    """The verdict on the domain of some regions, which may be a part of the property's box."""
+    net, domain = regions.network, regions.domain
+    scope = prop.scope if domain is prop.box else "the zoomed box only"
+    exact = rational.ExactNetwork(net, domain, deadline) if rational.can_take(net) else None
 
-    def violations(batch: slice, cells: Cells) -> tuple[float, float, np.ndarray | None]:
-        """Their volume, and the size and centre of the largest."""
-        maps = regions.tree.maps[batch]
-        if parts := parts_meeting(cells, maps, prop.unsafe, tolerance):
-            volumes = np.concatenate([part.volumes for part in parts])
-            centres = np.concatenate([part.centres for part in parts])
-            return volumes.sum(), volumes.max(), centres[volumes.argmax()]
-        touches = (_touching_point(cells, maps, clause, tolerance) for clause in prop.unsafe)
-        return 0.0, 0.0, next((point for point in touches if point is not None), None)
+    def violated(point: np.ndarray, *notes: str) -> Verdict:
+        return Verdict(False, share, point, net(point[None])[0], scope, notes)
 
-    found = [result for result in regions.map_batches(violations) if result[2] is not None]
+    try:
+        share, point = _violating_part(regions, prop, deadline)
+        if point is not None and _is_counterexample(net, exact, prop, point):
+            return violated(point)
+        between_floats = None
+        for planes in _suspect_cells(net, domain, prop, deadline):
+            if exact is None:
+                return Verdict(None, None, None, None, scope, (_TOO_WIDE,))
+            for point in exact.inputs_meeting(prop.unsafe, planes):
+                if _is_counterexample(net, exact, prop, point):
+                    return violated(point)
+                between_floats = point
+            if between_floats is not None:
+                return violated(between_floats, _BETWEEN_FLOATS)
+    except OutOfTimeError:
+        note = "The time ran out before the property was decided. Allow more seconds."
+        return Verdict(None, None, None, None, scope, (note,))
+    return Verdict(True, 0.0, None, None, scope)
+
+
+def _violating_part(
+    regions: Partition, prop: Property, deadline: Deadline
+) -> tuple[float, np.ndarray | None]:
+    """Its share of the domain, and the input at the centre of its largest piece."""
+
+    def violations(batch: slice, cells: Cells) -> tuple[float, float, np.ndarray] | None:
+        parts = parts_meeting(cells, regions.tree.maps[batch], prop.unsafe, regions.tolerances)
+        if not parts:
+            return None
+        volumes = np.concatenate([part.volumes for part in parts])
+        centres = np.concatenate([part.centres for part in parts])
+        return volumes.sum(), volumes.max(), centres[volumes.argmax()]
+
+    found, domain = list(filter(None, regions.map_batches(violations, deadline))), regions.domain
     if not found:
-        return Verdict(True, 0.0, None, None, scope)
-    domain = regions.domain
-    share = float(sum(result[0] for result in found)) / 2**domain.dimension
-    point = domain.points(domain.from_unit(max(found, key=lambda result: result[1])[2]))  # type: ignore[arg-type]
-    return Verdict(False, min(1.0, share), point, regions.network(point[None])[0], scope)
+        return 0.0, None
+    share = math.fsum(volume for volume, _, _ in found) / 2**domain.dimension
+    return share, domain.points(domain.from_unit(max(found, key=lambda part: part[1])[2]))
 
 
-def _touching_point(
-    cells: Cells, maps: np.ndarray, clause: Clause, tolerance: float
-) -> np.ndarray | None:
-    """A point that meets a clause to within rounding, though no volume does."""
-    forms, slack = clause_forms(clause, maps), tolerance * np.abs(clause.matrix).sum(1)
-    forms[..., -1] += np.where(clause.strict, -slack, slack)
-    (owners,) = np.nonzero((cells.extremes(forms)[1] >= 0).all(1))
-    cells = cells.picked(owners)
-    for row in range(forms.shape[1]):
-        cells = cells.clipped(forms[owners, row], np.zeros(1), np.arange(len(cells)))
-    (found,) = np.nonzero(cells.sizes)
-    return cells.picked(found[:1]).centres[0] if len(found) else None
+def _is_counterexample(
+    net: Network, exact: rational.ExactNetwork | None, prop: Property, point: np.ndarray
+) -> bool:
+    """Whether an input is proven to give unsafe outputs: by bounds or, failing that, exactly."""
+    lower, upper = output_bounds(net, point)
+    if np.isfinite([lower, upper]).all() and any(
+        rational.meets_throughout(clause, lower, upper) for clause in prop.unsafe
+    ):
+        return True
+    return exact is not None and exact.meets_at(prop.unsafe, point)
+
+
+def _suspect_cells(
+    net: Network, domain: Domain, prop: Property, deadline: Deadline
+) -> Iterator[np.ndarray]:
+    """The planes of some cells. Outside these, the outputs are proven to be safe."""
+    for cells, outputs in cover(net, domain, False, deadline):
+        suspects = [_may_meet(cells, outputs, clause) for clause in prop.unsafe]
+        yield from map(cells.planes_of, np.unique(np.concatenate(suspects)))
+
+
+def _may_meet(cells: Cells, outputs: ProvenForms, clause: Clause) -> np.ndarray:
+    """The numbers of the cells that are not proven to miss a clause."""
+    owners = np.arange(len(cells))
+    if not len(clause.offset):
+        return owners
+    rows = ops.Dense(as_tensor(clause.matrix), bias=as_tensor(clause.offset))
+    conditions = through_linear(rows, [outputs], [clause.matrix.shape[1:]], clause.offset.shape)
+    forms, errors = conditions.forms.mT.numpy(), conditions.errors[:, -1].numpy()
+    for row, is_strict in enumerate(clause.strict):
+        is_zero = ~forms[owners, row].any(1) & (errors[owners, row] == 0)
+        (chosen,) = np.nonzero((cells.sizes > 0) & ~(is_zero & is_strict))
+        owners = owners[chosen]
+        cells = enclosing_parts(cells, forms[owners, row], errors[owners, row], chosen)
+    return owners[cells.sizes > 0]
