@@ -26,7 +26,7 @@ class Pieces:
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """For each cell one affine form for each class, in the order in which classes win ties."""
+    """For each cell an affine form and a tolerance for each class, in the order that wins ties."""
 
     forms: np.ndarray
     tolerances: np.ndarray
@@ -35,16 +35,23 @@ class Scores:
     @classmethod
     def of(cls, decision: Decision, maps: np.ndarray, tolerances: np.ndarray) -> "Scores":
         order = decision.precedence
-        of_threshold = TOLERANCE * abs(decision.threshold or 0.0)
-        own = np.append(tolerances, of_threshold)[decision.score_outputs]
-        return cls(decision.score_forms(maps)[:, order], own[order], order)
+        own = tolerances[:, decision.score_outputs]
+        if decision.threshold is not None:
+            own[:, 0] = TOLERANCE * abs(decision.threshold)
+        return cls(decision.score_forms(maps)[:, order], own[:, order], order)
+
+    def against_leaders(self, cells: Cells) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The range of each score less the one that leads at the centre, and its tolerance."""
+        numbers, leaders = np.arange(len(cells)), values_at(self.forms, cells.centres).argmax(1)
+        least, most = cells.extremes(self.forms - self.forms[numbers, leaders][:, None])
+        return least, most, self.tolerances + self.tolerances[numbers, leaders][:, None]
 
     def gaps(
         self, owners: np.ndarray, ours: np.ndarray, theirs: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """By how much one score leads another in each of some cells, and that lead's tolerance."""
         forms = self.forms[owners, ours] - self.forms[owners, theirs]
-        return forms, self.tolerances[ours] + self.tolerances[theirs]
+        return forms, self.tolerances[owners, ours] + self.tolerances[owners, theirs]
 
 
 def values_at(forms: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -65,18 +72,28 @@ def _cut(
     return parts.picked(np.flatnonzero(parts.sizes)), survive[parts.sizes > 0]
 
 
+def contested_outputs(
+    cells: Cells, maps: np.ndarray, tolerances: np.ndarray, decision: Decision
+) -> np.ndarray:
+    """For each cell, the outputs whose tolerances could decide its classes."""
+    scores = Scores.of(decision, maps, tolerances)
+    _, most, slack = scores.against_leaders(cells)
+    is_near = most >= -slack
+    owners, places = np.nonzero(is_near & (is_near.sum(1, keepdims=True) > 1))
+    outputs, result = decision.score_outputs[scores.classes[places]], np.zeros(maps.shape[:2], bool)
+    result[owners[outputs >= 0], outputs[outputs >= 0]] = True
+    return result
+
+
 def class_pieces(cells: Cells, scores: Scores) -> Pieces:
     """Split whole regions by class. Near ties are settled as in ``kernels/winners.py``."""
     return cells.cutting(lambda cells: _class_pieces(cells, scores))
 
 
 def _class_pieces(cells: Cells, scores: Scores) -> Pieces:
-    numbers = np.arange(len(cells))
-    leaders = values_at(scores.forms, cells.centres).argmax(1)
-    least, most = cells.extremes(scores.forms - scores.forms[numbers, leaders][:, None])
-    tolerances = scores.tolerances + scores.tolerances[leaders, None]
-    contends = most > tolerances
-    contends[numbers, ((least >= -tolerances) & (most <= tolerances)).argmax(1)] = True
+    least, most, tolerances = scores.against_leaders(cells)
+    contends, is_tied = most > tolerances, (least >= -tolerances) & (most <= tolerances)
+    contends[np.arange(len(cells)), is_tied.argmax(1)] = True
     is_close = _has_near_ties(cells, scores, contends)
     for last in np.flatnonzero(contends[is_close].any(0))[::-1]:
         (tried,) = np.nonzero(is_close & contends[:, last])
@@ -126,8 +143,9 @@ def _leading_parts(
 def tied_facets(pieces: Pieces, scores: Scores) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The facets on which a piece's class ties with another: their classes, centres and ends."""
     forms, places = scores.forms[pieces.owners], np.argsort(scores.classes)[pieces.labels]
-    leads = forms[np.arange(len(forms)), places][:, None] - forms
-    slack = _TIE_TOLERANCES * (scores.tolerances + scores.tolerances[places, None])
+    own, tolerances = (np.arange(len(forms)), places), scores.tolerances[pieces.owners]
+    leads = forms[own][:, None] - forms
+    slack = _TIE_TOLERANCES * (tolerances + tolerances[own][:, None])
     (near,) = np.nonzero((pieces.cells.extremes(leads)[0] <= slack).sum(1) > 1)
     owners, ends = pieces.cells.picked(near).sides()
     owners, centres = near[owners], ends.mean(1)
@@ -150,6 +168,22 @@ def clause_forms(clause: Clause, maps: np.ndarray) -> np.ndarray:
     return forms
 
 
+def _clause_tolerances(clause: Clause, tolerances: np.ndarray) -> np.ndarray:
+    return tolerances @ np.abs(clause.matrix).T + TOLERANCE * np.abs(clause.offset)
+
+
+def outputs_near_conditions(
+    cells: Cells, maps: np.ndarray, tolerances: np.ndarray, clauses: Sequence[Clause]
+) -> np.ndarray:
+    """For each cell, the outputs whose tolerances could decide where a clause holds."""
+    result = np.zeros(maps.shape[:2], bool)
+    for clause in clauses:
+        least, most = cells.extremes(clause_forms(clause, maps))
+        slack = _clause_tolerances(clause, tolerances)
+        result |= ((least <= slack) & (most >= -slack)) @ (clause.matrix != 0)
+    return result
+
+
 def parts_meeting(
     cells: Cells, maps: np.ndarray, clauses: Sequence[Clause], tolerances: np.ndarray
 ) -> list[Cells]:
@@ -163,16 +197,16 @@ def _parts_meeting(
     found, pending = [], [(cells, np.arange(len(cells)))]
     for clause in clauses:
         forms, outside = clause_forms(clause, maps), []
-        slack = np.abs(clause.matrix) @ tolerances + TOLERANCE * np.abs(clause.offset)
+        slack = _clause_tolerances(clause, tolerances)
         for inside, owners in pending:
             # Cells that one row excludes are left whole, or later clauses would meet fragments.
-            missed = (inside.extremes(forms[owners])[1] < -slack).any(1)
+            missed = (inside.extremes(forms[owners])[1] < -slack[owners]).any(1)
             outside.append((inside.picked(np.flatnonzero(missed)), owners[missed]))
             inside, owners = inside.picked(np.flatnonzero(~missed)), owners[~missed]
             for row, strict in enumerate(clause.strict):
-                rest, survive = _cut(inside, -forms[owners, row], slack[row], not strict)
+                rest, survive = _cut(inside, -forms[owners, row], slack[owners, row], not strict)
                 outside.append((rest, owners[survive]))
-                inside, survive = _cut(inside, forms[owners, row], slack[row], strict)
+                inside, survive = _cut(inside, forms[owners, row], slack[owners, row], strict)
                 owners = owners[survive]
             found.append(inside)
         pending = [(part, owners) for part, owners in outside if len(owners)]

@@ -33,7 +33,7 @@ from unrectify.support.deadline import NEVER, Deadline
 _BATCH_VALUES = 1 << 19
 _BATCH_VERTICES = 1 << 16
 # Vertices are interpolated, which is quick, for as long as that leaves them this close.
-_VERTEX_ERROR = 1e-10
+_VERTEX_ERROR = 1e-9
 
 
 class Signs(NamedTuple):

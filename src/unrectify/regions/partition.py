@@ -1,5 +1,6 @@
 """A domain divided into linear regions."""
 
+import functools
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from unrectify.graph.domains import Domain
 from unrectify.graph.network import Network
 from unrectify.graph.patterns import States, states_at
 from unrectify.graph.structure import subgraph
+from unrectify.graph.zeros import NEARLY_EQUAL, evaluate_with_errors
 from unrectify.regions import classes
 from unrectify.regions.cells import Cells
 from unrectify.regions.distinct import count_distinct
@@ -193,10 +195,14 @@ class Partition(Presentable):
         pairs, ends = map(np.concatenate, zip(*self.map_batches(shared)))
         return pairs, self.domain.from_unit(ends)
 
+    def _inputs_at(self, unit: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+        """The inputs at some unit coordinates, and the magnitudes of their terms."""
+        rows = self.domain.points(self.domain.from_unit(unit))
+        return as_tensor(rows), as_tensor(self.domain.magnitudes(unit))
+
     def states_at(self, unit: np.ndarray) -> States:
         """The state of every switch at points inside regions, given in unit coordinates."""
-        rows = as_tensor(self.domain.points(self.domain.from_unit(unit)))
-        return states_at(self.network, rows, as_tensor(self.domain.magnitudes(unit)), _CENTRE_SHARE)
+        return states_at(self.network, *self._inputs_at(unit), _CENTRE_SHARE)
 
     def patterns(self, regions: Any = slice(None)) -> np.ndarray:
         """One row for each region: the piece or winner of every unit, in graph order."""
@@ -245,12 +251,38 @@ class Partition(Presentable):
             0.0 - values.max(0)[0], values.max(0)[1], places[0], places[1], self.domain
         )
 
-    def _scores(self, batch: slice) -> classes.Scores:
+    def tolerances_on(
+        self, batch: slice, cells: Cells, matter: Callable[[Cells, np.ndarray, np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """Each output's tolerance on each of some regions.
+
+        An output can be far smaller on one region than its tolerance on the whole domain. It then
+        gets the region's own, if ``matter(cells, maps, tolerances)`` says that it matters there.
+        """
+        maps = self.tree.maps[batch]
+        sizes = np.abs(maps).sum(2)
+        tolerances = np.where(sizes > 0, self.tolerances, 0.0)
+        is_coarse = tolerances > NEARLY_EQUAL * sizes
+        if not is_coarse.any():
+            return tolerances
+        (chosen,) = np.nonzero((is_coarse & matter(cells, maps, tolerances)).any(1))
+        corners = cells.points[np.stack([cells.starts[chosen], cells.starts[chosen + 1] - 1])]
+        places = (corners + cells.centres[chosen]) / 2
+        for start in range(0, len(chosen), step := self.network.batch_size // 2):
+            unit = np.concatenate(places[:, start : start + step])
+            found = evaluate_with_errors(self.network, *self._inputs_at(unit)).tolerances
+            own, part = found.unflatten(0, (2, -1)).amax(0).numpy(), chosen[start : start + step]
+            tolerances[part] = np.where(is_coarse[part], own, tolerances[part])
+        return tolerances
+
+    def _scores(self, batch: slice, cells: Cells) -> classes.Scores:
         decision = required(self.network.decision, "class shares or decision boundary")
-        return classes.Scores.of(decision, self.tree.maps[batch], self.tolerances)
+        matter = functools.partial(classes.contested_outputs, decision=decision)
+        tolerances = self.tolerances_on(batch, cells, matter)
+        return classes.Scores.of(decision, self.tree.maps[batch], tolerances)
 
     def class_pieces(self, batch: slice, cells: Cells) -> classes.Pieces:
-        return classes.class_pieces(cells, self._scores(batch))
+        return classes.class_pieces(cells, self._scores(batch, cells))
 
     @cached_property
     def class_shares(self) -> np.ndarray:
@@ -273,7 +305,8 @@ class Partition(Presentable):
             )
 
         def ties(batch: slice, cells: Cells) -> tuple[np.ndarray, ...]:
-            return classes.tied_facets(self.class_pieces(batch, cells), self._scores(batch))
+            scores = self._scores(batch, cells)
+            return classes.tied_facets(classes.class_pieces(cells, scores), scores)
 
         labels, centres, ends = map(np.concatenate, zip(*self.map_batches(ties)))
         ends = self.domain.from_unit(ends[classes.facets_between_classes(labels, centres)])

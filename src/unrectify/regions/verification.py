@@ -1,5 +1,6 @@
 """Deciding a property. Regions suggest a counterexample and give the share, but prove nothing."""
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from unrectify.graph.proven_forms import ProvenForms, through_linear
 from unrectify.graph.structure import linear_part
 from unrectify.regions import rational
 from unrectify.regions.cells import Cells
-from unrectify.regions.classes import parts_meeting
+from unrectify.regions.classes import outputs_near_conditions, parts_meeting
 from unrectify.regions.cover import compile_cover, cover, enclosing_parts
 from unrectify.regions.partition import Partition
 from unrectify.regions.solving import compile_kernels, partition
@@ -128,7 +129,9 @@ def _violating_part(
     """Its share of the domain, and the input at the centre of its largest piece."""
 
     def violations(batch: slice, cells: Cells) -> tuple[float, float, np.ndarray] | None:
-        parts = parts_meeting(cells, regions.tree.maps[batch], prop.unsafe, regions.tolerances)
+        matter = functools.partial(outputs_near_conditions, clauses=prop.unsafe)
+        tolerances = regions.tolerances_on(batch, cells, matter)
+        parts = parts_meeting(cells, regions.tree.maps[batch], prop.unsafe, tolerances)
         if not parts:
             return None
         volumes = np.concatenate([part.volumes for part in parts])

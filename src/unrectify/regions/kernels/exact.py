@@ -59,16 +59,22 @@ def _set_facet_rows(pool: Vertices, exact: Exact, vertex: int) -> None:
 
 
 @inlined
-def _find_values(pool: Vertices, exact: Exact, start: int, count: int, bit: int) -> float:
-    """Fill ``values`` for a plane, with true signs. Returns the sum of its absolute coefficients."""
-    dimension, norm = pool.dimension, 0.0
-    for axis in range(dimension + 1):
-        norm += abs(exact.planes[bit, axis])
+def _find_values(
+    pool: Vertices, exact: Exact, start: int, count: int, bit: int
+) -> tuple[float, float]:
+    """Fill ``values`` for a plane, with true signs.
+
+    A value is off by at most the first result times its vertex's error, plus the second result.
+    """
+    dimension, slope = pool.dimension, 0.0
+    for axis in range(dimension):
+        slope += abs(exact.planes[bit, axis])
+    rounding = VERTEX_ROUNDING * (slope + abs(exact.planes[bit, dimension])) + _LEAST_VALUE
     for vertex in range(start, start + count):
         value = 0.0
         for axis in range(dimension + 1):
             value += exact.planes[bit, axis] * pool.points[vertex * pool.stride + axis]
-        if abs(value) <= 2 * norm * (exact.errors[vertex] + VERTEX_ROUNDING) + _LEAST_VALUE:
+        if abs(value) <= 2 * (slope * exact.errors[vertex] + rounding):
             _set_facet_rows(pool, exact, vertex)
             exponent = set_row(exact.minors, dimension, exact.planes, bit)
             expand(exact.minors, dimension + 1)
@@ -76,22 +82,21 @@ def _find_values(pool: Vertices, exact: Exact, start: int, count: int, bit: int)
             value = max(abs(math.ldexp(scaled, exponent)), _LEAST_VALUE)
             value = value if scaled > 0 else -value
         pool.values[vertex - start] = value
-    return norm
+    return slope, rounding
 
 
 @inlined
 def _settle_crossing(
-    pool: Vertices, exact: Exact, start: int, a: int, b: int, to: int, norm: float
+    pool: Vertices, exact: Exact, start: int, a: int, b: int, to: int, slope: float, rounding: float
 ) -> None:
     """Bound the error of a vertex that was interpolated on an edge, or else solve it."""
     length, inherited = 0.0, max(exact.errors[start + a], exact.errors[start + b])
     for axis in range(pool.dimension):
         ends = (start + a) * pool.stride + axis, (start + b) * pool.stride + axis
         length = max(length, abs(pool.points[ends[0]] - pool.points[ends[1]]))
-    # The place along the edge is off by at most the values' error over their true difference. That
-    # is at least half the computed one, or else this share exceeds the whole edge.
-    doubt = norm * (inherited + VERTEX_ROUNDING) + _LEAST_VALUE
-    share = 4 * doubt / (pool.values[a] - pool.values[b])
+    # The place along the edge is off by at most the values' error over their true difference.
+    doubt = slope * inherited + rounding
+    share = doubt / max(pool.values[a] - pool.values[b] - 2 * doubt, doubt)
     exact.errors[to] = inherited + share * length + VERTEX_ROUNDING
     if not exact.errors[to] <= exact.allowed:
         _set_facet_rows(pool, exact, to)
@@ -119,7 +124,7 @@ def split_exactly(
     limit = len(pool.values) - count
     if to >= limit:
         raise BufferFullError("pool")
-    norm = _find_values(pool, exact, start, count, bit)
+    slope, rounding = _find_values(pool, exact, start, count, bit)
     below = above = 0
     for vertex in range(count):
         pool.below[below] = pool.above[above] = vertex
@@ -138,7 +143,7 @@ def split_exactly(
             b = pool.below[pool.partners[j]]
             write_crossing(pool, start, a, b, end)
             pool.masks[end * pool.words + (bit >> 6)] |= 1 << (bit & 63)
-            _settle_crossing(pool, exact, start, a, b, end, norm)
+            _settle_crossing(pool, exact, start, a, b, end, slope, rounding)
             end += 1
     for i in range(above):
         _copy(pool, exact, start + pool.above[i], end + i)
