@@ -56,6 +56,17 @@ def random_dag(seed, dimension, activations=3, width=3):
     return steps
 
 
+def nudged(steps, seed, gap):
+    """The steps with every weight and bias moved by about ``gap``, which breaks all their ties."""
+    random = np.random.default_rng(seed)
+    return [
+        (kind, sources, tuple(x + gap * random.normal(size=x.shape) for x in own))
+        if kind == "dense"
+        else (kind, sources, own)
+        for kind, sources, own in steps
+    ]
+
+
 def build(steps, dimension):
     builder = ur.Builder(dimension)
     values = [builder.input]
@@ -72,7 +83,7 @@ def build(steps, dimension):
 
 
 @functools.cache
-def _meet(planes):
+def meet(planes):
     """The one point on all these planes, or None."""
     rows = [list(plane) for plane in planes]
     for k in range(len(rows)):
@@ -101,7 +112,7 @@ def _restrict(cell, form):
         return None
     kept = {vertex for vertex, value in zip(vertices, values) if value >= 0}
     for others in itertools.combinations(planes, len(form) - 2):
-        point = _meet((*others, tuple(form)))
+        point = meet((*others, tuple(form)))
         if point is not None and all(_value(plane, point) >= 0 for plane in planes):
             kept.add(point)
     touching = [p for p in planes if sum(_value(p, v) == 0 for v in kept) >= len(form) - 1]
@@ -153,8 +164,9 @@ def exact_regions(steps, dimension):
         for cell, tensors in states:
             x = tensors[sources[0]]
             if kind == "dense":
-                bias = np.array([_constant(int(b), x[0]) for b in settings[1]])
-                parts = [(cell, settings[0].astype(object) @ x + bias)]
+                bias = np.array([_constant(b, x[0]) for b in settings[1].tolist()])
+                weight = np.array([[*map(Fraction, row)] for row in settings[0].tolist()])
+                parts = [(cell, weight @ x + bias)]
             elif kind in ("add", "concat"):
                 y = tensors[sources[1]]
                 parts = [(cell, x + y if kind == "add" else np.vstack([x, y]))]
