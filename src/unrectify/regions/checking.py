@@ -7,15 +7,13 @@ import numpy as np
 from unrectify.graph.domains import Domain
 from unrectify.graph.network import Network
 from unrectify.regions.classes import values_at
-from unrectify.regions.fold_errors import VISIBLE
+from unrectify.regions.fold_errors import VISIBLE, negligible_error
 from unrectify.regions.tree import CutTree
 from unrectify.support.errors import InconsistencyError, PrecisionError
 
 _POINTS = 256
 # The forward passes of the check take this many multiply-adds, or else there are only a few.
 _FORWARD_WORK, _FEWEST_FORWARD = 1e7, 4
-# An output that cancels to zero has no magnitude of its own, and is measured against the inputs.
-_NEGLIGIBLE = 1e-6
 # A map may differ from the forward pass by both of their errors, which sampled sizes only estimate.
 _TOLERANCES_APART, _SHARE_APART = 16, 1e-9
 
@@ -24,12 +22,12 @@ _TOLERANCES_APART, _SHARE_APART = 16, 1e-9
 class Resolution:
     """For each output, its tolerance on some cells, and the largest magnitude seen on them.
 
-    ``node`` is the first whose tolerance was a visible share of its values, or else the last.
+    ``swamped`` is the first node whose tolerance was a visible share of its values, if any was.
     """
 
     tolerances: np.ndarray
     magnitudes: np.ndarray
-    node: int
+    swamped: int | None
 
     @property
     def is_blurred(self) -> np.ndarray:
@@ -39,7 +37,7 @@ class Resolution:
         return Resolution(
             np.maximum(self.tolerances, other.tolerances),
             np.maximum(self.magnitudes, other.magnitudes),
-            min(self.node, other.node),
+            min(filter(None, (self.swamped, other.swamped)), default=None),
         )
 
 
@@ -71,10 +69,12 @@ class PartitionCheck:
     def finish(self) -> None:
         assert self.resolution is not None
         tolerances, magnitudes = self.resolution.tolerances, self.resolution.magnitudes
-        is_zero = (magnitudes <= tolerances) & (tolerances <= _NEGLIGIBLE * self.domain.extent.max())
-        for output in np.flatnonzero(self.resolution.is_blurred & ~is_zero)[:1]:
+        swamped = self.resolution.swamped
+        node = self.net.nodes[swamped or -1].name
+        only_cancels = (tolerances <= negligible_error(self.domain)) & (swamped is None)
+        for output in np.flatnonzero(self.resolution.is_blurred & ~only_cancels)[:1]:
             raise unresolved(
-                self.net.nodes[self.resolution.node].name,
+                node,
                 f"Rounding may move output {output} by {tolerances[output]:.2g}, and its values "
                 f"reach only {magnitudes[output]:.2g}",
             )
@@ -89,7 +89,7 @@ class PartitionCheck:
         allowed = _TOLERANCES_APART * tolerances + _SHARE_APART * sizes
         for output in np.flatnonzero(~(gaps <= allowed) | np.isinf(sizes))[:1]:
             raise unresolved(
-                self.net.nodes[self.resolution.node].name,
+                node,
                 f"A region's map misses output {output} by {gaps[output]:.2g}",
             )
 

@@ -18,7 +18,7 @@ from unrectify.graph.network import Network, Node
 from unrectify.graph.ops import flat
 from unrectify.graph.zeros import TOLERANCE, random_factors
 from unrectify.regions.checking import Resolution, unresolved
-from unrectify.regions.fold_errors import CellErrors, after_linear, after_switch
+from unrectify.regions.fold_errors import CellErrors, after_linear, after_switch, negligible_error
 from unrectify.regions.kernels.system import Rows
 from unrectify.regions.switches import Switches
 from unrectify.support.deadline import Deadline
@@ -86,7 +86,7 @@ def fold(
     With ``is_local``, tolerances follow the inputs' sizes in this cell, which must be exact.
     """
     switches = Switches(as_tensor(corners, net.device))
-    folder, terms = _Folder(net, switches, limits), as_tensor(domain.unit_forms(), net.device)
+    folder, terms = _Folder(domain, switches, limits), as_tensor(domain.unit_forms(), net.device)
     none = torch.zeros(0, dtype=torch.int64, device=net.device)
     errors = CellErrors.of_input(net, domain, corners, is_local)
     try:
@@ -95,7 +95,7 @@ def fold(
         return System(switches.packed(None), switches.rows, None, folder.is_magnified)
     tolerances = end.errors.tolerances
     sizes = tolerances.cpu().numpy(), end.errors.magnitudes.cpu().numpy()
-    resolution = Resolution(*sizes, folder.first_blurred)
+    resolution = Resolution(*sizes, folder.first_swamped)
     # Where the sampled magnitudes are too small to excuse a tolerance, the maps give the true ones.
     outputs = slice(None if with_outputs or resolution.is_blurred.any() else 0)
     rows = switches.packed((flat(end.terms)[:, outputs], end.generators, tolerances[outputs]))
@@ -103,10 +103,11 @@ def fold(
 
 
 class _Folder:
-    def __init__(self, net: Network, switches: Switches, limits: FoldLimits) -> None:
+    def __init__(self, domain: Domain, switches: Switches, limits: FoldLimits) -> None:
         self.switches, self.limits = switches, limits
         self.head = switches.corners.shape[1]
-        self.first_blurred, self.is_magnified = len(net.nodes) - 1, False
+        self.negligible, self.is_magnified = negligible_error(domain), False
+        self.first_swamped: int | None = None
 
     def step(self, node: Node, inputs: list[_Form]) -> _Form:
         self.limits.deadline.check()
@@ -114,8 +115,8 @@ class _Folder:
             form = self._apply(node, inputs)
         except OverflowError:
             raise unresolved(node.name, "Its values overflow") from None
-        if node.index < self.first_blurred and form.errors.is_visible:
-            self.first_blurred = node.index
+        if self.first_swamped is None and form.errors.is_swamped(self.negligible):
+            self.first_swamped = node.index
         if form.errors.growth > _MAX_GROWTH and self.switches.rows >= self.limits.min_rows:
             self.is_magnified = True
             raise _IncompleteError

@@ -19,7 +19,14 @@ from unrectify.graph.zeros import TOLERANCE, random_factors, summed_magnitudes
 
 # A tolerance above this share of a value's magnitude is no longer mere rounding.
 VISIBLE = 1e-3
+# A value that all but cancels has no magnitude of its own. Its tolerance counts as rounding while
+# it is under this share of the inputs' magnitude.
+_NEGLIGIBLE = 1e-8
 _SAMPLES = 3
+
+
+def negligible_error(domain: Domain) -> float:
+    return _NEGLIGIBLE * float(domain.extent.max())
 
 
 @dataclass(frozen=True)
@@ -60,9 +67,9 @@ class CellErrors:
     def tolerances(self) -> Tensor:
         return self.errors.abs().amax(0).flatten()
 
-    @property
-    def is_visible(self) -> bool:
-        return bool(self.errors.abs().max() > VISIBLE * self.values.abs().max())
+    def is_swamped(self, negligible: float) -> bool:
+        largest = float(self.errors.abs().max())
+        return largest > negligible and largest > VISIBLE * float(self.values.abs().max())
 
 
 def after_linear(node: Node, op: ops.Linear, inputs: list[CellErrors]) -> CellErrors:
