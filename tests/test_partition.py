@@ -10,6 +10,7 @@ from networks import chain, cube, mlp, mlp_layers
 
 import unrectify as ur
 from unrectify.graph.conditions import Clause, Property
+from unrectify.regions.storage import VERSION
 
 
 @pytest.fixture(scope="module")
@@ -249,7 +250,7 @@ def test_damaged_and_newer_files_are_refused(classifier, tmp_path):
     path = tmp_path / "p.npz"
     classifier.save(path)
     arrays = dict(np.load(path))
-    newer = json.dumps(json.loads(str(arrays["header"])) | {"version": 2})
+    newer = json.dumps(json.loads(str(arrays["header"])) | {"version": VERSION + 1})
     for change, message in (
         ({"header": newer}, "Upgrade"),
         ({"spans": arrays["spans"] * 9}, "damaged"),

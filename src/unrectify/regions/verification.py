@@ -53,6 +53,10 @@ class Verdict(Presentable):
 
     def summary(self) -> Summary:
         summary = Summary("Property", notes=list(self.notes), details={"scope": self.scope})
+        if self.holds is None:
+            summary.add("holds", f"Holds on {self.scope}", "undecided")
+            summary.details["holds"] = None
+            return summary
         summary.add("holds", f"Holds on {self.scope}", self.holds, Status.EXACT)
         summary.add("violating_share", "Share that violates it", self.share, Status.EXACT)
         if self.holds is False:

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import pickle
-import tempfile
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -22,6 +21,7 @@ from typing import Any
 
 from unrectify.support.deadline import NEVER, Deadline
 from unrectify.support.errors import UnrectifyError
+from unrectify.support.scratch import scratch_folder
 
 _PAYLOADS_KEPT = 2
 _payloads: dict[str, Any] = {}
@@ -130,8 +130,8 @@ class _Courier(ExitStack):
         if isinstance(executor, ThreadPoolExecutor):
             return
         self.content = pickle.dumps(payload)
-        folder = self.enter_context(tempfile.TemporaryDirectory(prefix="unrectify-"))
-        self.parcel = _Parcel(hashlib.sha256(self.content).hexdigest(), Path(folder) / "payload")
+        folder = self.enter_context(scratch_folder())
+        self.parcel = _Parcel(hashlib.sha256(self.content).hexdigest(), folder / "payload")
         if is_dask:
             threads = _admitted_workers(client, self.executor._kwargs)
             self.capacity = sum(threads.values())
