@@ -33,7 +33,7 @@ def test_examples_draw_the_pictures_of_the_docs(script, tmp_path, monkeypatch):
         labels=np.arange(64) % 10,
     )
     monkeypatch.setattr(sys, "argv", [script.name, "digits.npz"])
-    runpy.run_path(script)
+    runpy.run_path(str(script))
     (picture,) = tmp_path.glob("*.png")
     assert (ROOT / "docs" / "images" / picture.name).is_file()
 

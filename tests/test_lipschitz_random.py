@@ -17,10 +17,10 @@ from bound_cases import (
     sampled_gain,
 )
 from exact_oracle import build, exact_regions, random_dag
+from unrectify.bounds.rational import exact_pieces
 
 import unrectify as ur
 from unrectify.bounds import programs
-from unrectify.bounds.rational import exact_pieces
 from unrectify.graph.intervals import input_ranges
 from unrectify.graph.selection import with_outputs
 from unrectify.support.deadline import NEVER

@@ -71,7 +71,7 @@ def test_a_long_control_loop():
     assert ur.verify(net, above(net, settled[0] * (1 - 1e-9), False)).holds is False
 
 
-@pytest.mark.parametrize("layers", [14, 30])
+@pytest.mark.parametrize("layers", [14, 18])
 def test_regions_far_smaller_than_the_domain(layers):
     regions = ur.partition(steep_clips(layers), cube(1))
     widths = np.sort(regions.volumes)
@@ -92,6 +92,7 @@ def narrow_spike(centre, height=1.0):
     ("net", "node"),
     [
         (steep_clips(18, centre=0.3), r"(clip|dense#)1\d"),
+        (steep_clips(40), r"(clip|dense#)2\d"),
         (narrow_spike(0.25), "spike"),
         (narrow_spike(0.25, 1e-20), "spike"),
         (chain([([[1.0]], [1e20]), ([[1.0]], [-1e20]), ([[1.0]], [0])]), "dense2"),

@@ -43,9 +43,11 @@ from .regions.storage import read_regions as read_regions
 from .regions.verification import verify as verify
 from .support.errors import DataError as DataError
 from .support.errors import DomainError as DomainError
+from .support.errors import InconsistencyError as InconsistencyError
 from .support.errors import LimitError as LimitError
 from .support.errors import ModelError as ModelError
 from .support.errors import NotPiecewiseLinearError as NotPiecewiseLinearError
+from .support.errors import PrecisionError as PrecisionError
 from .support.errors import UnrectifyError as UnrectifyError
 from .workflows.inspection import inspect as inspect
 from .workflows.report import write_report as write_report

@@ -148,11 +148,14 @@ class Brancher:
             if len(branch.choices) == len(order):
                 if point is not None:
                     self.search.offer(
-                        point, self.metric.steepest(self.jacobian_bound(branch.choices, deadline)[1])
+                        point,
+                        self.metric.steepest(self.jacobian_bound(branch.choices, deadline)[1]),
                     )
                 return None
             options = self._options(branch, order[len(branch.choices)])
-            return [_Branch(self.jacobian_bound(choices, deadline)[0], choices) for choices in options]
+            return [
+                _Branch(self.jacobian_bound(choices, deadline)[0], choices) for choices in options
+            ]
 
         # The true bounds order the search even while they are above the one already known.
         return min(bound, self._run(_Branch(math.inf, {}), children, deadline))

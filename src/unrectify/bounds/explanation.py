@@ -1,5 +1,6 @@
 """All that can be said at one input: its piece, and a certified radius."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,30 +17,33 @@ from unrectify.graph.arrays import as_point, as_tensor
 from unrectify.graph.decision import NO_CLASSES, Decision, Name, required
 from unrectify.graph.domains import Box
 from unrectify.graph.draft import Draft, Value, derive
-from unrectify.graph.intervals import input_ranges
+from unrectify.graph.intervals import input_ranges, output_bounds
 from unrectify.graph.network import Network, Node, check_network
-from unrectify.graph.rounding import Tolerances
-from unrectify.graph.structure import deciding_part
+from unrectify.graph.spectra import TINY
+from unrectify.graph.structure import deciding_part, threshold_error
 from unrectify.graph.tails import mixes_nothing, trails
+from unrectify.regions import rational
 from unrectify.regions.piece import Boundary, Piece, piece_at
-from unrectify.support.deadline import Deadline
+from unrectify.support.deadline import Deadline, OutOfTimeError
 from unrectify.support.errors import NotPiecewiseLinearError
 from unrectify.support.summary import Field, Presentable, Status, Summary, Table
+from unrectify.support.torch_modes import in_plain_torch
 
 _TRIALS = 7
+_LEAD_ERROR = 1e-4  # The share of a lead that may be lost to its rounding.
 _ALL_OUTPUTS = 16
 _CONTRIBUTIONS_SHOWN = 8
 
 
+@in_plain_torch
 def certified_radius(net: Network, x: Any, seconds: float = 10) -> float:
     """A proven ℓ2 radius around x within which the network's decision does not change."""
     check_network(net)
     required(net.decision, "certified radius")
     deadline, point = Deadline.after(seconds), as_point(x, net.input_shape)
     leads = _leads(deciding_part(net.to("cpu")), point)
-    noise = Tolerances(leads).output.numpy()
-    lead = leads(point[None])[0] - noise[0] * np.abs(point).max() - noise[1]
-    if not (lead > 0).all():
+    lead = _least_outputs(leads, point, deadline.share(0.3)) - threshold_error(net)
+    if not (lead > TINY).all():
         return 0.0
     # Dividing each lead by its value makes the radius the reciprocal of one Lipschitz constant.
     shares = derive(leads, lambda draft, values: [draft.scale(values[-1], 1 / lead)])
@@ -66,6 +70,17 @@ def certified_radius(net: Network, x: Any, seconds: float = 10) -> float:
         )
         best, too_far = max(best, min(radius, proven)), radius if proven < radius else too_far
     return float(best)
+
+
+def _least_outputs(net: Network, point: np.ndarray, deadline: Deadline) -> np.ndarray:
+    """Proven lower bounds at one input. Intervals widen with depth, and exact arithmetic does not."""
+    lower, upper = output_bounds(net, point)
+    if not np.allclose(lower, upper, _LEAD_ERROR, 0) and rational.can_take(net):
+        with contextlib.suppress(OutOfTimeError):
+            lower = np.nextafter(
+                rational.ExactNetwork(net, None, deadline).outputs_at(point), -np.inf
+            )
+    return lower
 
 
 def _class_at(net: Network, point: np.ndarray) -> int:
@@ -98,9 +113,14 @@ def _leads(net: Network, point: np.ndarray) -> Network:
         if isinstance(last.op, ops.Dense) and last.size == len(last.op.weight):
             weight, shift = last.op.weight, last.op.bias
             bias = weight.new_zeros(last.size) if shift is None else shift.expand(last.shape)
-            gaps = [sign * (part[winner] - part[others]) for part in (weight, bias.flatten())]
-            dense = ops.Dense(gaps[0], bias=gaps[1])
-            return [draft.flatten(draft.node(dense, draft.value(last.inputs[0])))]
+            rows = sign * torch.column_stack([weight, bias.flatten()])
+            gaps = rows[winner] - rows[others]
+            # One layer has a tighter bound than two, but it must be the same function.
+            if (
+                (gaps + rows[others] == rows[winner]) & (rows[winner] - gaps == rows[others])
+            ).all():
+                dense = ops.Dense(gaps[:, :-1].contiguous(), bias=gaps[:, -1].contiguous())
+                return [draft.flatten(draft.node(dense, draft.value(last.inputs[0])))]
         pairs = torch.from_numpy(np.column_stack([np.full_like(others, winner), others]))
         differences = ops.Resample(as_tensor([[sign, -sign]] * len(others)), pairs, -1)
         return [draft.node(differences, draft.flatten(scores))]
@@ -177,6 +197,7 @@ class Explanation(Presentable):
         summary.add("certified_radius", label, self.certified_radius, Status.PROVEN, -1)
 
 
+@in_plain_torch
 def explain(
     net: Network, x: Any, outputs: Sequence[int] | int | None = None, seconds: float = 10
 ) -> Explanation:

@@ -13,6 +13,7 @@ from unrectify.graph.network import Network, Node, check_network
 from unrectify.graph.ops import flat
 from unrectify.graph.structure import level_nodes
 from unrectify.support.errors import DataError
+from unrectify.support.torch_modes import in_plain_torch
 
 _BLOCK_VALUES = 1 << 24
 _BLOCK_SAMPLES = 1024
@@ -21,6 +22,7 @@ _CACHED_VALUES = 1 << 26
 _CANCELLATION = 1e-7
 
 
+@in_plain_torch
 def level_gains(net: Network, samples: Any) -> np.ndarray:
     """For each level n, the largest ‖N_n(x) - N_n(y)‖ / ‖x - y‖ over pairs of samples.
 

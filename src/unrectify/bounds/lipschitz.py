@@ -30,9 +30,15 @@ from unrectify.graph.rounding import gamma
 from unrectify.graph.selection import with_outputs
 from unrectify.graph.structure import is_piecewise_linear
 from unrectify.regions.cover import compile_cover
-from unrectify.regions.solving import MAX_DIMENSION, compile_kernels, partition_in_time, try_partition
+from unrectify.regions.solving import (
+    MAX_DIMENSION,
+    compile_kernels,
+    partition_in_time,
+    try_partition,
+)
 from unrectify.support.deadline import Deadline
 from unrectify.support.errors import InconsistencyError, LimitError, PrecisionError
+from unrectify.support.torch_modes import in_plain_torch
 
 _ENUMERABLE = 64  # Open units on a domain, where linear programs prune the patterns,
 _ENUMERABLE_GLOBALLY = 12  # and without one.
@@ -41,6 +47,7 @@ _SEARCHED_DIMENSIONS = 3
 _SEARCHED_RADII = (2.0, 200.0)
 
 
+@in_plain_torch
 def lipschitz(
     net: Network,
     domain: Domain | None = None,
@@ -129,7 +136,9 @@ class _Bracketing:
         with contextlib.suppress(LimitError):
             # The partition is far quicker than the proof, so it tells whether that stands a chance.
             with contextlib.suppress(PrecisionError):
-                offer_steepest(partition_in_time(net, self.domain, deadline.share(0.3)), self.search)
+                offer_steepest(
+                    partition_in_time(net, self.domain, deadline.share(0.3)), self.search
+                )
             bound = proven_largest_slope(net, self.domain, self.search, deadline)
             self.offer(bound, "exact partition")
 

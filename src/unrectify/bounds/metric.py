@@ -49,7 +49,9 @@ class Metric:
             strays = (radii @ np.abs(self.changes).T).reshape(len(radii), -1)
             bounds = self.norms(middles) + np.hypot.reduce(strays, axis=1)
         terms = middles[0].size + (self.domain.origin.size if self.domain else 0)
-        return np.nan_to_num(bounds, False, math.inf, math.inf) * (1 + gamma(8 * terms) * self.condition)
+        return np.nan_to_num(bounds, False, math.inf, math.inf) * (
+            1 + gamma(8 * terms) * self.condition
+        )
 
     def steepest(self, matrix: np.ndarray) -> np.ndarray:
         """The change of the coordinates, of norm 1, that a matrix stretches most."""

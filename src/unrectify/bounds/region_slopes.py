@@ -22,6 +22,7 @@ from unrectify.regions.cover import cover
 from unrectify.regions.partition import Partition
 from unrectify.support.deadline import Deadline, OutOfTimeError
 from unrectify.support.errors import UnrectifyError
+from unrectify.support.torch_modes import in_plain_torch
 
 _CHUNK_VALUES = 1 << 20
 _OFFERS = 3
@@ -35,6 +36,7 @@ def checked_norm(norm: float) -> float:
     return norm
 
 
+@in_plain_torch
 def region_constants(regions: Partition, level: int | None = None, norm: float = 2) -> np.ndarray:
     """Each region's own Lipschitz constant, of the output or of the function of a level."""
     metric, domain = Metric(regions.domain, checked_norm(norm)), regions.domain
@@ -98,7 +100,9 @@ def proven_largest_slope(
     metric, bound, reached = search.metric, 0.0, 0.0
     loose: list[tuple[float, np.ndarray]] = []
     for cells, outputs in cover(net, domain, True, deadline):
-        matrices, radii = (x[:, :-1].mT.numpy() / domain.half for x in (outputs.forms, outputs.errors))
+        matrices, radii = (
+            x[:, :-1].mT.numpy() / domain.half for x in (outputs.forms, outputs.errors)
+        )
         slopes = metric.norms(matrices)
         bounds = metric.proven_norms(matrices, radii + gamma(2) * np.abs(matrices))
         is_tight = (bounds <= _TIGHT * slopes) & (bounds < math.inf)

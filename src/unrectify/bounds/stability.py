@@ -19,6 +19,7 @@ from unrectify.graph.rounding import gamma
 from unrectify.graph.structure import between, level_nodes
 from unrectify.support.deadline import Deadline
 from unrectify.support.summary import Field, Presentable, Status, Summary, Table
+from unrectify.support.torch_modes import in_plain_torch
 
 # The proven norm of an orthogonal matrix is a few roundings above 1.
 SLACK = 1e-9
@@ -174,6 +175,7 @@ def level_sum(arcs: ArcBounds, members: list[MeasuredArc], norm: str) -> float:
     return times(arcs.uniform, math.fsum(times(getattr(m.norms, norm), m.entry) for m in members))
 
 
+@in_plain_torch
 def stability(net: Network, samples: Any = None, seconds: float = 30) -> Stability:
     """Check the paper's stability conditions. With samples, also find each level's largest gain.
 

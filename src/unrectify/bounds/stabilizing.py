@@ -19,6 +19,7 @@ from unrectify.graph.network import Network, Node, check_network
 from unrectify.graph.structure import deciding_part
 from unrectify.support.errors import UnrectifyError
 from unrectify.support.summary import Field, Presentable, Status, Summary, Table
+from unrectify.support.torch_modes import in_plain_torch
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ class Stabilized(Network, Presentable):
         return summary
 
 
+@in_plain_torch
 def stabilize(
     net: Network,
     samples: Any = None,

@@ -17,6 +17,7 @@ from unrectify.regions.solving import compile_kernels
 from unrectify.support.deadline import Deadline
 from unrectify.support.errors import DataError
 from unrectify.support.summary import Status
+from unrectify.support.torch_modes import in_plain_torch
 
 _FINDINGS, _COLLAPSES = 4, 2
 _BATCH_WORK = 2e6  # Anchors in a batch, times the network's multiply-adds.
@@ -27,6 +28,7 @@ _COLLAPSED = 0.05  # Of the smaller margin at the two ends.
 _TREND_SAMPLES = 1000
 
 
+@in_plain_torch
 def audit(
     net: Network, samples: Any, labels: Any = None, *, seconds: float = 20, seed: int = 0
 ) -> Audit:

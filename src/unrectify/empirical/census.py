@@ -20,6 +20,7 @@ from unrectify.graph.structure import levels
 from unrectify.support.errors import UnrectifyError
 from unrectify.support.files import PathLike
 from unrectify.support.summary import Field, Presentable, Status, Summary, Table
+from unrectify.support.torch_modes import in_plain_torch
 from unrectify.support.workers import run_jobs
 
 if TYPE_CHECKING:
@@ -132,6 +133,7 @@ class Census(Presentable):
         return summary
 
 
+@in_plain_torch
 def census(
     net: Network,
     samples: Any,

@@ -16,6 +16,7 @@ from unrectify.graph.patterns import states_at, switching_nodes
 from unrectify.regions.solving import MAX_DIMENSION, MAX_REGIONS, count_regions
 from unrectify.support.errors import DomainError, NotPiecewiseLinearError
 from unrectify.support.summary import Field, Presentable, Status, Summary, Table
+from unrectify.support.torch_modes import in_plain_torch
 
 _CORNERS = 64
 
@@ -57,6 +58,7 @@ class Complexity(Presentable):
         return summary
 
 
+@in_plain_torch
 def local_complexity(
     net: Network, samples: Any, radius: float, regions: bool = True, max_regions: int = MAX_REGIONS
 ) -> Complexity:

@@ -96,7 +96,7 @@ class Audit(Presentable):
                 "collapses", "Chords where a class collapses", self.collapses, Status.SAMPLED
             )
         labels = {"kind": "Finding", "samples": "Samples", "at": "At t", "output": "Output"}
-        columns = [Field(key, label) for key, label in labels.items()]
+        columns = [Field(key, label, every_digit=key == "at") for key, label in labels.items()]
         columns += [Field(key, key.capitalize(), Status.EXACT) for key in ("value", "expected")]
         columns += [Field("score", "Score", Status.SAMPLED), Field("status", "Profile")]
         summary.tables.append(Table.of("findings", columns, self.findings))

@@ -9,20 +9,24 @@ from unrectify.regions.kernels.compiling import inlined, kernel
 def piece_states(
     z: np.ndarray,
     breaks: np.ndarray,
-    tolerances: np.ndarray,
+    widths: np.ndarray,
     magnitudes: np.ndarray,
     states: np.ndarray,
+    in_doubt: np.ndarray,
 ) -> None:
-    """Count the breakpoints that each unit is clearly above."""
-    per_magnitude, fixed = tolerances[0], tolerances[1]
+    """Find each unit's piece, and mark the samples with a unit only just above a breakpoint."""
+    per_magnitude, fixed = widths[0], widths[1]
     for sample in range(len(z)):
-        row, state, magnitude = z[sample], states[sample], magnitudes[sample]
+        row, state, magnitude, is_near = z[sample], states[sample], magnitudes[sample], False
         for unit in range(len(row)):
             state[unit] = 0
         for j in range(len(breaks)):
             at = breaks[j]
             for unit in range(len(row)):
-                state[unit] += row[unit] - at[unit] > fixed[unit] + magnitude * per_magnitude[unit]
+                gap, width = row[unit] - at[unit], fixed[unit] + magnitude * per_magnitude[unit]
+                state[unit] = j + 1 if gap > 0 else state[unit]
+                is_near |= (gap > 0) & (not gap > width)
+        in_doubt[sample] |= is_near
 
 
 @kernel
@@ -30,15 +34,16 @@ def max_states(
     z: np.ndarray,
     candidates: np.ndarray,
     sign: float,
-    tolerances: np.ndarray,
+    widths: np.ndarray,
     magnitudes: np.ndarray,
     states: np.ndarray,
     outputs: np.ndarray,
+    in_doubt: np.ndarray,
 ) -> None:
-    """Find each unit's output, and the first of its candidates that ties with that."""
-    per_magnitude, fixed = tolerances[0], tolerances[1]
+    """Find each unit's output and first winner, and mark the samples where another nearly ties."""
+    per_magnitude, fixed = widths[0], widths[1]
     for sample in range(len(z)):
-        row, state, best = z[sample], states[sample], outputs[sample]
+        row, state, best, is_near = z[sample], states[sample], outputs[sample], False
         for unit in range(len(best)):
             best[unit] = -np.inf
         for j in range(len(candidates)):
@@ -48,10 +53,13 @@ def max_states(
         for j in range(len(candidates) - 1, -1, -1):
             places = candidates[j]
             for unit in range(len(best)):
-                slack = fixed[unit] + magnitudes[sample] * per_magnitude[unit]
-                state[unit] = j if sign * row[places[unit]] >= best[unit] - slack else state[unit]
+                gap = best[unit] - sign * row[places[unit]]
+                width = fixed[unit] + magnitudes[sample] * per_magnitude[unit]
+                state[unit] = state[unit] if gap > 0 else j
+                is_near |= (gap > 0) & (not gap > width)
         for unit in range(len(best)):
             best[unit] *= sign
+        in_doubt[sample] |= is_near
 
 
 @inlined

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from unrectify.empirical.hashing import hash_rows, max_states, piece_states
+from unrectify.empirical.screening import screening_widths
 from unrectify.graph import ops
 from unrectify.graph.arrays import finite_rows
 from unrectify.graph.network import Network, Node
 from unrectify.graph.ops import flat
-from unrectify.graph.patterns import switching_nodes
-from unrectify.graph.rounding import Tolerances
+from unrectify.graph.patterns import states_at, switching_nodes
 from unrectify.graph.structure import deciding_nodes
 
 
@@ -34,19 +34,18 @@ class Keyer:
     def __init__(self, net: Network, channels: dict[int, int], batch_size: int) -> None:
         self.net, self.channels, self.batch_size = net, channels, batch_size
         self.deciding, self.decision = deciding_nodes(net)
-        self.tolerances = Tolerances.for_samples(net)
-        tolerances = self.tolerances.coefficients
-        self.tables = {n.index: self._tables(n, tolerances[n.index]) for n in switching_nodes(net)}
+        widths = screening_widths(net)
+        self.tables = {n.index: self._tables(n, widths[n.index]) for n in switching_nodes(net)}
 
-    def _tables(self, node: Node, tolerance: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        """The node's breakpoints or candidates, and its tolerances."""
+    def _tables(self, node: Node, widths: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """The node's breakpoints or candidates, and its screening widths."""
         if isinstance(node.op, ops.Max):
             candidates = node.op.candidates.cpu().numpy().astype(np.uint32)
-            return candidates, node.op.pick(tolerance).amax(1).cpu().numpy()
+            return candidates, node.op.pick(widths).amax(1).cpu().numpy()
         assert isinstance(node.op, ops.Piecewise)
         breaks, slopes, _ = node.op.tables(node.shape)
         bends = breaks.where(slopes.diff(dim=0) != 0, torch.inf)
-        return bends.contiguous().cpu().numpy(), tolerance.contiguous().cpu().numpy()
+        return bends.contiguous().cpu().numpy(), widths.contiguous().cpu().numpy()
 
     def tally(self, job: tuple[int, np.ndarray]) -> Tally:
         first, rows = job
@@ -57,26 +56,25 @@ class Keyer:
         return Tally(keys, extremes, np.concatenate([part.classes for part in parts]))
 
     def _batch(self, rows: np.ndarray) -> Tally:
-        inputs, keys, extremes = torch.from_numpy(rows), {}, {}
-        magnitudes = self.tolerances.magnitudes(inputs).numpy()
+        inputs, found = torch.from_numpy(rows), {}
+        magnitudes, in_doubt = inputs.abs().amax(1).numpy(), np.zeros(len(rows), bool)
+        inputs = inputs.to(self.net.device)
 
         def evaluate(node: Node, inputs: list[Tensor]) -> Tensor:
             if node.index not in self.tables:
                 return node.op(*inputs)
-            table, tolerance = self.tables[node.index]
+            table, widths = self.tables[node.index]
             z = flat(inputs[0]).contiguous().cpu().numpy()
-            states = np.empty((len(z), node.size), np.min_scalar_type(len(table)))
+            states = found[node.index] = np.empty(
+                (len(z), node.size), np.min_scalar_type(len(table))
+            )
             if isinstance(node.op, ops.Max):
                 outputs = torch.empty(len(z), node.size, dtype=torch.float64)
-                max_states(
-                    z, table, float(node.op.sign), tolerance, magnitudes, states, outputs.numpy()
-                )
-                result = outputs.to(self.net.device).reshape(len(z), *node.shape)
-            else:
-                piece_states(z, table, tolerance, magnitudes, states)
-                result = node.op(*inputs)
-            keys[node.index], extremes[node.index] = self._keys(node, states), ends(states)
-            return result
+                sign = float(node.op.sign)
+                max_states(z, table, sign, widths, magnitudes, states, outputs.numpy(), in_doubt)
+                return outputs.to(self.net.device).reshape(len(z), *node.shape)
+            piece_states(z, table, widths, magnitudes, states, in_doubt)
+            return node.op(*inputs)
 
         def rule(node: Node, inputs: list[Tensor]) -> Tensor:
             result = evaluate(node, inputs)
@@ -84,8 +82,13 @@ class Keyer:
                 scores[node.index] = result
             return result
 
-        scores = {0: self.net.shaped(inputs.to(self.net.device))}
+        scores = {0: self.net.shaped(inputs)}
         self.net.walk(scores[0], rule)
+        if len(doubtful := np.flatnonzero(in_doubt)):
+            for index, states in states_at(self.net, inputs[doubtful]).items():
+                found[index][doubtful] = states.cpu().numpy()
+        keys = {i: self._keys(self.net.nodes[i], states) for i, states in found.items()}
+        extremes = {i: ends(states) for i, states in found.items()}
         if self.decision is None:
             return Tally(keys, extremes, np.full(len(rows), -1))
         values = torch.cat([flat(scores[index]) for index in self.deciding], 1)

@@ -17,10 +17,12 @@ from unrectify.graph.decision import Name
 from unrectify.graph.network import Network
 from unrectify.support.errors import ModelError
 from unrectify.support.files import existing_file
+from unrectify.support.torch_modes import in_plain_torch
 
 _PICKLES = (".pt", ".pth", ".pt2", ".pkl", ".ckpt")
 
 
+@in_plain_torch
 def load(
     source: Any,
     example_input: Any = None,

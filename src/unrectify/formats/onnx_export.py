@@ -16,11 +16,14 @@ from unrectify.graph.ops import Shape
 from unrectify.graph.rewriting import sum_of_ramps
 from unrectify.support.errors import LimitError, ModelError
 from unrectify.support.files import PathLike, replacing, writable_file
+from unrectify.support.suffixes import ONNX
+from unrectify.support.torch_modes import in_plain_torch
 
 OPSET, IR_VERSION = 18, 8
 _TYPES = ("float16", "float32", "float64")
 
 
+@in_plain_torch
 def save(
     net: Network, path: PathLike, precision: Literal["float16", "float32", "float64"] | None = None
 ) -> None:
@@ -33,7 +36,7 @@ def save(
     check_network(net)
     if precision not in (None, *_TYPES):
         raise ModelError(f"Unknown precision {precision!r}. Use one of {', '.join(_TYPES)}.")
-    writable_file(path)
+    writable_file(path, ONNX)
     model = _Exporter(net.to("cpu"), precision).model()
     record_decision(model, net)
     if (

@@ -15,6 +15,7 @@ from unrectify.graph.arrays import as_tensor
 from unrectify.graph.network import Network, Node, Port, ancestors
 from unrectify.graph.ops import Operation, Shape
 from unrectify.support.errors import LimitError, ModelError, first_line
+from unrectify.support.torch_modes import in_plain_torch
 
 MAX_TENSOR_VALUES = 1 << 27
 
@@ -73,11 +74,14 @@ class Draft:
     def value(self, index: int) -> Value:
         return Value(index, self.nodes[index].shape, self)
 
+    @in_plain_torch
     def node(self, op: Operation, *inputs: Value, name: str | None = None) -> Value:
         """Connect an operation in series to earlier values."""
         name = name or self.scope or op.label
         if any(not isinstance(value, Value) or value.owner is not self for value in inputs):
             raise ModelError(f"{name!r} reads a value that this builder did not make.")
+        if any(c.is_inference() for c in op.constants().values()):  # Autograd would refuse them.
+            op = op.converted(torch.clone)
         if not all(np.isfinite(c.cpu().numpy()).all() for c in op.constants().values()):
             raise ModelError(
                 f"{name!r} has NaN or infinite weights. Check whether training diverged."

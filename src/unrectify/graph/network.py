@@ -18,6 +18,7 @@ from unrectify.graph.deciding import DecisionSpec, chosen_decision
 from unrectify.graph.decision import NO_CLASSES, Decision, Name, required
 from unrectify.graph.ops import Max, Operation, Resample, Shape, flat
 from unrectify.support.errors import ModelError, UnrectifyError
+from unrectify.support.torch_modes import in_plain_torch
 
 T = TypeVar("T")
 _BATCH_VALUES = 1 << 21
@@ -92,6 +93,7 @@ class Network:
     def __repr__(self) -> str:
         return f"Network({self.input_size} -> {self.output_size}, {len(self.nodes)} nodes)"
 
+    @in_plain_torch
     def __call__(self, x: Any) -> np.ndarray:
         """Evaluate in float64: one row for each sample, or one vector for one flat vector."""
         rows = as_rows(x, self.input_shape)
@@ -182,6 +184,7 @@ class Network:
             rule = dataclasses.replace(required(rule, "class names"), names=names)
         return dataclasses.replace(self, decision=rule, notes=notes)
 
+    @in_plain_torch
     def to(self, device: str | torch.device) -> "Network":
         """The network with its constants on a torch device."""
         target = _usable_device(device)

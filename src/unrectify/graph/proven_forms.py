@@ -109,4 +109,6 @@ def difference(a: ProvenForms, b: ProvenForms) -> ProvenForms:
 
 def widened(x: ProvenForms, where: Tensor, by: Tensor) -> ProvenForms:
     """With larger errors at some units. ``by`` may have been rounded a few times."""
-    return ProvenForms(x.forms, torch.where(where, (x.errors + by + TINY) * (1 + gamma(8)), x.errors))
+    return ProvenForms(
+        x.forms, torch.where(where, (x.errors + by + TINY) * (1 + gamma(8)), x.errors)
+    )

@@ -14,6 +14,8 @@ from unrectify.graph.network import Node
 from unrectify.graph.tails import Line, Share, Step, Trail, group_layout, trails
 
 _LARGEST = 1e300
+# An inverse is exact for an argument, and to within a result, that are off by at most this share.
+_INVERSE_ERROR = Fraction(1, 2**48)
 
 
 def _logit(p: Fraction) -> float:
@@ -39,11 +41,12 @@ _INVERSES: dict[str, tuple[float, float, Callable[[Fraction], float]]] = {
 
 
 def pulled_back(
-    nodes: Sequence[Node], decision: Decision | None, starts: Mapping[int, int]
+    nodes: Sequence[Node], decision: Decision | None, starts: Mapping[int, int], lean: int = 0
 ) -> Decision | None:
     """The same rule on other outputs, or None if it cannot be stated there.
 
     ``starts`` has the nodes that the tail reads, each with its first place among the new outputs.
+    A new threshold is rounded. With a ``lean`` of 1 and of -1 it lies on either side of the true one.
     """
     if decision is None:
         return None
@@ -65,7 +68,9 @@ def pulled_back(
     if lead is None:
         return None
     try:
-        return _compared(nodes, decision, found[-1 if _slope(ways[-1][:1]) else 0], lead, starts)
+        return _compared(
+            nodes, decision, found[-1 if _slope(ways[-1][:1]) else 0], lead, starts, lean
+        )
     except (OverflowError, ValueError):  # The threshold is beyond what float64 holds.
         return None
 
@@ -108,6 +113,7 @@ def _compared(
     trail: Trail,
     lead: Sequence[Step],
     starts: Mapping[int, int],
+    lean: int,
 ) -> Decision | None:
     """The decision between two classes, given the steps of the second's lead over the first."""
     if trail.source is None or not _slope(lead):
@@ -129,9 +135,11 @@ def _compared(
             return dataclasses.replace(decision, outputs=(rival, output), threshold=None)
         else:
             least, most, inverse = _INVERSES[step]
-            if not least < level < most:
+            nudge = lean * _slope(lead[place:]) * _INVERSE_ERROR
+            if not least < (level := level + nudge * abs(level)) < most:
                 return None
             level = Fraction(inverse(level))
+            level += nudge * abs(level)
     if abs(level) > _LARGEST:
         return None
     return dataclasses.replace(decision, outputs=(output,), threshold=float(level))

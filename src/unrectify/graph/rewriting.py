@@ -5,8 +5,10 @@ import numpy as np
 from unrectify.graph import ops
 from unrectify.graph.draft import Draft, Value, derive
 from unrectify.graph.network import Network, Node
+from unrectify.support.torch_modes import in_plain_torch
 
 
+@in_plain_torch
 def to_relu(net: Network) -> Network:
     """An equal network whose only switches are ReLUs.
 

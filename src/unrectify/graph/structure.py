@@ -1,6 +1,7 @@
 """The shape of the graph: arcs, levels, subgraphs, refinement and the linear part."""
 
 import dataclasses
+import math
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
@@ -225,6 +226,20 @@ def deciding_part(net: Network) -> Network:
     """The network up to its ``deciding_nodes``."""
     scores = scores_of(net)
     return scores if scores.decision else net
+
+
+def threshold_error(net: Network) -> float:
+    """Bounds how far the threshold of the ``deciding_part`` is from the one that it stands for."""
+    if not (tail := _tail(net)):
+        return 0.0
+    own, *ends = (pulled_back(net.nodes, net.decision, _read_by(net, tail), n) for n in (0, -1, 1))
+    if own is None or own.threshold is None:
+        return 0.0
+    gaps = [
+        abs(e.threshold - own.threshold) if e and e.threshold is not None else math.inf
+        for e in ends
+    ]
+    return max(gaps) + 2 * math.ulp(own.threshold)
 
 
 def _tail(net: Network) -> set[int]:

@@ -82,7 +82,9 @@ class Cells:
         words, facets = max(part.pool.words for part in parts), [p.facet_planes for p in parts]
         starts = np.concatenate([[0], *(part.sizes for part in parts)]).cumsum()
         pool = Vertices.empty(parts[0].dimension, starts[-1], words)
-        np.concatenate([p.pool.points[: p.starts[-1] * pool.stride] for p in parts], out=pool.points)
+        np.concatenate(
+            [p.pool.points[: p.starts[-1] * pool.stride] for p in parts], out=pool.points
+        )
         masks = [part._widened(words).masks[: part.starts[-1] * words] for part in parts]
         np.concatenate(masks, out=pool.masks)
         planes = Facets(
@@ -215,7 +217,11 @@ class Cells:
         self, forms: np.ndarray, chosen: np.ndarray, allowed_error: float = 0.0
     ) -> "Cells":
         """The part of each chosen exact cell where its form is positive."""
-        forms, chosen, own = np.ascontiguousarray(forms), np.ascontiguousarray(chosen), self.facet_planes
+        forms, chosen, own = (
+            np.ascontiguousarray(forms),
+            np.ascontiguousarray(chosen),
+            self.facet_planes,
+        )
 
         def attempt(sizes: BufferSizes) -> Cells:
             result, pool = self._receiver(chosen, sizes), working_pool(self.dimension, sizes)

@@ -97,7 +97,9 @@ def _class_pieces(cells: Cells, scores: Scores) -> Pieces:
     is_close = _has_near_ties(cells, scores, contends)
     for last in np.flatnonzero(contends[is_close].any(0))[::-1]:
         (tried,) = np.nonzero(is_close & contends[:, last])
-        trial = _leading_parts(cells, scores, contends, is_close, tried, np.full_like(tried, last), 1)
+        trial = _leading_parts(
+            cells, scores, contends, is_close, tried, np.full_like(tried, last), 1
+        )
         contends[np.setdiff1d(tried, trial.owners), last] = False
     parts = _leading_parts(cells, scores, contends, is_close, *np.nonzero(contends), 0)
     return Pieces(parts.cells, parts.owners, scores.classes[parts.labels])

@@ -127,13 +127,17 @@ def _after_piecewise(node: Node, op: ops.Piecewise, x: ProvenForms, part: Signs)
     # The true piece may be another. Its slope differs by at most twice the steepest, and rounded
     # tables may leave a tiny step at the breakpoint.
     spread, rises = 2 * slopes.abs().amax(0), slopes.diff(dim=0) * breaks
-    steps = (rises + offsets.diff(dim=0)).abs() + gamma(2) * (rises.abs() + offsets.diff(dim=0).abs())
+    steps = (rises + offsets.diff(dim=0)).abs() + gamma(2) * (
+        rises.abs() + offsets.diff(dim=0).abs()
+    )
     more = spread * (x.sizes + x.errors)
     more[:, -1] = (spread * oversteps + steps.where(oversteps > 0, 0)).sum(1)
     return proven_forms.widened(result, (oversteps > 0).any(1, keepdim=True), more)
 
 
-def _after_duel(best: ProvenForms, rival: ProvenForms, lead: ProvenForms, part: Signs) -> ProvenForms:
+def _after_duel(
+    best: ProvenForms, rival: ProvenForms, lead: ProvenForms, part: Signs
+) -> ProvenForms:
     wins, oversteps = torch.from_numpy(part.signs > 0)[:, None], torch.from_numpy(part.oversteps)
     result = ProvenForms(rival.forms.where(wins, best.forms), rival.errors.where(wins, best.errors))
     more = lead.sizes + lead.errors
@@ -145,7 +149,9 @@ class _Tests:
     """Forms whose signs matter, laid out for ``find_signs``."""
 
     def __init__(self, forms: Tensor, errors: Tensor, stride: int) -> None:
-        self.forms = torch.nn.functional.pad(forms.mT, (0, stride - forms.shape[1])).contiguous().numpy()
+        self.forms = (
+            torch.nn.functional.pad(forms.mT, (0, stride - forms.shape[1])).contiguous().numpy()
+        )
         self.errors = errors[:, -1].contiguous().numpy()
 
     def find_signs(self, part: Signs) -> np.ndarray:
@@ -171,13 +177,17 @@ def _settled(cells: Cells, tests: ProvenForms, count: int, deadline: Deadline) -
         return
     few = tests.of_units(torch.from_numpy(unproven))
     start = Signs(cells, first.owners, *(array.take(unproven, 1) for array in first[2:]))
-    for part in _cut_until_settled(start, _Tests(few.forms, few.errors, cells.pool.stride), count, deadline):
+    for part in _cut_until_settled(
+        start, _Tests(few.forms, few.errors, cells.pool.stride), count, deadline
+    ):
         signs, oversteps = first.signs[part.owners], first.oversteps[part.owners]
         signs[:, unproven], oversteps[:, unproven] = part.signs, part.oversteps
         yield Signs(part.cells, part.owners, signs, oversteps)
 
 
-def _cut_until_settled(start: Signs, tests: _Tests, count: int, deadline: Deadline) -> Iterator[Signs]:
+def _cut_until_settled(
+    start: Signs, tests: _Tests, count: int, deadline: Deadline
+) -> Iterator[Signs]:
     pending, done = [start], []
     while pending:
         deadline.check()
@@ -203,7 +213,9 @@ def _halves(part: Signs, tests: _Tests, chosen: np.ndarray, cuts: np.ndarray) ->
     return Signs(cells, owners, signs, oversteps)
 
 
-def enclosing_parts(cells: Cells, forms: np.ndarray, errors: np.ndarray, chosen: np.ndarray) -> Cells:
+def enclosing_parts(
+    cells: Cells, forms: np.ndarray, errors: np.ndarray, chosen: np.ndarray
+) -> Cells:
     """Parts of the chosen cells that hold, well inside, all points where a form may be at least 0."""
     planes = forms.copy()
     planes[:, -1] += errors + VERTEX_ROUNDING * (np.abs(forms).sum(1) + errors) + 1e-300

@@ -23,6 +23,8 @@ VISIBLE = 1e-3
 # it is under this share of the inputs' magnitude.
 _NEGLIGIBLE = 1e-8
 _SAMPLES = 3
+# Exact cells keep 30 more bits of a plane than float64 does, so tolerances shrink no further.
+_SMALLEST_REACH = 2.0**-30
 
 
 def negligible_error(domain: Domain) -> float:
@@ -45,7 +47,7 @@ class CellErrors:
     ) -> "CellErrors":
         """With ``is_local``, rounding is that of the inputs in the cell, not in the whole domain."""
         samples = np.stack([corners[0], corners.mean(0), corners[-1]])
-        reach = np.abs(corners).max(0) if is_local else np.ones(domain.dimension)
+        reach = np.abs(corners).max(0) + _SMALLEST_REACH if is_local else np.ones(domain.dimension)
         rows = np.vstack([domain.points(domain.from_unit(samples)), domain.magnitudes(reach)])
         values, sizes = net.shaped(as_tensor(rows, net.device)).split(_SAMPLES)
         return cls(torch.cat([values, TOLERANCE * sizes * random_factors(net.nodes[0], sizes)]))

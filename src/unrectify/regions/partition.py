@@ -26,6 +26,7 @@ from unrectify.support.deadline import NEVER, Deadline
 from unrectify.support.errors import DomainError, LimitError
 from unrectify.support.files import PathLike
 from unrectify.support.summary import Field, Presentable, Status, Summary, Table
+from unrectify.support.torch_modes import in_plain_torch
 from unrectify.support.workers import run_jobs
 
 if TYPE_CHECKING:
@@ -142,7 +143,9 @@ class Partition(Presentable):
         """On a line: the breakpoints in order, with both ends, and the outputs at them."""
         if self.domain.dimension != 1:
             raise DomainError("Only a partition of a line has a graph. Use a Segment.")
-        starts = np.concatenate(self.map_batches(lambda _, cells: cells.outlines[cells.starts[:-1], 0]))
+        starts = np.concatenate(
+            self.map_batches(lambda _, cells: cells.outlines[cells.starts[:-1], 0])
+        )
         order = np.argsort(starts)
         unit, maps = (
             np.append(starts[order], 1.0)[:, None],
@@ -204,6 +207,7 @@ class Partition(Presentable):
         """The state of every switch at points inside regions, given in unit coordinates."""
         return states_at(self.network, *self._inputs_at(unit), _CENTRE_SHARE)
 
+    @in_plain_torch
     def patterns(self, regions: Any = slice(None)) -> np.ndarray:
         """One row for each region: the piece or winner of every unit, in graph order."""
         chosen, order = np.unique(np.arange(len(self))[regions], return_inverse=True)
@@ -251,8 +255,12 @@ class Partition(Presentable):
             0.0 - values.max(0)[0], values.max(0)[1], places[0], places[1], self.domain
         )
 
+    @in_plain_torch
     def tolerances_on(
-        self, batch: slice, cells: Cells, matter: Callable[[Cells, np.ndarray, np.ndarray], np.ndarray]
+        self,
+        batch: slice,
+        cells: Cells,
+        matter: Callable[[Cells, np.ndarray, np.ndarray], np.ndarray],
     ) -> np.ndarray:
         """Each output's tolerance on each of some regions.
 
@@ -353,7 +361,9 @@ class Partition(Presentable):
             for output, row in enumerate(rows):
                 if (number := class_of.get(output)) is not None:
                     shares[output] = self.class_shares[number]
-                row += [None, None] if number is None else [decision.name_of(number), shares[output]]
+                row += (
+                    [None, None] if number is None else [decision.name_of(number), shares[output]]
+                )
         if len(rows) > _OUTPUTS_SHOWN:
             rows = [rows[i] for i in np.sort(np.lexsort((reach.upper, shares))[-_OUTPUTS_SHOWN:])]
             summary.notes.append(f"The table has the leading {_OUTPUTS_SHOWN} outputs.")

@@ -19,6 +19,7 @@ from unrectify.graph.patterns import margins, selected_piece, states_at, switchi
 from unrectify.graph.selection import output_indices
 from unrectify.support.errors import LimitError, NotPiecewiseLinearError
 from unrectify.support.summary import Status
+from unrectify.support.torch_modes import in_plain_torch
 
 _CHUNK_VALUES = 1 << 23
 _MAX_DENSE_VALUES = 1 << 28
@@ -56,6 +57,7 @@ class Piece:
         return f"Piece({self.kind} map, {len(self.x)} -> {len(self.outputs)})"
 
     @cached_property
+    @in_plain_torch
     def _selected(self) -> dict[int, tuple[Tensor, Tensor]]:
         nodes = (n for n in self.network.nodes if isinstance(n.op, ops.Piecewise))
         return {node.index: selected_piece(node, self._states[node.index]) for node in nodes}
@@ -118,6 +120,7 @@ class Piece:
         return result
 
     @cached_property
+    @in_plain_torch
     def matrix(self) -> np.ndarray:
         _check_dense(len(self.outputs), len(self.x), "Ask for fewer with outputs=.")
         return self._gradients(self._frozen, self.outputs)
@@ -168,6 +171,7 @@ class Piece:
         return torch.nn.functional.one_hot(torch.arange(start, stop), len(self.x)).to(self._row)
 
     @cached_property
+    @in_plain_torch
     def boundary(self) -> Boundary:
         """Exact, unless the network is so large that random projections screen the units."""
         values = self._margins(self._row)[0].clamp(min=0)
@@ -208,6 +212,7 @@ class Piece:
         """The ℓ2 distance from x to the boundary of its region."""
         return self.boundary.distance
 
+    @in_plain_torch
     def halfspaces(self, minimal: bool | None = None) -> tuple[np.ndarray, np.ndarray]:
         """``A`` and ``b``, with unit rows, such that the region is ``A @ input <= b``.
 
@@ -244,6 +249,7 @@ def _irredundant(matrix: np.ndarray, slack: np.ndarray) -> np.ndarray:
     return needed
 
 
+@in_plain_torch
 def piece_at(net: Network, x: Any, outputs: Sequence[int] | int | None = None) -> Piece:
     """The affine map, and the region, at one input. ``outputs`` picks flat output indices."""
     check_network(net)

@@ -88,7 +88,9 @@ class _Cell:
     def cube(cls, dimension: int) -> "_Cell":
         sides = (np.arange(1 << dimension)[:, None] >> np.arange(dimension)) & 1
         corners, _ = _exact(np.column_stack([2.0 * sides - 1, np.ones(len(sides))]))
-        return cls(corners, (1 << (2 * np.arange(dimension) + sides)).sum(1).tolist(), 2 * dimension)
+        return cls(
+            corners, (1 << (2 * np.arange(dimension) + sides)).sum(1).tolist(), 2 * dimension
+        )
 
     @property
     def centre(self) -> np.ndarray:
@@ -143,7 +145,9 @@ class _Linear:
                 (*np.unique(rows, return_index=True), columns, *_exact(matrix[rows, columns]))
             )
         bias = node.op.bias
-        self.bias = _exact(np.zeros(node.size) if bias is None else bias.expand(node.shape).flatten().numpy())
+        self.bias = _exact(
+            np.zeros(node.size) if bias is None else bias.expand(node.shape).flatten().numpy()
+        )
 
     def __call__(self, inputs: list[Exact]) -> Exact:
         terms = [_constants(self.bias, inputs[0][0])]
@@ -247,7 +251,9 @@ class ExactNetwork:
             node = net.nodes[index]
             if index not in self._steps:
                 is_linear = isinstance(node.op, ops.Linear)
-                self._steps[index] = _Linear(net, node, self.deadline) if is_linear else _Switch(node)
+                self._steps[index] = (
+                    _Linear(net, node, self.deadline) if is_linear else _Switch(node)
+                )
             step, read = self._steps[index], [live[source] for source in node.inputs]
             kept = {t: value for t, value in live.items() if net.consumers[t][-1] > index}
             if isinstance(step, _Linear):

@@ -21,6 +21,7 @@ from unrectify.regions.tree import CutTree
 from unrectify.support.deadline import Deadline
 from unrectify.support.errors import DomainError, LimitError, PrecisionError, UnrectifyError
 from unrectify.support.files import PathLike
+from unrectify.support.torch_modes import in_plain_torch
 
 MAX_DIMENSION = 8
 MAX_REGIONS = 10_000_000
@@ -32,6 +33,7 @@ _BY_REGIONS, _BY_MEMORY = "max_regions (--max-regions)", "max_memory (--max-memo
 Progress = Callable[[int], None] | None
 
 
+@in_plain_torch
 def partition(
     net: Network,
     domain: Domain,
@@ -59,6 +61,7 @@ def partition(
     )
 
 
+@in_plain_torch
 def count_regions(
     net: Network,
     domain: Domain,
@@ -77,6 +80,7 @@ def count_regions(
     return sum(outcome.regions for _, outcome in found)
 
 
+@in_plain_torch
 def stream_regions(
     net: Network,
     domain: Domain,
@@ -103,11 +107,13 @@ def stream_regions(
     return write_stream(folder, parts)
 
 
+@in_plain_torch
 def estimate_regions(net: Network, domain: Domain) -> float:
     """A quick guess at the number of regions, which may be off by a factor of several."""
     return Sizer(_prepared(net, domain, 1)[0], Resources()).estimate(domain)
 
 
+@in_plain_torch
 def fit_domain(
     net: Network, domain: Domain, regions: int, *, device: str = "cpu", seconds: float = math.inf
 ) -> Domain:

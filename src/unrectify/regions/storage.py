@@ -20,6 +20,7 @@ from unrectify.regions.tree import CutTree
 from unrectify.support.errors import DataError, first_line
 from unrectify.support.files import PathLike, existing_file, expanded, filling, replacing
 from unrectify.support.suffixes import PARTITION
+from unrectify.support.torch_modes import in_plain_torch
 
 FORMAT = "unrectify partition"
 VERSION = 2
@@ -180,6 +181,7 @@ def _covers(tree: CutTree) -> bool:
     return True
 
 
+@in_plain_torch
 def _read_shared(file: Path) -> _Shared:
     with _refusing_damage(file):
         found = _checksums(file)

@@ -25,6 +25,7 @@ from unrectify.regions.solving import compile_kernels, partition
 from unrectify.support.deadline import NEVER, Deadline, OutOfTimeError
 from unrectify.support.errors import DomainError, NotPiecewiseLinearError
 from unrectify.support.summary import Presentable, Status, Summary
+from unrectify.support.torch_modes import in_plain_torch
 
 _BETWEEN_FLOATS = (
     "The property fails only at inputs that float64 cannot hold. The counterexample is the nearest "
@@ -98,6 +99,7 @@ def check_decidable(net: Network, prop: Property) -> None:
         )
 
 
+@in_plain_torch
 def decide(regions: Partition, prop: Property, deadline: Deadline = NEVER) -> Verdict:
     """The verdict on the domain of some regions, which may be a part of the property's box."""
     net, domain = regions.network, regions.domain

@@ -12,6 +12,7 @@ from unrectify.graph.network import Network, Node, check_network
 from unrectify.graph.structure import is_piecewise_linear, levels, refinement_graph, scores_of
 from unrectify.support.errors import ModelError
 from unrectify.support.summary import Field, Presentable, Summary, Table
+from unrectify.support.torch_modes import in_plain_torch
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +84,7 @@ def violations_of(net: Network) -> tuple[str, ...]:
     return (f"Assumption (A3), a global Lipschitz bound, fails at {listed}.",) if found else ()
 
 
+@in_plain_torch
 def inspect(net: Network, seed: int = 0, *, samples: Any = None) -> Inspection:
     """The layer table and, for an ONNX file, its largest difference from onnxruntime.
 

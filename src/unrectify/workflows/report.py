@@ -14,6 +14,7 @@ from unrectify.support.deadline import Deadline
 from unrectify.support.errors import UnrectifyError
 from unrectify.support.files import PathLike, check_distinct, expanded, replacing, writable_file
 from unrectify.support.suffixes import REPORT
+from unrectify.support.torch_modes import in_plain_torch
 from unrectify.views.report_page import Report, Section
 from unrectify.workflows import report_sections
 from unrectify.workflows.property_answer import check_fits
@@ -35,6 +36,7 @@ _SECTIONS = (
 )
 
 
+@in_plain_torch
 def write_report(
     net: Network,
     path: PathLike = "report.html",

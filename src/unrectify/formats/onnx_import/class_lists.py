@@ -1,5 +1,6 @@
 """What a label tail makes of each class: the table from class numbers to the file's labels."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +19,8 @@ _ELEMENTWISE: dict[str, Callable[..., np.ndarray]] = {
     "Add": np.add,
     "Sub": np.subtract,
     "Mul": np.multiply,
+    "Max": lambda *labels: functools.reduce(np.maximum, labels),
+    "Min": lambda *labels: functools.reduce(np.minimum, labels),
     "Neg": np.negative,
     "Not": np.logical_not,
     "Equal": np.equal,

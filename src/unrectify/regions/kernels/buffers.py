@@ -33,7 +33,9 @@ class BufferSizes:
         return BufferSizes({**self.factors, buffer: 2 * self[buffer]})
 
 
-def with_growing_buffers(attempt: Callable[[BufferSizes], T], sizes: BufferSizes | None = None) -> T:
+def with_growing_buffers(
+    attempt: Callable[[BufferSizes], T], sizes: BufferSizes | None = None
+) -> T:
     """Repeat an attempt, doubling only the buffer that was full, until it succeeds."""
     sizes = sizes or BufferSizes()
     while True:

@@ -160,7 +160,14 @@ def bit_of_depth(pool: Vertices, exact: Exact, depth: int) -> int:
 
 @outlined
 def follow_path(
-    pool: Vertices, exact: Exact, planes: np.ndarray, first: int, depth: int, start: int, size: int, to: int
+    pool: Vertices,
+    exact: Exact,
+    planes: np.ndarray,
+    first: int,
+    depth: int,
+    start: int,
+    size: int,
+    to: int,
 ) -> tuple[int, int, int]:
     """The exact cell at the end of ``exact.path``: its start, size and the next free place.
 

@@ -80,7 +80,10 @@ def clip_exact_cells(
     target_starts[0] = target_facets.starts[0] = 0
     for i in range(len(chosen)):
         first, size = starts[chosen[i]], starts[chosen[i] + 1] - starts[chosen[i]]
-        known, bit = facets.starts[chosen[i]], facets.starts[chosen[i] + 1] - facets.starts[chosen[i]]
+        known, bit = (
+            facets.starts[chosen[i]],
+            facets.starts[chosen[i] + 1] - facets.starts[chosen[i]],
+        )
         if size > len(pool.values):
             raise BufferFullError("pool")
         if bit >= len(exact.planes):

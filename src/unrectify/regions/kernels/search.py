@@ -151,9 +151,13 @@ def search(
                 for is_on in range(2):  # The side that is on comes off first, while its form lasts.
                     part, at = above if is_on else below, top * (stride + 1)
                     if part.size:
-                        copy_scaled(trail.forms, on * stride, 2.0 * is_on - 1, stack.planes, at, stride)
+                        copy_scaled(
+                            trail.forms, on * stride, 2.0 * is_on - 1, stack.planes, at, stride
+                        )
                         stack.planes[at + stride] = tolerance
-                        frame = Frame(row, end, stop, on + is_on * in_turn, depth + 1, since + 1, -1)
+                        frame = Frame(
+                            row, end, stop, on + is_on * in_turn, depth + 1, since + 1, -1
+                        )
                         top = _push(stack, top, part, frame)
                 break
             on, row = on + (highest > tolerance), row + 1
@@ -177,7 +181,9 @@ def search(
                 cell = winning_part(rows, trail, pool, exact, found, nodes, whole, row, on, choice)
                 is_cut = cell.node != whole.node
                 if choice < rows.group[row] and (is_cut or not cell.size):
-                    top = _push(stack, top, whole, Frame(row, end, stop, on, depth, since, choice + 1))
+                    top = _push(
+                        stack, top, whole, Frame(row, end, stop, on, depth, since, choice + 1)
+                    )
                 if not cell.size:
                     continue
                 trail.rows[on] = row + choice - 1

@@ -9,8 +9,6 @@ divide the cell with no more tolerance than the cuts themselves need.
 
 from typing import NamedTuple
 
-import numpy as np
-
 from unrectify.graph.zeros import NEARLY_EQUAL, NEARLY_TIED, TOLERANCE
 from unrectify.regions.kernels.compiling import inlined, outlined
 from unrectify.regions.kernels.cuts import Cell, Found, cut, record
@@ -33,7 +31,12 @@ class Contest(NamedTuple):
 def _write_gap(trail: Trail, stride: int, contest: Contest, candidate: int, rival: int) -> None:
     zero = contest.gap + stride
     subtract(
-        trail.forms, zero + candidate * stride, zero + rival * stride, trail.forms, contest.gap, stride
+        trail.forms,
+        zero + candidate * stride,
+        zero + rival * stride,
+        trail.forms,
+        contest.gap,
+        stride,
     )
 
 
