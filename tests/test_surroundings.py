@@ -1,4 +1,4 @@
-"""Results do not depend on the caller's torch settings, threads or limits, and work can be stopped."""
+"""The caller's torch settings, threads and limits change no result, and work can be stopped."""
 
 import contextlib
 import itertools

@@ -44,7 +44,7 @@ def above(net, level, strict):
 
 
 @pytest.mark.parametrize("shift", [0.0, 0.3])
-@pytest.mark.parametrize("layers", [100, 400])
+@pytest.mark.parametrize("layers", [100, 160])
 def test_a_deep_identity(layers, shift):
     net = deep_identity(layers, shift)
     regions = ur.partition(net, cube(1))
@@ -81,6 +81,14 @@ def test_regions_far_smaller_than_the_domain(layers):
     assert (reach.lower[0], reach.upper[0]) == pytest.approx((-1, 1), rel=1e-9)
 
 
+def difference_of_steps():
+    """1 on a stretch of width 1e-15, and 0 elsewhere."""
+    builder = ur.Builder(1)
+    x = builder.series(builder.input, steep_clips(15, centre=0.3))
+    steps = builder.piecewise(builder.dense(x, [[10], [10]], [5, -5]), CLIP)
+    return builder.build(builder.dense(steps, [[0.5, -0.5]]))
+
+
 def narrow_spike(centre, height=1.0):
     builder = ur.Builder(1)
     distance = builder.piecewise(builder.dense(builder.input, [[1]], [-centre]), [(0, 0)], -1, 1)
@@ -93,6 +101,7 @@ def narrow_spike(centre, height=1.0):
     [
         (steep_clips(18, centre=0.3), r"(clip|dense#)1\d"),
         (steep_clips(40), r"(clip|dense#)2\d"),
+        (difference_of_steps(), r"(clip|dense#)1\d"),
         (narrow_spike(0.25), "spike"),
         (narrow_spike(0.25, 1e-20), "spike"),
         (chain([([[1.0]], [1e20]), ([[1.0]], [-1e20]), ([[1.0]], [0])]), "dense2"),

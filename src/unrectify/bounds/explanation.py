@@ -73,7 +73,7 @@ def certified_radius(net: Network, x: Any, seconds: float = 10) -> float:
 
 
 def _least_outputs(net: Network, point: np.ndarray, deadline: Deadline) -> np.ndarray:
-    """Proven lower bounds at one input. Intervals widen with depth, and exact arithmetic does not."""
+    """Proven lower bounds at one input. Intervals widen with depth, unlike exact arithmetic."""
     lower, upper = output_bounds(net, point)
     if not np.allclose(lower, upper, _LEAD_ERROR, 0) and rational.can_take(net):
         with contextlib.suppress(OutOfTimeError):

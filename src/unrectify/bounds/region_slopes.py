@@ -109,7 +109,7 @@ def proven_largest_slope(
         reached = max(reached, slopes[is_tight].max(initial=0))
         is_loose = bounds > _TIGHT * reached
         bound = max(bound, bounds[~is_loose].max(initial=0))
-        loose += [(bounds[cell], cells.planes_of(cell)) for cell in np.flatnonzero(is_loose)]
+        loose += [(bounds[cell], cells.planes_of(int(cell))) for cell in np.flatnonzero(is_loose)]
         if slopes[top := np.where(is_tight, slopes, -1).argmax()] > _TIGHT * search.best.gain:
             search.offer(domain.from_unit(cells.centres[top]), metric.steepest(matrices[top]))
     loose.sort(key=lambda cell: cell[0])

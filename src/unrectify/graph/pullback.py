@@ -46,7 +46,7 @@ def pulled_back(
     """The same rule on other outputs, or None if it cannot be stated there.
 
     ``starts`` has the nodes that the tail reads, each with its first place among the new outputs.
-    A new threshold is rounded. With a ``lean`` of 1 and of -1 it lies on either side of the true one.
+    A new threshold is rounded. A ``lean`` of 1 and of -1 puts it on either side of the true one.
     """
     if decision is None:
         return None

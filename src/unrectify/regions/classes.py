@@ -101,7 +101,8 @@ def _class_pieces(cells: Cells, scores: Scores) -> Pieces:
             cells, scores, contends, is_close, tried, np.full_like(tried, last), 1
         )
         contends[np.setdiff1d(tried, trial.owners), last] = False
-    parts = _leading_parts(cells, scores, contends, is_close, *np.nonzero(contends), 0)
+    owners, places = np.nonzero(contends)
+    parts = _leading_parts(cells, scores, contends, is_close, owners, places, 0)
     return Pieces(parts.cells, parts.owners, scores.classes[parts.labels])
 
 

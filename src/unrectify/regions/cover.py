@@ -112,7 +112,7 @@ def _advance(net: Network, batch: _Batch, count: int, deadline: Deadline) -> Ite
     rival = inputs[0].of_units(op.candidates[batch.candidate])
     lead = proven_forms.difference(*(rival, best)[:: op.sign])
     for part in _settled(batch.cells, lead, count, deadline):
-        result = _after_duel(*(x.of_cells(part.owners) for x in (best, rival, lead)), part)
+        result = _after_duel(part, *(x.of_cells(part.owners) for x in (best, rival, lead)))
         live = {t: x.of_cells(part.owners) for t, x in batch.live.items() if t != node.index}
         yield _Batch(part.cells, live | {node.index: result}, node.index, batch.candidate + 1)
 
@@ -136,7 +136,7 @@ def _after_piecewise(node: Node, op: ops.Piecewise, x: ProvenForms, part: Signs)
 
 
 def _after_duel(
-    best: ProvenForms, rival: ProvenForms, lead: ProvenForms, part: Signs
+    part: Signs, best: ProvenForms, rival: ProvenForms, lead: ProvenForms
 ) -> ProvenForms:
     wins, oversteps = torch.from_numpy(part.signs > 0)[:, None], torch.from_numpy(part.oversteps)
     result = ProvenForms(rival.forms.where(wins, best.forms), rival.errors.where(wins, best.errors))
@@ -216,7 +216,7 @@ def _halves(part: Signs, tests: _Tests, chosen: np.ndarray, cuts: np.ndarray) ->
 def enclosing_parts(
     cells: Cells, forms: np.ndarray, errors: np.ndarray, chosen: np.ndarray
 ) -> Cells:
-    """Parts of the chosen cells that hold, well inside, all points where a form may be at least 0."""
+    """Parts of the chosen cells that hold, well inside, all points where a form may reach 0."""
     planes = forms.copy()
     planes[:, -1] += errors + VERTEX_ROUNDING * (np.abs(forms).sum(1) + errors) + 1e-300
     planes[~np.isfinite(planes).all(1)] = np.eye(forms.shape[1])[-1]

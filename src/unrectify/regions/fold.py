@@ -16,9 +16,15 @@ from unrectify.graph.arrays import as_tensor
 from unrectify.graph.domains import Domain
 from unrectify.graph.network import Network, Node
 from unrectify.graph.ops import flat
-from unrectify.graph.zeros import TOLERANCE, random_factors
+from unrectify.graph.zeros import TOLERANCE
 from unrectify.regions.checking import Resolution, unresolved
-from unrectify.regions.fold_errors import CellErrors, after_linear, after_switch, negligible_error
+from unrectify.regions.fold_errors import (
+    CellErrors,
+    after_linear,
+    after_max,
+    after_piecewise,
+    negligible_error,
+)
 from unrectify.regions.kernels.system import Rows
 from unrectify.regions.switches import Switches
 from unrectify.support.deadline import Deadline
@@ -181,19 +187,10 @@ class _Folder:
         result, generators = self._extended(form, node.size, new, bool(slope.any()))
         kept = len(result) - len(new)
         torch.mul(terms[:kept], slope, out=result[:kept])
-        offset = offsets.gather(0, piece)[0]
-        result[self.head - 1] += offset
+        result[self.head - 1] += offsets.gather(0, piece)[0]
         result[kept + torch.arange(len(new)), unit] = jumps[which, unit]
-
-        # What a stable unit was allowed to overstep a breakpoint by is an error too.
-        overstep = torch.where(is_past, breaks - lower, upper - breaks).clamp(min=0)
-        added = (jumps.abs() * torch.where(flips, TOLERANCE * breaks.abs(), overstep)).sum(0)
-        is_unstable = flips.any(0)
-        added += TOLERANCE * offset.abs()
-        errors = flat(form.errors.errors)
-        signs = random_factors(node, errors).flatten(1).flip(0).sign()
-        passed = errors * torch.where(is_unstable, signs * slopes.abs().amax(0), slope)
-        errors = after_switch(node, form.errors, passed, added)
+        oversteps = torch.where(is_past, breaks - lower, upper - breaks)
+        errors = after_piecewise(node, form.errors, piece, flips, oversteps)
         return self._finished(node, result, generators, errors)
 
     def _max(self, node: Node, op: ops.Max, form: _Form) -> _Form:
@@ -204,7 +201,7 @@ class _Folder:
             lower, upper = -upper, -lower
         own = form.errors.tolerances
         leader = candidates.gather(0, (lower + upper)[candidates].argmax(0, keepdim=True))[0]
-        excess = (upper[candidates] - lower[leader]).masked_fill(candidates == leader, 0)
+        excess = (upper[candidates] - lower[leader]).masked_fill(candidates == leader, -torch.inf)
         contends = excess > torch.maximum(own[candidates], own[leader])
         which, unit = contends.nonzero().T
         pairs = (unit * terms.shape[1] + candidates[which, unit]).unique()
@@ -231,13 +228,12 @@ class _Folder:
         result, generators = self._extended(form, node.size, new, True)
         torch.gather(terms, 1, leader.expand(len(terms), -1), out=result[: len(terms)])
         result[len(terms) + torch.arange(len(new)), windows[order]] = float(op.sign)
-
-        # A rival brings its whole tolerance if it may win, and else what it oversteps the leader by.
-        added = excess.masked_fill(contends, 0).amax(0).clamp(min=0)
-        added = added.scatter_reduce(0, unit, torch.minimum(high, tolerance), "amax")
-        passed = flat(form.errors.errors)[:, leader]
-        passed[:, windows] = 0
-        errors = after_switch(node, form.errors, passed, added)
+        oversteps = (
+            (excess + form.errors.drift(candidates, leader)).masked_fill(contends, 0).amax(0)
+        )
+        rivals = torch.minimum(high + form.errors.drift(rival, leader[unit]), tolerance)
+        oversteps = oversteps.scatter_reduce(0, unit, rivals, "amax")
+        errors = after_max(node, form.errors, leader, windows, oversteps)
         return self._finished(node, result, generators, errors)
 
     def _shuffled(self, count: int) -> Tensor:

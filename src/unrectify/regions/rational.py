@@ -95,7 +95,7 @@ class _Cell:
     @property
     def centre(self) -> np.ndarray:
         """The mean vertex, in fractions, followed by a 1."""
-        return np.mean([[Fraction(x, point[-1]) for x in point] for point in self.points], axis=0)
+        return np.array([[Fraction(x, point[-1]) for x in point] for point in self.points]).mean(0)
 
     def halves(self, values: np.ndarray) -> Iterator["_Cell"]:
         """The parts where a form with these values at the vertices is at least and at most 0."""
@@ -207,7 +207,7 @@ class ExactNetwork:
         return any(_are_met(clause, _conditions(clause, outputs)[:, 0]) for clause in clauses)
 
     def slopes(self, planes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each linear piece of a cell, its matrix and its centre in the domain's coordinates."""
+        """The matrix and the centre of each linear piece of a cell, in the domain's coordinates."""
         assert self.domain is not None
         for cell, (forms, below) in self._pieces(planes):
             yield _rounded(forms[:, :-1], below) / self.domain.half, self._coordinates(cell.centre)

@@ -32,8 +32,8 @@ _BETWEEN_FLOATS = (
     "one that it can, and misses the unsafe outputs by rounding."
 )
 _TOO_WIDE = (
-    "The outputs come within rounding of the unsafe set, and the network is too wide to settle that "
-    "in exact arithmetic. Move the condition by a small margin."
+    "The outputs come within rounding of the unsafe set, and the network is too wide to settle "
+    "that in exact arithmetic. Move the condition by a small margin."
 )
 
 

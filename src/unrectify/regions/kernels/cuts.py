@@ -92,7 +92,7 @@ def cut(
     if not cell.is_exact:
         norm = norm_of(pool, forms, at)
         below, on, above = split(pool, cell.start, cell.size, tolerance, norm, to)
-    is_exact = np.int64(above == 0)
+    is_exact = int(above == 0)
     if is_exact:
         to, below, on, above = _cut_exactly(pool, exact, found, cell, forms, at)
     free = to + below + on + above

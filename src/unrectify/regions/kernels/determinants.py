@@ -19,7 +19,7 @@ _DIGITS = 3
 
 
 class Minors(NamedTuple):
-    """``values[s]`` is the determinant of the columns in the bit set s and of as many first rows."""
+    """``values[s]`` is the determinant of the columns in the bit set s, and as many rows."""
 
     rows: np.ndarray  # As (plane, coefficient, digit).
     values: np.ndarray

@@ -1,9 +1,9 @@
 """Cutting cells with exact sign tests, for where float64 cannot tell the sides of a plane apart.
 
 An *exact cell* is the true intersection of its float64 planes, so it is always a polytope. A vertex
-that lies on a cutting plane counts as below it, as if the plane had moved by an infinitesimal. Every
-vertex is therefore on exactly d facets, and some facets may have no area. Vertices keep rounded
-coordinates, each with a proven bound on its error.
+that lies on a cutting plane counts as below it, as if the plane had moved by an infinitesimal.
+Every vertex is therefore on exactly d facets, and some facets may have no area. Vertices keep
+rounded coordinates, each with a proven bound on its error.
 """
 
 import math

@@ -44,9 +44,9 @@ class Vertices(NamedTuple):
     @classmethod
     def empty(cls, dimension: int, count: int, words: int) -> "Vertices":
         stride = stride_of(dimension)
-        lists = (np.empty(count, np.int64) for _ in range(3))
+        below, above, partners = np.empty((3, count), np.int64)
         arrays = aligned(count * stride), np.empty(count * words, np.int64), np.empty(count)
-        return cls(dimension, stride, words, *arrays, *lists, stop_flag())
+        return cls(dimension, stride, words, *arrays, below, above, partners, stop_flag())
 
 
 def stride_of(dimension: int) -> int:

@@ -27,9 +27,9 @@ def find_signs(
     """Settle the tests of each cell whose sign is still 0, or else pick one to cut along.
 
     Test t of cell i is within ``errors[owners[i], t]`` of ``forms[owners[i], t]``, which is padded
-    as a vertex is. Its sign becomes 1 or -1 where that is proven. If ``cuts[i]`` is -1, no test cuts
-    clearly, and each unproven one has been given its likelier sign and a positive ``overstep``: the
-    most that its true value may reach on the other side.
+    as a vertex is. Its sign becomes 1 or -1 where that is proven. If ``cuts[i]`` is -1, no test
+    cuts clearly, and each unproven one has its likelier sign and a positive ``overstep``: the most
+    that its true value may reach on the other side.
     """
     stride, tests = cells.stride, signs.shape[1]
     for i in range(len(owners)):

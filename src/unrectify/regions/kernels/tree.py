@@ -158,7 +158,7 @@ def replay(
             )
         if node != leaves[cell]:
             depth += 1
-            state = start, size, free, np.int64(is_exact[cell])
+            state = start, size, free, int(is_exact[cell])
             _enter(ancestors, depth, node, node + spans[node], state)
         elif all_exact:
             append_exact_cell(pool, exact, start, size, target, starts, facets, cell)

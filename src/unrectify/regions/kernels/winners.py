@@ -2,9 +2,9 @@
 
 Candidate 0 is zero, and candidate c is the group's row c - 1. Each one's part is cut out of the
 whole cell, so the parts must agree about ties. Where candidates are clearly apart or exactly equal,
-they do. Where some nearly coincide, "equal within the tolerance" is not transitive, and volume would
-be lost. Then those that never lead by the tolerance withdraw first, one by one, and the others
-divide the cell with no more tolerance than the cuts themselves need.
+they do. Where some nearly coincide, "equal within the tolerance" is not transitive, and volume
+would be lost. Then those that never lead by the tolerance withdraw first, one by one, and the
+others divide the cell with no more tolerance than the cuts themselves need.
 """
 
 from typing import NamedTuple
