@@ -7,7 +7,10 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import binding
 from numba import types
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 from unrectify.regions.kernels.caching import KernelCache
 
@@ -22,12 +25,29 @@ _DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:10]
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-class OutOfRoomError(Exception):
-    """A buffer is too small. The caller enlarges its buffers and starts again."""
+class _HelperLibrary(JITCodeLibrary):
+    """A helper's code, which is only ever linked into kernels and optimised there.
+
+    numba would also optimise it, and make machine code of it, at every level of the calls.
+    """
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        # numba stores a pointer in each function's environment variable, so that has to exist.
+        variables = [v for v in self._final_module.global_variables if "NumbaEnv" in v.name]
+        code, self._finalized = self._final_module, True
+        self._get_module_for_linking()
+        self._final_module: Any = binding.parse_assembly("\n".join(map(str, variables)))
+        self._final_module.data_layout, self._final_module.triple = code.data_layout, code.triple
+        super()._finalize_final_module()
 
 
-class OutOfBitsError(Exception):
-    """A cell has more facets than its masks have bits. The caller widens them."""
+class _HelperCompiler(Compiler):
+    def define_pipelines(self) -> Any:
+        self.state.library = _HelperLibrary(self.state.targetctx.codegen(), "helper")
+        return super().define_pipelines()
 
 
 def kernel(function: Function) -> Function:
@@ -50,7 +70,7 @@ def outlined(function: Function) -> Function:
 
 
 def _helper(function: Function, **options: Any) -> Function:
-    options |= _OPTIONS | {"no_cpython_wrapper": True}
+    options |= _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": _HelperCompiler}
     compiled: Any = numba.njit(function, **options)
     template_for = compiled.get_call_template
     # numba would otherwise compile it anew for every constant that a variable starts from.
