@@ -17,13 +17,17 @@ from bound_cases import (
     sampled_gain,
 )
 from exact_oracle import build, exact_regions, random_dag
-from unrectify.bounds.rational import exact_pieces
 
 import unrectify as ur
 from unrectify.bounds import programs
 from unrectify.graph.intervals import input_ranges
 from unrectify.graph.selection import with_outputs
+from unrectify.regions.rational import ExactNetwork
 from unrectify.support.deadline import NEVER
+
+
+def exact_pieces(net, box):
+    return ExactNetwork(net, box, NEVER).slopes(np.empty((0, box.dimension + 1)))
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -92,14 +96,14 @@ def test_slivers_between_nearly_coincident_cuts_count(seed):
         build(steps, dimension),
         ur.Box(*[[1 - seed % 2 + r] * dimension for r in (-radius, radius)]),
     )
-    truth = max(np.linalg.norm(matrix, 2) for matrix, _ in exact_pieces(net, box, NEVER))
+    truth = max(np.linalg.norm(matrix, 2) for matrix, _ in exact_pieces(net, box))
     assert ur.lipschitz(net, box, seconds=0.2).upper >= truth * (1 - 1e-14)
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_rational_pieces_have_the_oracles_maps(seed):
     steps, box = random_dag(seed, 2), ur.Box([-1, -1], [1, 1])
-    ours = {tuple(matrix.flat) for matrix, _ in exact_pieces(build(steps, 2), box, NEVER)}
+    ours = {tuple(matrix.flat) for matrix, _ in exact_pieces(build(steps, 2), box)}
     assert ours == {tuple(forms[:, :-1].flat) for _, forms in exact_regions(steps, 2)}
 
 

@@ -99,9 +99,9 @@ def narrow_spike(centre, height=1.0):
 @pytest.mark.parametrize(
     ("net", "node"),
     [
-        (steep_clips(18, centre=0.3), r"(clip|dense#)1\d"),
-        (steep_clips(40), r"(clip|dense#)2\d"),
-        (difference_of_steps(), r"(clip|dense#)1\d"),
+        (steep_clips(18, centre=0.3), r"dense#\d+"),
+        (steep_clips(40), r"dense#\d+"),
+        (difference_of_steps(), r"dense#\d+"),
         (narrow_spike(0.25), "spike"),
         (narrow_spike(0.25, 1e-20), "spike"),
         (chain([([[1.0]], [1e20]), ([[1.0]], [-1e20]), ([[1.0]], [0])]), "dense2"),

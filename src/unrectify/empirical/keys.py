@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from unrectify.empirical.hashing import hash_rows, max_states, piece_states
-from unrectify.empirical.screening import screening_widths
 from unrectify.graph import ops
 from unrectify.graph.arrays import finite_rows
 from unrectify.graph.network import Network, Node
 from unrectify.graph.ops import flat
 from unrectify.graph.patterns import states_at, switching_nodes
+from unrectify.graph.screening import screening_widths
 from unrectify.graph.structure import deciding_nodes
 
 

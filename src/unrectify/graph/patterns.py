@@ -7,6 +7,7 @@ from torch import Tensor
 
 from unrectify.graph import ops
 from unrectify.graph.network import Network, Node
+from unrectify.graph.screening import screening_widths
 from unrectify.graph.zeros import Rounded, evaluate_with_errors
 
 States = dict[int, Tensor]
@@ -24,14 +25,34 @@ def states_at(
     ``magnitudes`` are the sizes of the terms that the inputs were summed from, if they were.
     Only this ``share`` of each tolerance is applied.
     """
-    states: States = {}
+    states, in_doubt = _screened_states(net, rows, rows if magnitudes is None else magnitudes)
 
     def visit(node: Node, inputs: list[Rounded]) -> None:
         if isinstance(node.op, ops.Switching):
-            states[node.index] = node.op.states(inputs[0].values, share * inputs[0].tolerances)
+            z = inputs[0]
+            states[node.index][in_doubt] = node.op.states(z.values, share * z.tolerances)
 
-    evaluate_with_errors(net, rows, magnitudes, visit)
+    if in_doubt.any():
+        sizes = None if magnitudes is None else magnitudes[in_doubt]
+        evaluate_with_errors(net, rows[in_doubt], sizes, visit)
     return states
+
+
+def _screened_states(net: Network, rows: Tensor, magnitudes: Tensor) -> tuple[States, Tensor]:
+    """The states without any tolerance, and the inputs at which a tolerance might change one."""
+    states, widths, largest = {}, screening_widths(net), magnitudes.abs().amax(1)
+    in_doubt = torch.zeros_like(largest, dtype=torch.bool)
+
+    def rule(node: Node, inputs: list[Tensor]) -> Tensor:
+        if isinstance(node.op, ops.Switching):
+            per_magnitude, fixed = widths[node.index]
+            width = torch.addr(fixed, largest, per_magnitude)
+            states[node.index] = node.op.states(inputs[0], width.new_zeros(()))
+            in_doubt.logical_or_((node.op.states(inputs[0], width) != states[node.index]).any(1))
+        return node.op(*inputs)
+
+    net.walk(net.shaped(rows), rule)
+    return states, in_doubt
 
 
 def selected_piece(node: Node, states: Tensor) -> tuple[Tensor, Tensor]:

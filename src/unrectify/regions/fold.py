@@ -30,8 +30,9 @@ from unrectify.regions.switches import Switches
 from unrectify.support.deadline import Deadline
 
 _CHUNK_VALUES = 1 << 22
-# A fold stops where errors have grown to this many times a node's own rounding.
-_MAX_GROWTH = 1e4
+# A fold stops where errors have grown to this many times a node's own rounding. It is deep after
+# so many nodes with unstable units, and stops sooner then, since smaller cells have more to gain.
+_MAX_GROWTH, _MAX_DEEP_GROWTH, _DEEP = 1e8, 1e5, 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,6 +116,10 @@ class _Folder:
         self.negligible, self.is_magnified = negligible_error(domain), False
         self.first_swamped: int | None = None
 
+    @property
+    def is_deep(self) -> bool:
+        return len(self.switches.blocks) > _DEEP
+
     def step(self, node: Node, inputs: list[_Form]) -> _Form:
         self.limits.deadline.check()
         try:
@@ -123,7 +128,8 @@ class _Folder:
             raise unresolved(node.name, "Its values overflow") from None
         if self.first_swamped is None and form.errors.is_swamped(self.negligible):
             self.first_swamped = node.index
-        if form.errors.growth > _MAX_GROWTH and self.switches.rows >= self.limits.min_rows:
+        max_growth = _MAX_DEEP_GROWTH if self.is_deep else _MAX_GROWTH
+        if form.errors.growth > max_growth and self.switches.rows >= self.limits.min_rows:
             self.is_magnified = True
             raise _IncompleteError
         return form
@@ -190,7 +196,7 @@ class _Folder:
         result[self.head - 1] += offsets.gather(0, piece)[0]
         result[kept + torch.arange(len(new)), unit] = jumps[which, unit]
         oversteps = torch.where(is_past, breaks - lower, upper - breaks)
-        errors = after_piecewise(node, form.errors, piece, flips, oversteps)
+        errors = after_piecewise(node, form.errors, piece, flips, oversteps, self.is_deep)
         return self._finished(node, result, generators, errors)
 
     def _max(self, node: Node, op: ops.Max, form: _Form) -> _Form:

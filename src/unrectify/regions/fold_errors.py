@@ -26,6 +26,7 @@ VISIBLE = 1e-3
 _NEGLIGIBLE = 1e-8
 _DRIFTING = 1e-6
 _SAMPLES = 3
+_WIDE = 8
 # Exact cells keep 30 more bits of a plane than float64 does, so tolerances shrink no further.
 _SMALLEST_REACH = 2.0**-30
 
@@ -98,12 +99,13 @@ def after_linear(node: Node, op: ops.Linear, inputs: list[CellErrors]) -> CellEr
 
 
 def after_piecewise(
-    node: Node, x: CellErrors, pieces: Tensor, flips: Tensor, oversteps: Tensor
+    node: Node, x: CellErrors, pieces: Tensor, flips: Tensor, oversteps: Tensor, is_deep: bool
 ) -> CellErrors:
     """Given each unit's lowest piece, and for each breakpoint whether the unit crosses it.
 
     Where it does not, ``oversteps`` says how far it passes it all the same, within its tolerance.
-    Pieces that a unit never reaches add no error.
+    Pieces that a unit never reaches add no error. Deep in a network, the unstable units of a wide
+    layer take their mean gain, since they are never all on their steepest pieces at once.
     """
     assert isinstance(node.op, ops.Piecewise)
     breaks, slopes, offsets = node.op.tables(node.shape)
@@ -111,8 +113,10 @@ def after_piecewise(
     added = (slopes.diff(dim=0).abs() * moves).sum(0) + TOLERANCE * offsets.gather(0, pieces)[
         0
     ].abs()
-    steepest = random_factors(node, x.rows).flatten(1).flip(0).sign() * slopes.abs().amax(0)
-    gains = torch.where(flips.any(0), steepest, slopes.gather(0, pieces))
+    is_averaged = is_deep and node.size >= _WIDE
+    unstable = slopes.square().mean(0).sqrt() if is_averaged else slopes.abs().amax(0)
+    signs = random_factors(node, x.rows).flatten(1).flip(0).sign()
+    gains = torch.where(flips.any(0), signs * unstable, slopes.gather(0, pieces))
     return _after_switch(node, x, flat(x.errors) * gains, added)
 
 

@@ -111,14 +111,14 @@ def decide(regions: Partition, prop: Property, deadline: Deadline = NEVER) -> Ve
 
     try:
         share, point = _violating_part(regions, prop, deadline)
-        if point is not None and _is_counterexample(net, exact, prop, point):
+        if point is not None and is_counterexample(net, prop, point, exact):
             return violated(point)
         between_floats = None
         for planes in _suspect_cells(net, domain, prop, deadline):
             if exact is None:
                 return Verdict(None, None, None, None, scope, (_TOO_WIDE,))
             for point in exact.inputs_meeting(prop.unsafe, planes):
-                if _is_counterexample(net, exact, prop, point):
+                if is_counterexample(net, prop, point, exact):
                     return violated(point)
                 between_floats = point
             if between_floats is not None:
@@ -151,10 +151,10 @@ def _violating_part(
     return share, domain.points(domain.from_unit(max(found, key=lambda part: part[1])[2]))
 
 
-def _is_counterexample(
-    net: Network, exact: rational.ExactNetwork | None, prop: Property, point: np.ndarray
+def is_counterexample(
+    net: Network, prop: Property, point: np.ndarray, exact: rational.ExactNetwork | None = None
 ) -> bool:
-    """Whether an input is proven to give unsafe outputs: by bounds or, failing that, exactly."""
+    """Whether an input is proven to give unsafe outputs: by bounds or else by ``exact``."""
     lower, upper = output_bounds(net, point)
     if np.isfinite([lower, upper]).all() and any(
         rational.meets_throughout(clause, lower, upper) for clause in prop.unsafe

@@ -7,13 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from unrectify.graph.builder import Builder
-from unrectify.graph.conditions import Clause, Property
+from unrectify.graph.conditions import Property
 from unrectify.graph.domains import Box, Domain, check_domain
-from unrectify.graph.intervals import input_ranges
 from unrectify.graph.network import Network
 from unrectify.regions.partition import Partition
-from unrectify.regions.verification import check_decidable, decide, verify
+from unrectify.regions.verification import check_decidable, decide, is_counterexample, verify
 from unrectify.support.errors import DomainError, NotPiecewiseLinearError, UnrectifyError
 from unrectify.support.summary import Status, Summary
 
@@ -113,16 +111,6 @@ def _random_counterexample(net: Network, prop: Property, seed: int) -> np.ndarra
             depths = (outputs @ clause.matrix.T + clause.offset).min(1, initial=np.inf)
         row = int(np.nan_to_num(depths, nan=-np.inf).argmax())
         if depths[row] > max(best, 0):
-            best, found = depths[row], (points[row], clause)
-    return found[0] if found and _surely_meets(net, *found) else None
-
-
-def _surely_meets(net: Network, point: np.ndarray, clause: Clause) -> bool:
-    if not len(clause.offset):
-        return True
-    builder = Builder(net.input_size)
-    outputs = builder.flatten(builder.series(builder.input, net))
-    probe = builder.build(builder.relu(builder.dense(outputs, clause.matrix, clause.offset)))
-    # A box needs one free axis, and proven ranges are kept for what an activation reads.
-    ranges = input_ranges(probe, Box(point, [np.nextafter(point[0], np.inf), *point[1:]]))
-    return bool((ranges[probe.nodes[-1].inputs[0]][0] > 0).all())
+            best, found = depths[row], points[row]
+    is_sure = found is not None and is_counterexample(net, prop, found)
+    return found if is_sure else None

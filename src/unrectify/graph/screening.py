@@ -14,6 +14,7 @@ from unrectify.graph.zeros import TOLERANCE
 
 # A tolerance sums magnitudes where a scale sums squares, which this factor makes up for.
 _MARGIN = 2000 * TOLERANCE
+_WIDEST = 1e300  # Stands for a scale that has overflowed.
 
 
 def screening_widths(net: Network) -> dict[int, Tensor]:
@@ -26,7 +27,7 @@ def screening_widths(net: Network) -> dict[int, Tensor]:
     def rule(node: Node, inputs: list[Tensor]) -> Tensor:
         op, squares = node.op, flat(inputs[0])
         if isinstance(op, ops.Switching):
-            widths[node.index] = _MARGIN * squares.sqrt()
+            widths[node.index] = (_MARGIN * squares.sqrt()).nan_to_num(_WIDEST, _WIDEST)
         if isinstance(op, ops.Linear):
             result = op.map_weights(torch.square).linear(*inputs).clone()
             result[1] += 0 if op.bias is None else op.bias.square()
