@@ -11,8 +11,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 import torch
-from scipy.optimize import linprog
 from torch import Tensor
 
 from unrectify.bounds.arc_bounds import Ranges
@@ -76,14 +76,17 @@ class Brancher:
         """A bound from an interval that holds every Jacobian, and that interval's middle."""
         net, slopes = self.net, self._narrowed(choices)
         step = max(1, _CHUNK_VALUES // max(node.size for node in net.nodes))
-        parts = [
-            self._jacobian_rows(outputs, slopes, deadline)
-            for outputs in torch.arange(net.output_size).split(step)
-        ]
-        middle, radius = (torch.cat(side).numpy() for side in zip(*parts))
         # Each of three singular value decompositions takes about so many operations.
-        work = 3 * 4 * middle.size * min(middle.shape) * (self.metric.norm == 2)
-        Deadline(deadline.moment - work / _FLOPS_A_SECOND).check()
+        shape = net.output_size, self.search.size
+        work = 3 * 4 * math.prod(shape) * min(shape) * (self.metric.norm == 2)
+        parts, chunks = [], torch.arange(net.output_size).split(step)
+        for done, outputs in enumerate(chunks):
+            # A part of the rows proves nothing, so each chunk must keep to its share of the time.
+            until = Deadline(deadline.moment - work / _FLOPS_A_SECOND)
+            parts.append(
+                self._jacobian_rows(outputs, slopes, until.share(2 / (len(chunks) - done)))
+            )
+        middle, radius = (torch.cat(side).numpy() for side in zip(*parts))
         return self._largest_norm(middle, radius)
 
     def _jacobian_rows(
@@ -249,7 +252,7 @@ class _Feasibility:
         forms, errors = forms / scale[:, None], errors / scale * (1 + rounding) + rounding
         size = self.domain.dimension
         sides = np.column_stack([-forms[:, :-1], np.ones(len(forms))])
-        result = linprog(
+        result = scipy.optimize.linprog(
             -np.eye(size + 1)[-1], sides, forms[:, -1], bounds=[(-1, 1)] * size + [(None, 1)]
         )
         if not result.success:

@@ -11,26 +11,18 @@ from unrectify.bounds.arc_bounds import ArcBounds, Ranges, absolute_bound, times
 from unrectify.bounds.bracket import EXACT_GAP, Bracket
 from unrectify.bounds.branching import Brancher
 from unrectify.bounds.ellipsoid import Ends, Problem
-from unrectify.bounds.metric import Metric
-from unrectify.bounds.region_slopes import (
-    checked_norm,
-    offer_steepest,
-    pool_first,
-    proven_largest_slope,
-)
+from unrectify.bounds.metric import Metric, checked_norm
 from unrectify.bounds.stretches import bound_by_stretches, plan_stretches
 from unrectify.bounds.witness import WitnessSearch
 from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
-from unrectify.graph.domains import Box, Domain, check_domain
+from unrectify.graph.domains import MAX_DIMENSION, Box, Domain, check_domain
 from unrectify.graph.draft import Draft
 from unrectify.graph.intervals import input_ranges
 from unrectify.graph.network import Network, Port, check_network
 from unrectify.graph.rounding import gamma
 from unrectify.graph.selection import with_outputs
 from unrectify.graph.structure import is_piecewise_linear
-from unrectify.regions.cover import compile_cover
-from unrectify.regions.solving import (
     MAX_DIMENSION,
     compile_kernels,
     partition_in_time,
@@ -44,7 +36,6 @@ _ENUMERABLE = 64  # Open units on a domain, where linear programs prune the patt
 _ENUMERABLE_GLOBALLY = 12  # and without one.
 _NARROW = 50_000  # Multiply-adds for one sample.
 _SEARCHED_DIMENSIONS = 3
-_SEARCHED_RADII = (2.0, 200.0)
 
 
 @in_plain_torch
@@ -70,14 +61,15 @@ def lipschitz(
     has_regions = is_piecewise_linear(net) and dimension <= (
         MAX_DIMENSION if domain else _SEARCHED_DIMENSIONS
     )
-    if has_regions:
-        compile_kernels()
-    if has_regions and domain:
-        compile_cover()
-    deadline = Deadline.after(0.95 * seconds)
+    if has_regions:  # Only this method needs numba, which is slow to import.
+        from unrectify.bounds.region_slopes import bound_by_regions, prepare_kernels
+
+        prepare_kernels(domain)
+    deadline = Deadline.after(0.9 * seconds)
     work = _Bracketing(net, domain, norm, deadline)
     if has_regions and not work.is_settled:
-        work.use_regions(deadline.share(0.7 if domain else 0.1))
+        bound = bound_by_regions(net, work.search, deadline.share(0.7 if domain else 0.1))
+        work.offer(bound, "exact partition")
     if not work.is_settled:
         # The upper end of a wide network needs nearly all the time.
         share = 0.8 if work.upper == math.inf else 0.3 if net.cost < _NARROW else 0.1
@@ -123,24 +115,6 @@ class _Bracketing:
     @property
     def is_settled(self) -> bool:
         return self.search.best.gain >= self.target
-
-    def use_regions(self, deadline: Deadline) -> None:
-        """On a domain the regions give the constant. Without one they only suggest witnesses."""
-        net, size = pool_first(self.net), self.net.input_size
-        if self.domain is None:
-            for radius in _SEARCHED_RADII:
-                box = Box(np.full(size, -radius), np.full(size, radius))
-                if regions := try_partition(net, box, deadline):
-                    offer_steepest(regions, self.search)
-            return
-        with contextlib.suppress(LimitError):
-            # The partition is far quicker than the proof, so it tells whether that stands a chance.
-            with contextlib.suppress(PrecisionError):
-                offer_steepest(
-                    partition_in_time(net, self.domain, deadline.share(0.3)), self.search
-                )
-            bound = proven_largest_slope(net, self.domain, self.search, deadline)
-            self.offer(bound, "exact partition")
 
     def tighten(self, deadline: Deadline) -> None:
         brancher = self.brancher

@@ -3,10 +3,17 @@
 import math
 
 import numpy as np
-from scipy.spatial import ConvexHull
+import scipy
 
 from unrectify.graph.domains import Box, Domain
 from unrectify.graph.rounding import gamma
+from unrectify.support.errors import UnrectifyError
+
+
+def checked_norm(norm: float) -> float:
+    if norm not in (2, math.inf):
+        raise UnrectifyError(f"The norm is {norm!r}. Use 2 or math.inf.")
+    return norm
 
 
 class Metric:
@@ -74,5 +81,5 @@ def _ball_corners(directions: np.ndarray) -> np.ndarray:
     """The corners of the set of c with ‖c @ directions‖∞ <= 1: the facets of its polar."""
     if len(directions) == 1:
         return 1 / np.abs(directions).max(1, keepdims=True)
-    facets = ConvexHull(np.vstack([directions.T, -directions.T])).equations
+    facets = scipy.spatial.ConvexHull(np.vstack([directions.T, -directions.T])).equations
     return facets[:, :-1] / -facets[:, -1:]

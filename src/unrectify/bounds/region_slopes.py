@@ -7,33 +7,29 @@ import math
 import numpy as np
 
 from unrectify.bounds.bracket import EXACT_GAP
-from unrectify.bounds.metric import Metric
+from unrectify.bounds.metric import Metric, checked_norm
 from unrectify.bounds.witness import WitnessSearch
 from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
-from unrectify.graph.domains import Domain
+from unrectify.graph.domains import Box, Domain
 from unrectify.graph.draft import Draft, Value, derive
 from unrectify.graph.network import Network, Node
 from unrectify.graph.patterns import push_forms
 from unrectify.graph.rounding import gamma
 from unrectify.graph.structure import level_function
 from unrectify.regions import rational
-from unrectify.regions.cover import cover
+from unrectify.regions.cover import compile_cover, cover
 from unrectify.regions.partition import Partition
+from unrectify.regions.solving import compile_kernels, partition_in_time, try_partition
 from unrectify.support.deadline import Deadline, OutOfTimeError
-from unrectify.support.errors import UnrectifyError
+from unrectify.support.errors import LimitError, PrecisionError
 from unrectify.support.torch_modes import in_plain_torch
 
 _CHUNK_VALUES = 1 << 20
 _OFFERS = 3
+_SEARCHED_RADII = (2.0, 200.0)
 # A bound within this factor of a slope that is reached gains nothing from exact arithmetic.
 _TIGHT = 1 + EXACT_GAP / 20
-
-
-def checked_norm(norm: float) -> float:
-    if norm not in (2, math.inf):
-        raise UnrectifyError(f"The norm is {norm!r}. Use 2 or math.inf.")
-    return norm
 
 
 @in_plain_torch
@@ -57,6 +53,30 @@ def region_constants(regions: Partition, level: int | None = None, norm: float =
 def _chunk(regions: Partition) -> int:
     widest = max(node.size for node in regions.network.nodes)
     return max(1, _CHUNK_VALUES // (widest * (regions.domain.dimension + 1)))
+
+
+def prepare_kernels(domain: Domain | None) -> None:
+    compile_kernels()
+    if domain is not None:
+        compile_cover()
+
+
+def bound_by_regions(net: Network, search: WitnessSearch, deadline: Deadline) -> float:
+    """On a domain the regions give the constant. Without one they only suggest witnesses."""
+    net, domain = pool_first(net), search.domain
+    if domain is None:
+        for radius in _SEARCHED_RADII:
+            corner = np.full(net.input_size, radius)
+            if regions := try_partition(net, Box(-corner, corner), deadline):
+                offer_steepest(regions, search)
+        return math.inf
+    try:
+        # The partition is far quicker than the proof, so it tells whether that stands a chance.
+        with contextlib.suppress(PrecisionError):
+            offer_steepest(partition_in_time(net, domain, deadline.share(0.3)), search)
+        return proven_largest_slope(net, domain, search, deadline)
+    except LimitError:
+        return math.inf
 
 
 def offer_steepest(regions: Partition, search: WitnessSearch) -> None:

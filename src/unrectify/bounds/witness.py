@@ -106,12 +106,20 @@ class WitnessSearch:
             )
 
     def _rounding(self, inputs: np.ndarray) -> np.ndarray:
-        """An estimate of how far rounding has moved each output at each input."""
-        tried = as_tensor(inputs[:1] if self.population == 1 else inputs)  # Large networks get one.
-        errors = evaluate_with_errors(self.net, tried).tolerances.nan_to_num(math.inf, math.inf)
-        # One input's trials may all be small by chance.
-        errors = torch.maximum(errors, errors.median(0).values).expand(len(inputs), -1)
-        return _ROUNDING_SHARE * errors.numpy()
+        """An estimate of how far rounding has moved each output at the inputs of an ``offer``."""
+
+        def tolerances(rows: np.ndarray) -> np.ndarray:
+            found = evaluate_with_errors(self.net, as_tensor(rows)).tolerances
+            return _ROUNDING_SHARE * found.nan_to_num(math.inf, math.inf).numpy()
+
+        if self.population >= len(inputs):  # One input's trials may all be small by chance.
+            own = tolerances(inputs)
+            return np.maximum(own, np.median(own, axis=0))
+        # A larger network is tried at the point and at the farthest input, and interpolated.
+        distances = np.abs(inputs - inputs[0]).max(1, keepdims=True)
+        near, far = tolerances(inputs[[0, int(distances.argmax())]])
+        with np.errstate(invalid="ignore"):
+            return near + far * distances / (distances.max() or 1)
 
     def search(self, deadline: Deadline, target: float = math.inf) -> None:
         """Search in rounds, each from fresh starts, while they find more."""

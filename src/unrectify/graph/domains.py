@@ -11,6 +11,7 @@ from unrectify.graph.network import Network, check_network
 from unrectify.graph.ops import Shape
 from unrectify.support.errors import DomainError
 
+MAX_DIMENSION = 8  # Of a domain whose regions are to be found.
 # Directions closer than this, in radians, span no usable plane.
 _LEAST_ANGLE = 1e-10
 

@@ -8,7 +8,7 @@ from concurrent.futures import Executor
 import numpy as np
 
 from unrectify.graph.builder import Builder
-from unrectify.graph.domains import Box, Domain, check_domain
+from unrectify.graph.domains import MAX_DIMENSION, Box, Domain, check_domain
 from unrectify.graph.network import Network
 from unrectify.graph.structure import linear_part
 from unrectify.regions.checking import PartitionCheck
@@ -23,7 +23,6 @@ from unrectify.support.errors import DomainError, LimitError, PrecisionError, Un
 from unrectify.support.files import PathLike
 from unrectify.support.torch_modes import in_plain_torch
 
-MAX_DIMENSION = 8
 MAX_REGIONS = 10_000_000
 MAX_STREAMED_REGIONS = 1_000_000_000
 _REGIONS_A_SECOND = 1e6  # More than any partition achieves.
