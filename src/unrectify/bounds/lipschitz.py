@@ -23,13 +23,8 @@ from unrectify.graph.network import Network, Port, check_network
 from unrectify.graph.rounding import gamma
 from unrectify.graph.selection import with_outputs
 from unrectify.graph.structure import is_piecewise_linear
-    MAX_DIMENSION,
-    compile_kernels,
-    partition_in_time,
-    try_partition,
-)
 from unrectify.support.deadline import Deadline
-from unrectify.support.errors import InconsistencyError, LimitError, PrecisionError
+from unrectify.support.errors import InconsistencyError, LimitError
 from unrectify.support.torch_modes import in_plain_torch
 
 _ENUMERABLE = 64  # Open units on a domain, where linear programs prune the patterns,

@@ -10,9 +10,14 @@ from unrectify.graph.patterns import switching_nodes
 from unrectify.graph.structure import linear_part
 from unrectify.regions.partition import Partition
 from unrectify.regions.sampling import sample_view
-from unrectify.regions.solving import compile_kernels, try_partition
+from unrectify.regions.solving import compile_kernels, partition_in_time
 from unrectify.support.deadline import Deadline
-from unrectify.support.errors import DomainError, NotPiecewiseLinearError
+from unrectify.support.errors import (
+    DomainError,
+    LimitError,
+    NotPiecewiseLinearError,
+    PrecisionError,
+)
 from unrectify.support.summary import Status
 from unrectify.views.region_plot import draw_partition
 from unrectify.views.report_page import Measure, Section
@@ -33,13 +38,15 @@ def slice_section(draft: ReportDraft, section: Section) -> None:
     if domain.dimension > 2:
         raise DomainError("A picture has one or two dimensions. Use `unrectify regions` here.")
     budget, regions = min(_REGIONS, max(200, draft.affordable(0.1))), None
+    note, why = None, ""
     try:
         linear, note = linear_part(draft.net)
         compile_kernels()
-        regions = try_partition(linear, domain, Deadline.after(0.12 * draft.seconds), budget)
+        regions = partition_in_time(linear, domain, Deadline.after(0.12 * draft.seconds), budget)
+    except LimitError:
         why = f"Its regions are too many for the time, or for the {budget:,} that this page draws."
-    except NotPiecewiseLinearError as error:
-        note, why = None, str(error).split(". ")[0] + "."
+    except (NotPiecewiseLinearError, PrecisionError) as error:
+        why = str(error).split(". ")[0] + "."
 
     if regions:
         section.summary, decision = regions.summary(), regions.network.decision
