@@ -276,3 +276,16 @@ def test_streaming(tmp_path):
     with pytest.raises(ur.LimitError):
         ur.stream_regions(net, cube(2), tmp_path / "other", max_regions=25_000)
     assert list(tmp_path.iterdir()) == [folder]
+
+
+def test_a_file_of_format_2_opens():
+    first, second = (
+        ur.load_partition(Path(__file__).parent / "data" / f"partition-v{version}.npz")
+        for version in (1, 2)
+    )
+    assert (first.network.decision.direction, second.network.decision.direction) == (
+        "largest",
+        "smallest",
+    )
+    np.testing.assert_allclose(np.sort(second.volumes), np.sort(first.volumes))
+    assert second.class_shares.sum() == pytest.approx(1)
