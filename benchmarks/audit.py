@@ -9,30 +9,10 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-import networks
 import numpy as np
-import torch
 
 import unrectify as ur
-
-
-def grid(points: int, dimension: int) -> np.ndarray:
-    axes = np.meshgrid(*[np.linspace(0, 1, points)] * dimension, indexing="ij")
-    return np.stack(axes, -1).reshape(-1, dimension)
-
-
-def trained(x: np.ndarray, y: np.ndarray, width: int = 64, steps: int = 1500) -> ur.Network:
-    torch.manual_seed(0)
-    layers = [torch.nn.Linear(x.shape[1], width), torch.nn.Linear(width, width)]
-    layers.append(torch.nn.Linear(width, 1))
-    module = torch.nn.Sequential(layers[0], torch.nn.ReLU(), layers[1], torch.nn.ReLU(), layers[2])
-    optimizer = torch.optim.Adam(module.parameters(), 0.01)
-    inputs, targets = torch.tensor(x).float(), torch.tensor(y).float()
-    for _ in range(steps):
-        optimizer.zero_grad()
-        (module(inputs)[:, 0] - targets).square().mean().backward()
-        optimizer.step()
-    return networks.chain([(layer.weight, layer.bias) for layer in layers])
+from unrectify.zoo.seeded import grid, trained
 
 
 def cases() -> Iterator[tuple[str, ur.Network, np.ndarray]]:
@@ -54,7 +34,7 @@ def cases() -> Iterator[tuple[str, ur.Network, np.ndarray]]:
             net = ur.zoo.spiky(values, dimension - gap)
             yield f"spiky, D = {dimension}, D − b = {gap:g}", net, grid(points, dimension)
     yield "spiky, D = 2, b = 1", ur.zoo.spiky(waves, 1), square
-    plane = networks.chain([([[1000, -500]], [0])])
+    plane = seeded.chain([([[1000, -500]], [0])])
     spikes = ur.zoo.spiky(waves, 1.5)
     yield "spiky, D − b = 0.5, on a plane 1,000 times as high", ur.zoo.fusion(spikes, plane), square
     for height in (10, 100, 1000):

@@ -10,11 +10,11 @@ import sys
 import time
 from pathlib import Path
 
-import networks
+import models
 import numpy as np
-import torch
 
 import unrectify as ur
+from unrectify.zoo import seeded
 
 DENSE = [
     *("mlp-10-20x2-1", "mlp-4-40x5-1", "mlp-784-100x3-10", "mlp-784-256x4-10"),
@@ -44,13 +44,13 @@ def main(folder: Path, parts: list[str]) -> None:
     if "dense" in parts:
         header("Network", "Along arcs", "eclipse-nn", "Upper, 1 s", "Upper, 30 s", "Lower, 30 s")
         for name in DENSE:
-            net = networks.network(name, folder)
+            net = models.network(name, folder)
             quick, full = ur.lipschitz(net, seconds=1), ur.lipschitz(net, seconds=30)
             row(name, full.per_arc, eclipse(net), quick.upper, full.upper, full.lower)
     if "local" in parts:
         header("Network", "Radius", "Lower", "Upper", "Method")
         for name in DENSE[:3]:
-            net = networks.mlp(name)
+            net = seeded.mlp(name)
             centre = np.random.RandomState(1).uniform(-1, 1, net.input_size)
             for radius in (0.01, 0.1):
                 box = ur.Box(centre - radius, centre + radius)
@@ -58,12 +58,10 @@ def main(folder: Path, parts: list[str]) -> None:
                 row(name, radius, found.lower, found.upper, found.method)
     large = []
     if "cifar" in parts:
-        net = networks.network("cifar_resnet_2b", folder)
+        net = models.network("cifar_resnet_2b", folder)
         large += [("cifar_resnet_2b", net, 30), ("cifar_resnet_2b", net, 120)]
     if "resnet18" in parts:
-        import resnet18
-
-        large.append(("resnet18", ur.load(resnet18.pretrained(), torch.zeros(1, 3, 224, 224)), 55))
+        large.append(("resnet18", models.network("resnet18", folder), 55))
     if large:
         header("Network", "Budget, s", "Took, s", "Along arcs", "Upper", "Lower")
     for name, net, seconds in large:

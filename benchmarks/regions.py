@@ -14,10 +14,11 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import networks
+import models
 import torch
 
 import unrectify as ur
+from unrectify.zoo import seeded
 
 RESNET_RADIUS = 0.065
 # Each row's threads, its target in multiples of Y, and its target in GB.
@@ -49,31 +50,27 @@ def best_of(repeats: int, work: Callable[[], int]) -> tuple[int, float, float]:
 
 def ours(name: str, threads: int, folder: Path) -> tuple[int, float, float]:
     torch.set_num_threads(threads)
+    net = models.network(name, folder)
+    domain = seeded.cube(net.input_size)
     if name == "resnet18":
-        import resnet18
-
-        net = ur.load(resnet18.pretrained(), torch.zeros(1, 3, 224, 224))
-        domain = networks.random_slice(net.input_size, 0.5, RESNET_RADIUS)
-    else:
-        net = networks.network(name, folder)
-        domain = networks.cube(net.input_size)
+        domain = seeded.random_slice(net.input_size, 0.5, RESNET_RADIUS)
     if name == "acasxu_1_1":
         domain = ur.load_property(folder / "acasxu_prop_3.vnnlib").box
     if name == "cifar_resnet_2b":
-        domain = networks.random_slice(net.input_size, 0.5, 2)
+        domain = seeded.random_slice(net.input_size, 0.5, 2)
 
     def work(net: ur.Network = net, domain: ur.Box | ur.Slice = domain) -> int:
         regions = ur.partition(net, domain, workers=threads)
         return len(regions.vertices[1]) - 1 if domain.dimension == 2 else len(regions)
 
-    work(networks.mlp("mlp-2-16x2-1"), networks.cube(2))
+    work(seeded.mlp("mlp-2-16x2-1"), seeded.cube(2))
     return best_of(1 if name == "resnet18" else 3, work)
 
 
 def peer(name: str) -> tuple[int, float, float]:
     from regioncam import Regioncam
 
-    layers = networks.mlp_layers(name)
+    layers = seeded.mlp_layers(name)
 
     def work() -> int:
         regions = Regioncam(size=1)

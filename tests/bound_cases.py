@@ -6,13 +6,13 @@ import numpy as np
 import torch
 
 import unrectify as ur
-from unrectify.bounds.arc_bounds import ArcBounds
-from unrectify.bounds.branching import Brancher
-from unrectify.bounds.ellipsoid import Ellipsoid, Ends, Problem
-from unrectify.bounds.lipschitz import _Bracketing, restricted
-from unrectify.bounds.stretches import plan_stretches
 from unrectify.graph import ops
-from unrectify.support.deadline import NEVER, Deadline
+from unrectify.lipschitz_bounds.ellipsoid.blocks import plan_stretches
+from unrectify.lipschitz_bounds.ellipsoid.solver import Ellipsoid, Ends, Problem
+from unrectify.lipschitz_bounds.methods.arc_norms import ArcBounds
+from unrectify.lipschitz_bounds.methods.branching import Brancher
+from unrectify.lipschitz_bounds.schedule import _Bracketing, restricted
+from unrectify.support.budget import UNLIMITED, Budget
 
 NORMS = [2, math.inf]
 DOMAINS = ["global", "box", "fixed axes", "segment", "slice"]
@@ -124,7 +124,7 @@ def check_witness(net, domain, bracket):
 def briefly_tuned(problem, evaluations=6):
     """The ellipsoid after a fixed number of steps, which no clock decides."""
     solver = Ellipsoid(problem)
-    return solver.solve(NEVER, NEVER, torch.zeros(solver.count).double(), evaluations)
+    return solver.solve(UNLIMITED, UNLIMITED, torch.zeros(solver.count).double(), evaluations)
 
 
 def each_bound(net, domain, norm):
@@ -135,10 +135,10 @@ def each_bound(net, domain, norm):
         def offer(self, bound, method):
             bounds[method] = bound
 
-    work = Recording(net, domain, norm, NEVER)
+    work = Recording(net, domain, norm, UNLIMITED)
     bounds["paper"] = work.paper
     if work.brancher.has_jacobian:
-        bounds["branching"] = work.brancher.enumerate(math.inf, Deadline.after(0.03))
+        bounds["branching"] = work.brancher.enumerate(math.inf, Budget.of(0.03))
     inner, ranges, ends = restricted(net, domain, work.ranges, Ends(norm, norm))
     stretches = plan_stretches(ArcBounds(inner, ranges), ranges, ends.is_plain, math.inf)
     if len(stretches) == 1 and stretches[0].plan:
@@ -146,7 +146,7 @@ def each_bound(net, domain, norm):
         solution = briefly_tuned(problem)
         bounds["ellipsoid"] = solution.bound
         if domain and brancher.open_count:
-            bounds["refined"] = brancher.refine(problem, solution, Deadline.after(0.08))
+            bounds["refined"] = brancher.refine(problem, solution, Budget.of(0.08))
     return bounds
 
 

@@ -10,12 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from networks import cube, mlp
 
 import unrectify as ur
-from unrectify.graph.conditions import Clause, Property
-from unrectify.regions import enumeration
+from unrectify.domains.properties import Clause, Property
+from unrectify.regions.enumeration import scheduling as enumeration
 from unrectify.regions.kernels.buffers import StoppedError, new_stop_flag, stopped_by
+from unrectify.zoo.seeded import cube, mlp
 
 AMPLE = 600
 

@@ -46,7 +46,7 @@ def explain(
     halfspaces
         Also list the region's half-spaces, a·x <= b.
     """
-    from unrectify.bounds import explanation
+    from unrectify.lipschitz_bounds import explanation
     from unrectify.support.summary import Field, Status, Table
 
     net = loading.load(model)
@@ -89,7 +89,7 @@ def lipschitz(
     norm
         The norm of inputs and outputs.
     """
-    from unrectify.bounds.lipschitz import lipschitz as bracket_of
+    from unrectify.lipschitz_bounds.schedule import lipschitz as bracket_of
 
     net = loading.load(model)
     samples = data.load(net)
@@ -128,9 +128,9 @@ def stability(
     norm
         The condition to meet: spectral is (32), frobenius is (33).
     """
-    from unrectify.bounds import stabilizing
-    from unrectify.bounds.stability import stability as analyse
     from unrectify.formats.onnx_export import save
+    from unrectify.level_stability import rescaling as stabilizing
+    from unrectify.level_stability.conditions import stability as analyse
 
     net = loading.load(model)
     samples, rescaled = data.load(net), None

@@ -60,7 +60,7 @@ def census(
     batch_size
         Samples evaluated at once. It does not change the result.
     """
-    from unrectify.empirical.census import census as take_census
+    from unrectify.empirical.census.counting import census as take_census
     from unrectify.empirical.complexity import local_complexity
     from unrectify.support.files import replacing
 
@@ -102,7 +102,7 @@ def audit(
     seed
         Sets the order in which samples are covered.
     """
-    from unrectify.empirical.audit import audit as run_audit
+    from unrectify.empirical.audit.auditing import audit as run_audit
 
     net = loading.load(model)
     samples = data.require(net)

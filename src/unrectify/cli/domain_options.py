@@ -13,9 +13,9 @@ from unrectify.support.errors import DataError, DomainError
 if TYPE_CHECKING:
     import numpy as np
 
+    from unrectify.domains.domain import Domain
+    from unrectify.domains.properties import Property
     from unrectify.formats.samples import Samples
-    from unrectify.graph.conditions import Property
-    from unrectify.graph.domains import Domain
     from unrectify.graph.network import Network
 
 
@@ -87,7 +87,7 @@ class DomainOptions:
     "Scale the domain about its centre."
 
     def choose(self, net: "Network", samples: "Samples | None") -> Choice | None:
-        from unrectify.graph.domains import check_domain
+        from unrectify.domains.domain import check_domain
 
         for option, value in (("--zoom", self.zoom), ("--radius", self.radius)):
             if not (value is None or 0 < value < math.inf):
@@ -115,7 +115,7 @@ class DomainOptions:
         raise DomainError(f"These options make no domain. Give one of: {forms}.")
 
     def _corners(self, net: "Network", _: "Samples | None") -> Choice:
-        from unrectify.graph.domains import Box
+        from unrectify.domains.domain import Box
 
         return Choice(
             Box(vector(str(self.lower), "--lower", net), vector(str(self.upper), "--upper", net)),
@@ -123,8 +123,8 @@ class DomainOptions:
         )
 
     def _property(self, net: "Network", _: "Samples | None") -> Choice:
+        from unrectify.domains.properties import RAW_UNITS
         from unrectify.formats.vnnlib import load_property
-        from unrectify.graph.conditions import RAW_UNITS
 
         prop = load_property(str(self.vnnlib), self.which)
         if prop.box.origin.size != net.input_size:
@@ -137,7 +137,7 @@ class DomainOptions:
         return Choice(prop.box, [], prop if prop.unsafe else None)
 
     def _through(self, net: "Network", samples: "Samples | None") -> Choice:
-        from unrectify.graph.domains import Segment, Slice
+        from unrectify.domains.domain import Segment, Slice
 
         chosen = numbers(str(self.through), "--through", int)
         if len(chosen) not in (2, 3):
@@ -148,7 +148,7 @@ class DomainOptions:
     def _around(self, net: "Network", samples: "Samples | None") -> Choice:
         import numpy as np
 
-        from unrectify.graph.domains import Box, Segment, Slice
+        from unrectify.domains.domain import Box, Segment, Slice
 
         assert self.around is not None and self.radius is not None
         towards = numbers(self.towards, "--towards", int) if self.towards else []
@@ -163,7 +163,7 @@ class DomainOptions:
         return Choice(Segment(centre - step, centre + step), [self.around])
 
     def _explicit(self, net: "Network", _: "Samples | None") -> Choice:
-        from unrectify.graph.domains import Segment, Slice
+        from unrectify.domains.domain import Segment, Slice
 
         origin, u = vector(str(self.origin), "--origin", net), vector(str(self.u), "--u", net)
         return Choice(

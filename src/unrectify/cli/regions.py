@@ -24,8 +24,8 @@ from unrectify.cli.status import DONE, status_of
 from unrectify.support.errors import DomainError, UnrectifyError
 
 if TYPE_CHECKING:
+    from unrectify.domains.domain import Domain
     from unrectify.formats.samples import Samples
-    from unrectify.graph.domains import Domain
     from unrectify.graph.network import Network
     from unrectify.regions.partition import Partition
     from unrectify.support.summary import Summary
@@ -84,8 +84,8 @@ def regions(
         Refuse a partition larger than this many GB. The default is 8, or 1 for deciding a
         property beside --count, --stream or --sampled.
     """
-    from unrectify.regions.solving import fit_domain
-    from unrectify.regions.verification import check_decidable
+    from unrectify.regions.partitioning import fit_domain
+    from unrectify.verification.verdicts import check_decidable
     from unrectify.workflows.property_answer import answer, check_fits
 
     if count + bool(stream) + max(sampled + bool(save), bool(out)) > 1:
@@ -147,7 +147,7 @@ def _with_forecast(
     net: "Network", domain: "Domain", progress: Callable[[str], None]
 ) -> Callable[[int], None]:
     """Once a run has proved long, say what to expect and what would be quicker."""
-    from unrectify.regions.solving import estimate_regions
+    from unrectify.regions.partitioning import estimate_regions
 
     expected = functools.cache(lambda: estimate_regions(net, domain))
 
@@ -187,7 +187,7 @@ def _stored(
     save: Path | None,
     settings: dict[str, Any],
 ) -> tuple["Summary", "Partition"]:
-    from unrectify.regions.solving import partition
+    from unrectify.regions.partitioning import partition
 
     found = partition(net, domain, **settings)
     summary = found.summary()
@@ -217,7 +217,7 @@ def _default(net: "Network", samples: "Samples | None") -> Choice:
 def _unstored(
     net: "Network", domain: "Domain", folder: Path | None, settings: dict[str, Any]
 ) -> "Summary":
-    from unrectify.regions.solving import count_regions, stream_regions
+    from unrectify.regions.partitioning import count_regions, stream_regions
     from unrectify.support.summary import Status, Summary
 
     summary = Summary("Linear regions")

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from unrectify.domains.domain import MAX_DIMENSION, Box, Domain, Slice
 from unrectify.graph import ops
 from unrectify.graph.arrays import as_samples, as_tensor, finite_rows
-from unrectify.graph.domains import MAX_DIMENSION, Box, Domain, Slice
-from unrectify.graph.intervals import input_ranges, pieces_reached
 from unrectify.graph.network import Network, Node, check_network
 from unrectify.graph.ops.product import Range
-from unrectify.graph.patterns import states_at, switching_nodes
-from unrectify.regions.solving import MAX_REGIONS, count_regions
+from unrectify.propagation.intervals import input_ranges, pieces_reached
+from unrectify.propagation.patterns import states_at, switching_nodes
+from unrectify.regions.partitioning import MAX_REGIONS, count_regions
 from unrectify.support.errors import DomainError, NotPiecewiseLinearError
 from unrectify.support.summary import Field, Presentable, Status, Summary, Table
 from unrectify.support.torch_modes import in_plain_torch

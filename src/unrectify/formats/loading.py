@@ -12,8 +12,8 @@ from unrectify.formats.nnet import read_nnet
 from unrectify.formats.onnx_import.lowering import lower
 from unrectify.formats.onnx_import.reading import inlined, read_model
 from unrectify.formats.torch_modules import lower_module
-from unrectify.graph.deciding import DecisionSpec
-from unrectify.graph.decision import Name
+from unrectify.graph.decisions.choosing import DecisionSpec
+from unrectify.graph.decisions.decision import Name
 from unrectify.graph.network import Network
 from unrectify.support.errors import ModelError
 from unrectify.support.files import existing_file

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from unrectify.domains.properties import RAW_UNITS
 from unrectify.graph.builder import Builder
-from unrectify.graph.conditions import RAW_UNITS
 from unrectify.graph.network import Network
 from unrectify.graph.ops import Piecewise
 from unrectify.support.errors import ModelError, first_line

@@ -4,7 +4,7 @@ import json
 
 import onnx
 
-from unrectify.graph.decision import Decision, describe_decision, restore_decision
+from unrectify.graph.decisions.decision import Decision, describe_decision, restore_decision
 from unrectify.graph.network import Network
 from unrectify.support.errors import ModelError
 

@@ -20,7 +20,7 @@ from unrectify.formats.tables import (
 )
 from unrectify.formats.text_tables import read_text_table
 from unrectify.graph.arrays import LazyRows, as_numbers, check_layout, squeezed
-from unrectify.graph.labelling import labelled_samples
+from unrectify.graph.decisions.labels import labelled_samples
 from unrectify.graph.network import Network, check_network
 from unrectify.graph.ops import Shape
 from unrectify.support.errors import DataError

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import sexpdata
 
-from unrectify.graph.conditions import Clause, Property
-from unrectify.graph.domains import Box
+from unrectify.domains.domain import Box
+from unrectify.domains.properties import Clause, Property
 from unrectify.support.errors import DomainError, first_line
 from unrectify.support.files import PathLike, existing_file
 

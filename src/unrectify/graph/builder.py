@@ -9,8 +9,8 @@ import numpy as np
 
 from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
-from unrectify.graph.deciding import DecisionSpec, assumed_decision
-from unrectify.graph.decision import Name
+from unrectify.graph.decisions.choosing import DecisionSpec, assumed_decision
+from unrectify.graph.decisions.decision import Name
 from unrectify.graph.draft import Draft, Value
 from unrectify.graph.network import Network, Port
 from unrectify.graph.ops.smooth import CURVES

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from unrectify.graph.arrays import as_rows, as_tensor
-from unrectify.graph.deciding import DecisionSpec, chosen_decision
-from unrectify.graph.decision import NO_CLASSES, Decision, Name, required
+from unrectify.graph.decisions.choosing import DecisionSpec, chosen_decision
+from unrectify.graph.decisions.decision import NO_CLASSES, Decision, Name, required
 from unrectify.graph.ops import Max, Operation, Resample, Shape, flat
 from unrectify.support.errors import ModelError, UnrectifyError
 from unrectify.support.torch_modes import in_plain_torch

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from unrectify.graph import ops
-from unrectify.graph.deciding import MAX_CLASSES
-from unrectify.graph.decision import Decision, describe_decision, restore_decision
+from unrectify.graph.decisions.choosing import MAX_CLASSES
+from unrectify.graph.decisions.decision import Decision, describe_decision, restore_decision
 from unrectify.graph.draft import Draft, check_size
 from unrectify.graph.network import Network, Node, Port, ancestors
 from unrectify.graph.validation import fault_of

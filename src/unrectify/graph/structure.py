@@ -6,11 +6,11 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from unrectify.graph import ops
-from unrectify.graph.decision import Decision
+from unrectify.graph.decisions.decision import Decision
+from unrectify.graph.decisions.pullback import pulled_back
+from unrectify.graph.decisions.tails import keeps_order, mixes_nothing
 from unrectify.graph.draft import Draft, derive
 from unrectify.graph.network import Network, Node, Port
-from unrectify.graph.pullback import pulled_back
-from unrectify.graph.tails import keeps_order, mixes_nothing
 from unrectify.support.errors import ModelError, NotPiecewiseLinearError
 
 

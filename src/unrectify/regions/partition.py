@@ -5,32 +5,28 @@ import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
+from unrectify.domains.domain import Domain
 from unrectify.graph.arrays import as_numbers, as_tensor
-from unrectify.graph.decision import required
-from unrectify.graph.domains import Domain
+from unrectify.graph.decisions.decision import required
 from unrectify.graph.network import Network
-from unrectify.graph.patterns import States, states_at
-from unrectify.graph.structure import subgraph
-from unrectify.graph.zeros import NEARLY_EQUAL, evaluate_with_errors
-from unrectify.regions import classes
-from unrectify.regions.cells import Cells
-from unrectify.regions.distinct import count_distinct
+from unrectify.propagation.patterns import States, states_at
+from unrectify.propagation.zeros import NEARLY_EQUAL, evaluate_with_errors
+from unrectify.regions.geometry import classes
+from unrectify.regions.geometry.cells import Cells
+from unrectify.regions.geometry.distinct_maps import count_distinct
+from unrectify.regions.geometry.tree import CutTree
 from unrectify.regions.kernels.buffers import new_stop_flag, stopped_by
-from unrectify.regions.tree import CutTree
-from unrectify.support.deadline import NEVER, Deadline
+from unrectify.support.budget import UNLIMITED, Budget
 from unrectify.support.errors import DomainError, LimitError
-from unrectify.support.files import PathLike
+from unrectify.support.late import late
 from unrectify.support.summary import Field, Presentable, Status, Summary, Table
 from unrectify.support.torch_modes import in_plain_torch
 from unrectify.support.workers import run_jobs
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 T = TypeVar("T")
 _MAX_PATTERN_VALUES = 4e9
@@ -86,7 +82,7 @@ class Partition(Presentable):
         return f"Partition({len(self):,} regions of {self.domain!r})"
 
     def map_batches(
-        self, function: Callable[[slice, Cells], T], deadline: Deadline = NEVER
+        self, function: Callable[[slice, Cells], T], budget: Budget = UNLIMITED
     ) -> list[T]:
         """Apply a function to runs of regions and their cells, on threads, and keep the order."""
         stop = new_stop_flag()
@@ -99,7 +95,7 @@ class Partition(Presentable):
         if len(batches) == 1 and self.domain.dimension <= 2:  # This is too quick to need stopping.
             return [work(self.tree, batches[0])]
         try:
-            done = list(run_jobs(work, self.tree, batches, self.workers, None, None, deadline))
+            done = list(run_jobs(work, self.tree, batches, self.workers, None, None, budget))
         except BaseException:
             stop[0] = 1
             raise
@@ -224,12 +220,6 @@ class Partition(Presentable):
             rows.append(states.numpy().astype(np.min_scalar_type(states.numpy().max(initial=0))))
         return np.concatenate(rows)[order.ravel()]
 
-    def at(self, node: str | int) -> "Partition":
-        """The coarser partition that a node's computable subgraph makes, with that node's maps."""
-        from unrectify.regions.solving import partition
-
-        return partition(subgraph(self.network, node), self.domain, self.workers)
-
     @cached_property
     def distinct_maps(self) -> int:
         """How many different affine maps there are. Several regions may share one."""
@@ -320,23 +310,10 @@ class Partition(Presentable):
         ends = self.domain.from_unit(ends[classes.facets_between_classes(labels, centres)])
         return ends if self.domain.dimension == 2 else np.sort(ends[:, 0], axis=0)
 
-    def save(self, path: PathLike) -> None:
-        """Write one ``.npz`` file, the network included."""
-        from unrectify.regions.storage import save_partition
-
-        save_partition(self, path)
-
-    @classmethod
-    def load(cls, path: PathLike) -> "Partition":
-        from unrectify.regions.storage import load_partition
-
-        return load_partition(path)
-
-    def plot(self, path: PathLike | None = None, **options: Any) -> "Figure":
-        """Draw the regions, and write PNG or SVG if given a path. See ``draw_partition``."""
-        from unrectify.views.region_plot import draw_partition
-
-        return draw_partition(self, path, **options)
+    at = late("regions.partitioning:partition_at", "The coarser partition of a node's subgraph.")
+    save = late("regions.storage.archives:save_partition", "Write one ``.npz`` file to a path.")
+    load = staticmethod(late("regions.storage.archives:load_partition", "Read what was saved."))
+    plot = late("views.region_plot:draw_partition", "Draw the regions, to a path if given.")
 
     def summary(self) -> Summary:
         summary = Summary("Linear regions", notes=list(self.notes))

@@ -15,8 +15,8 @@ from unrectify.graph import ops
 from unrectify.graph.arrays import as_point, as_tensor
 from unrectify.graph.network import Network, Node, check_network
 from unrectify.graph.ops import flat
-from unrectify.graph.patterns import margins, selected_piece, states_at, switching_nodes
 from unrectify.graph.selection import output_indices
+from unrectify.propagation.patterns import margins, selected_piece, states_at, switching_nodes
 from unrectify.support.errors import LimitError, NotPiecewiseLinearError
 from unrectify.support.summary import Status
 from unrectify.support.torch_modes import in_plain_torch

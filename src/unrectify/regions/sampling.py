@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unrectify.graph.decision import Decision
-from unrectify.graph.domains import Domain, check_domain
+from unrectify.domains.domain import Domain, check_domain
+from unrectify.graph.decisions.decision import Decision
 from unrectify.graph.network import Network
 from unrectify.graph.structure import deciding_part, is_piecewise_linear, scores_of
-from unrectify.regions.enumeration import Resources
+from unrectify.regions.enumeration.estimates import Sizer
+from unrectify.regions.enumeration.scheduling import Resources
 from unrectify.regions.partition import Partition
-from unrectify.regions.sizing import Sizer
-from unrectify.regions.solving import compile_kernels, try_partition
-from unrectify.support.deadline import Deadline, OutOfTimeError
+from unrectify.regions.partitioning import compile_kernels, try_partition
+from unrectify.support.budget import Budget, BudgetSpentError
 from unrectify.support.errors import DomainError
 from unrectify.support.summary import Presentable, Status, Summary
 
@@ -73,18 +73,18 @@ def sample_view(net: Network, domain: Domain, seconds: float, inset_regions: int
     has_inset = is_piecewise_linear(net) and _PASSES_FOR_AN_INSET * _pace(net, domain) < seconds
     if has_inset:
         compile_kernels()
-    deadline = Deadline.after(seconds)
-    values = _grid(net, domain, deadline.share(0.4 if has_inset else 1))
+    budget = Budget.of(seconds)
+    values = _grid(net, domain, budget.share(0.4 if has_inset else 1))
     if not has_inset:
         return SampledView(domain, values, None, None, net.decision)
     try:
-        sizer = Sizer(net, Resources(deadline=deadline))
+        sizer = Sizer(net, Resources(budget=budget))
         for attempt in range(_INSET_TRIES):
             scale = sizer.scale_for(domain, inset_regions / 2 / 8**attempt)
             part = domain.scaled(scale)
-            if inset := try_partition(net, part, deadline.share(0.7), inset_regions):
+            if inset := try_partition(net, part, budget.share(0.7), inset_regions):
                 return SampledView(domain, values, inset, scale, net.decision)
-    except OutOfTimeError:
+    except BudgetSpentError:
         pass
     return SampledView(domain, values, None, None, net.decision)
 
@@ -96,8 +96,8 @@ def _pace(net: Network, domain: Domain) -> float:
     return (time.perf_counter() - start) / count
 
 
-def _grid(net: Network, domain: Domain, deadline: Deadline) -> np.ndarray:
-    points = min(0.8 * deadline.left / _pace(net, domain), _MAX_VALUES / net.output_size)
+def _grid(net: Network, domain: Domain, budget: Budget) -> np.ndarray:
+    points = min(0.8 * budget.seconds_left / _pace(net, domain), _MAX_VALUES / net.output_size)
     stops = int(np.clip(points ** (1 / domain.dimension), 3, _STOPS[domain.dimension]))
     axes = np.meshgrid(*[np.linspace(-1, 1, stops)] * domain.dimension, indexing="ij")
     places = domain.from_unit(np.stack(axes, -1).reshape(-1, domain.dimension))

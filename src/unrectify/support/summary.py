@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from unrectify.support.late import late
+
 
 class Status(StrEnum):
     """What a figure is."""
@@ -97,12 +99,5 @@ class Presentable:
     def summary(self) -> Summary:
         raise NotImplementedError
 
-    def __str__(self) -> str:
-        from unrectify.views.terminal import as_text
-
-        return as_text(self.summary())
-
-    def _repr_html_(self) -> str:
-        from unrectify.views.markup import as_html
-
-        return as_html(self.summary())
+    __str__ = late("views.terminal:result_as_text", "The result as a table.")
+    _repr_html_ = late("views.markup:result_as_html", "The result as a table, for notebooks.")

@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from unrectify.support.deadline import NEVER, Deadline
+from unrectify.support.budget import UNLIMITED, Budget
 from unrectify.support.errors import UnrectifyError
 from unrectify.support.scratch import scratch_folder
 
@@ -44,7 +44,7 @@ def run_jobs(
     workers: int | None,
     executor: Executor | None,
     follow_ups: deque[Any] | None = None,
-    deadline: Deadline = NEVER,
+    budget: Budget = UNLIMITED,
 ) -> Iterator[tuple[Any, Any]]:
     """Yield ``job, function(payload, job)`` as jobs finish, with only a few in flight.
 
@@ -70,7 +70,8 @@ def run_jobs(
                 running[courier.submit(job)] = job
             if not running:
                 return
-            deadline.check()
+            if budget.is_spent:  # Waiting takes no step, since its length depends on the clock.
+                budget.check()
             for future in wait(running, timeout=0.05, return_when=FIRST_COMPLETED).done:
                 job = running.pop(future)
                 try:

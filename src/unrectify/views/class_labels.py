@@ -1,6 +1,6 @@
 """What pictures call a decision's classes."""
 
-from unrectify.graph.decision import Decision
+from unrectify.graph.decisions.decision import Decision
 from unrectify.views.wording import printable
 
 _LONGEST = 32

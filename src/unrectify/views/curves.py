@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from unrectify.empirical.census import Census
-from unrectify.empirical.findings import Finding
+from unrectify.empirical.audit.findings import Audit, Finding
+from unrectify.empirical.census.counting import Census
 from unrectify.support.files import PathLike
 from unrectify.views.figures import finished, label
 
@@ -37,7 +37,15 @@ def draw_census(census: Census, path: PathLike | None = None) -> Figure:
     return finished(figure, path)
 
 
-def draw_findings(findings: Sequence[Finding], path: PathLike | None = None) -> Figure:
+def draw_audit(audit: Audit, path: PathLike | None = None) -> Figure:
+    return _draw_findings(audit.findings, path)
+
+
+def draw_finding(finding: Finding, path: PathLike | None = None) -> Figure:
+    return _draw_findings([finding], path)
+
+
+def _draw_findings(findings: Sequence[Finding], path: PathLike | None = None) -> Figure:
     if not findings:
         figure = Figure((4.5, 1))
         figure.text(0.5, 0.5, "No chord departs from a straight line.", ha="center")

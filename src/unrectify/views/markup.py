@@ -4,7 +4,7 @@ import functools
 
 import jinja2
 
-from unrectify.support.summary import Summary
+from unrectify.support.summary import Presentable
 from unrectify.views.wording import is_numeric, show, show_as
 
 
@@ -22,6 +22,6 @@ def templates() -> jinja2.Environment:
     return environment
 
 
-def as_html(summary: Summary) -> str:
+def result_as_html(result: Presentable) -> str:
     """For notebooks."""
-    return templates().get_template("notebook.html").render(summary=summary)
+    return templates().get_template("notebook.html").render(summary=result.summary())

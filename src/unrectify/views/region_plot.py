@@ -13,11 +13,11 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
-from unrectify.bounds.region_slopes import region_constants
+from unrectify.domains.domain import Domain
 from unrectify.graph.arrays import as_rows
-from unrectify.graph.decision import Decision
-from unrectify.graph.domains import Domain
-from unrectify.regions.classes import values_at
+from unrectify.graph.decisions.decision import Decision
+from unrectify.lipschitz_bounds.methods.regions import region_constants
+from unrectify.regions.geometry.classes import values_at
 from unrectify.regions.partition import Partition
 from unrectify.regions.sampling import SampledView
 from unrectify.support.errors import DataError, DomainError, UnrectifyError

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from unrectify.bounds.region_slopes import region_constants
-from unrectify.graph.decision import Decision
-from unrectify.graph.domains import Domain
-from unrectify.regions.cells import Cells
+from unrectify.domains.domain import Domain
+from unrectify.graph.decisions.decision import Decision
+from unrectify.lipschitz_bounds.methods.regions import region_constants
+from unrectify.regions.geometry.cells import Cells
 from unrectify.regions.partition import Partition
 from unrectify.regions.sampling import SampledView
 from unrectify.views.class_labels import class_heading, class_label

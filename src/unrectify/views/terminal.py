@@ -11,7 +11,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from unrectify.support.encoding import encodable, printable
-from unrectify.support.summary import Field, Summary, Table
+from unrectify.support.summary import Field, Presentable, Summary, Table
 from unrectify.views.wording import is_numeric, mark, show_as
 
 _PIPED_WIDTH = 160
@@ -74,6 +74,10 @@ def as_text(summary: Summary) -> str:
     )
     lines = encodable(buffer.getvalue(), sys.stdout).splitlines()
     return "\n".join(line.rstrip() for line in lines).rstrip()
+
+
+def result_as_text(result: Presentable) -> str:
+    return as_text(result.summary())
 
 
 def print_summary(summary: Summary) -> None:

@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 
+from unrectify.domains.domain import Box, Domain, Slice
 from unrectify.graph.arrays import Rows, finite_rows
-from unrectify.graph.domains import Box, Domain, Slice
 from unrectify.graph.network import Network
 from unrectify.support.errors import DomainError
 

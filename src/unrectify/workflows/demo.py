@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unrectify.domains.domain import Box
 from unrectify.graph.builder import Builder
-from unrectify.graph.domains import Box
 from unrectify.graph.network import Network
-from unrectify.regions.solving import partition
+from unrectify.regions.partitioning import partition
 from unrectify.support.errors import UnrectifyError
 from unrectify.support.files import check_distinct, expanded, writable_file
 from unrectify.support.suffixes import FOLDER

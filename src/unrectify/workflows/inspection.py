@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from unrectify.bounds.arc_bounds import constant_of
 from unrectify.formats.runtime_check import RuntimeCheck, check_against_runtime
 from unrectify.graph import ops
-from unrectify.graph.intervals import input_ranges
 from unrectify.graph.network import Network, Node, check_network
 from unrectify.graph.structure import is_piecewise_linear, levels, refinement_graph, scores_of
+from unrectify.lipschitz_bounds.methods.arc_norms import constant_of
+from unrectify.propagation.intervals import input_ranges
 from unrectify.support.errors import ModelError
 from unrectify.support.summary import Field, Presentable, Summary, Table
 from unrectify.support.torch_modes import in_plain_torch

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from unrectify.graph.conditions import Property
-from unrectify.graph.domains import Box, Domain, check_domain
+from unrectify.domains.domain import Box, Domain, check_domain
+from unrectify.domains.properties import Property
 from unrectify.graph.network import Network
 from unrectify.regions.partition import Partition
-from unrectify.regions.verification import check_decidable, decide, is_counterexample, verify
 from unrectify.support.errors import DomainError, NotPiecewiseLinearError, UnrectifyError
 from unrectify.support.summary import Status, Summary
+from unrectify.verification.verdicts import check_decidable, decide, is_counterexample, verify
 
 _ZOOMED = "the zoomed box only"
 _MOST_POINTS, _MOST_VALUES, _MULTIPLY_ADDS = 4096, 1 << 22, 1 << 30

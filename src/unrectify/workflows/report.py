@@ -5,12 +5,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from unrectify.domains.domain import Domain, check_domain
+from unrectify.domains.properties import Property
 from unrectify.formats.onnx_import.reading import weight_files
-from unrectify.graph.conditions import Property
-from unrectify.graph.domains import Domain, check_domain
-from unrectify.graph.labelling import labelled_samples
+from unrectify.graph.decisions.labels import labelled_samples
 from unrectify.graph.network import Network, check_network
-from unrectify.support.deadline import Deadline
+from unrectify.support.budget import Budget
 from unrectify.support.errors import UnrectifyError
 from unrectify.support.files import PathLike, check_distinct, expanded, replacing, writable_file
 from unrectify.support.suffixes import REPORT
@@ -63,7 +63,7 @@ def write_report(
     inputs = [*sources, *map(expanded, files)]
     check_distinct(inputs, {"the report": path})
     is_json = writable_file(path, REPORT).suffix.lower() == ".json"
-    Deadline.after(seconds)
+    Budget.of(seconds)
     if seconds == math.inf:
         raise UnrectifyError("A report shares its time among searches. Give finite seconds.")
     if prop is not None:

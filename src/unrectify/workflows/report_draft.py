@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from unrectify.domains.domain import Domain
+from unrectify.domains.properties import Property
 from unrectify.graph.arrays import Rows
-from unrectify.graph.conditions import Property
-from unrectify.graph.domains import Domain
 from unrectify.graph.network import Network
 from unrectify.support.errors import DataError
 from unrectify.support.summary import Status

@@ -6,16 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from unrectify.bounds.bracket import Bracket
-from unrectify.bounds.lipschitz import lipschitz
-from unrectify.bounds.stability import stability
-from unrectify.empirical.audit import audit
-from unrectify.empirical.census import census
+from unrectify.empirical.audit.auditing import audit
+from unrectify.empirical.census.counting import census
 from unrectify.formats.runtime_check import check_against_runtime
-from unrectify.graph.labelling import true_classes
-from unrectify.graph.patterns import switching_nodes
+from unrectify.graph.decisions.labels import true_classes
 from unrectify.graph.structure import is_piecewise_linear, levels, scores_of
-from unrectify.regions.solving import compile_kernels
+from unrectify.level_stability.conditions import stability
+from unrectify.lipschitz_bounds.bracket import Bracket
+from unrectify.lipschitz_bounds.schedule import lipschitz
+from unrectify.propagation.patterns import switching_nodes
+from unrectify.regions.partitioning import compile_kernels
 from unrectify.support.errors import DataError
 from unrectify.support.summary import Status
 from unrectify.views.report_page import Measure, Section

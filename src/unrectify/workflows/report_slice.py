@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from unrectify.empirical.census import census
+from unrectify.empirical.census.counting import census
 from unrectify.graph.arrays import finite_rows
-from unrectify.graph.patterns import switching_nodes
 from unrectify.graph.structure import linear_part
+from unrectify.propagation.patterns import switching_nodes
 from unrectify.regions.partition import Partition
+from unrectify.regions.partitioning import compile_kernels, partition_in_time
 from unrectify.regions.sampling import sample_view
-from unrectify.regions.solving import compile_kernels, partition_in_time
-from unrectify.support.deadline import Deadline
+from unrectify.support.budget import Budget
 from unrectify.support.errors import (
     DomainError,
     LimitError,
@@ -37,14 +37,14 @@ def slice_section(draft: ReportDraft, section: Section) -> None:
         marks = finite_rows(draft.samples[marked]) if len(marked) else None
     if domain.dimension > 2:
         raise DomainError("A picture has one or two dimensions. Use `unrectify regions` here.")
-    budget, regions = min(_REGIONS, max(200, draft.affordable(0.1))), None
+    most, regions = min(_REGIONS, max(200, draft.affordable(0.1))), None
     note, why = None, ""
     try:
         linear, note = linear_part(draft.net)
         compile_kernels()
-        regions = partition_in_time(linear, domain, Deadline.after(0.12 * draft.seconds), budget)
+        regions = partition_in_time(linear, domain, Budget.of(0.12 * draft.seconds), most)
     except LimitError:
-        why = f"Its regions are too many for the time, or for the {budget:,} that this page draws."
+        why = f"Its regions are too many for the time, or for the {most:,} that this page draws."
     except (NotPiecewiseLinearError, PrecisionError) as error:
         why = str(error).split(". ")[0] + "."
 
@@ -59,7 +59,7 @@ def slice_section(draft: ReportDraft, section: Section) -> None:
         )
         draft.say(section, f"On {where} it has {counts[0]}, with {counts[1]}.", Status.EXACT)
     else:
-        view = sample_view(draft.net, domain, 0.25 * draft.seconds, budget)
+        view = sample_view(draft.net, domain, 0.25 * draft.seconds, most)
         section.summary, decision = view.summary(), view.decision
         section.slices.append(sampled_data(view, marks))
         draft.say(section, f"The picture of {where} is sampled. {why}", Status.SAMPLED)

@@ -18,13 +18,13 @@ from unrectify.formats.onnx_import.label_tails import COMPARISONS, LabelTail
 from unrectify.formats.onnx_import.registry import attributes_of, full_name
 from unrectify.formats.onnx_import.survey import needed
 from unrectify.formats.onnx_metadata import recorded_decision, records_decision
-from unrectify.graph.deciding import (
+from unrectify.graph.decisions.choosing import (
     MAX_CLASSES,
     assumed_decision,
     ends_in_probabilities,
     no_classes,
 )
-from unrectify.graph.decision import Decision
+from unrectify.graph.decisions.decision import Decision
 from unrectify.graph.draft import Value
 from unrectify.graph.network import Network
 from unrectify.support.errors import ModelError, first_line

@@ -9,7 +9,7 @@ others divide the cell with no more tolerance than the cuts themselves need.
 
 from typing import NamedTuple
 
-from unrectify.graph.zeros import NEARLY_EQUAL, NEARLY_TIED, TOLERANCE
+from unrectify.propagation.zeros import NEARLY_EQUAL, NEARLY_TIED, TOLERANCE
 from unrectify.regions.kernels.compiling import inlined, outlined
 from unrectify.regions.kernels.cuts import Cell, Found, cut, record
 from unrectify.regions.kernels.exact import Exact

@@ -1,1 +1,0 @@
-"""Proven Lipschitz bounds, their witnesses, and level-by-level stability."""

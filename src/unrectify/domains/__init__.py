@@ -1,0 +1,1 @@
+"""The sets of inputs that a network is studied on, and properties on them."""

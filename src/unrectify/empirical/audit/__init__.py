@@ -1,0 +1,1 @@
+"""Looking between samples for spikes and collapses."""

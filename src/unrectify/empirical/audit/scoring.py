@@ -1,0 +1,92 @@
+"""The audit's score: three ratios of what happens on chords to what the background allows.
+
+Each ignores linear trends and has no units. Each is divided by an allowance, set at about twice
+the most that honestly trained networks reach, so that a score above 1 flags.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from unrectify.empirical.audit.chords import Chord
+from unrectify.empirical.audit.profiles import Background, Profile
+from unrectify.graph.arrays import as_tensor
+from unrectify.graph.network import Network
+from unrectify.propagation.zeros import evaluate_with_errors
+
+# Allowances for a departure and for a steepness.
+_WIDESPREAD = np.array([[2.4], [8.0]])
+_ISOLATED = np.array([[4.0], [100.0]])
+_BENEATH_TREND = 0.6
+_TREND_QUANTILE = 0.6  # Of the chords. A triangulation bends on under 40% of them.
+_TYPICAL = 0.9  # An isolated chord is allowed this quantile of all chords' roughness.
+_NEGLIGIBLE = 2e-3  # Of the outputs' spread about their linear trend.
+
+
+@dataclass(eq=False)
+class Record:
+    chord: Chord
+    profile: Profile
+    background: Background
+
+
+class Judge:
+    """Each test gives a chord's ratios as (2, outputs): for departure and for steepness."""
+
+    def __init__(self, net: Network, points: np.ndarray, records: list[Record]) -> None:
+        outputs, few = net(points), as_tensor(points[: min(16, net.batch_size)], net.device)
+        seen = np.vstack([ends for r in records for ends in r.profile.extremes])
+        self.noise = evaluate_with_errors(net, few).tolerances.amax(0).cpu().numpy()
+        self.noise += 1e-12 * np.abs(seen).max(0) + 1e-9 * np.ptp(seen, axis=0) + 1e-300
+        spread = np.zeros(net.output_size)
+        if len(points) > 2 * net.input_size:
+            inputs = (points - points.mean(0)) / (points.std(0) + 1e-300)
+            inputs = np.column_stack([inputs, np.ones(len(points))])
+            spread = (outputs - inputs @ np.linalg.lstsq(inputs, outputs, rcond=1e-9)[0]).std(0)
+        self.floor = _NEGLIGIBLE * spread + self.noise
+        roughness = np.array([record.background.roughness for record in records])
+        self.typical = np.quantile(roughness, _TYPICAL, axis=0)
+        # An output that is flat on the chords and rough beside them must not excuse the others.
+        irregularity = np.max([record.background.irregularity for record in records], axis=0)
+        self.units = (
+            np.max([np.ptp(seen, axis=0), roughness.max(0), irregularity / 8], 0) + self.floor
+        )
+
+    def _allowed(self, roughness: np.ndarray, floor: np.ndarray) -> np.ndarray:
+        """Where one output changes course, as between two classes, the others may too."""
+        return np.maximum(floor, self.units * (roughness / self.units).max())
+
+    def _excess(self, record: Record, steepness: np.ndarray, roughness: np.ndarray) -> np.ndarray:
+        sizes = np.stack([np.abs(record.profile.departures).max(0), steepness])
+        return sizes / self._allowed(roughness, self.floor)
+
+    def widespread(self, record: Record) -> np.ndarray:
+        steepness = record.profile.end_steepness(self.noise)
+        return self._excess(record, steepness, record.background.roughness) / _WIDESPREAD
+
+    def isolated(self, record: Record) -> np.ndarray:
+        roughness = np.maximum(record.background.roughness, self.typical)
+        return self._excess(record, record.profile.steepness(self.noise), roughness) / _ISOLATED
+
+    def beneath_trend(self, record: Record) -> np.ndarray:
+        """Curvature is no excuse here: only what a cubic cannot follow is."""
+        background = record.background
+        ratios = background.miss / self._allowed(
+            background.irregularity, self.floor / 10 + self.noise
+        )
+        return np.stack([ratios / _BENEATH_TREND, 0 * ratios])
+
+    def scores(self, records: list[Record]) -> dict[str, float]:
+        """The worst chord; the median sample's worst; and a typical one, beneath the trend."""
+        worst: dict[int, float] = defaultdict(float)
+        for record in records:
+            ratio = float(self.widespread(record).max())
+            for sample in (record.chord.start, record.chord.ends[0]):
+                worst[sample] = max(worst[sample], ratio)
+        direct = [self.beneath_trend(r).max() for r in records if len(r.chord.ends) == 1]
+        return {
+            "isolated": max(float(self.isolated(record).max()) for record in records),
+            "widespread": float(np.median([worst[s] for s in {r.chord.start for r in records}])),
+            "beneath_trend": float(np.quantile(direct, _TREND_QUANTILE)),
+        }

@@ -1,0 +1,1 @@
+"""How each node divides a data set."""

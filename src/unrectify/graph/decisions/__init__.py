@@ -1,0 +1,1 @@
+"""The rule that turns a network's outputs into a class."""

@@ -1,0 +1,145 @@
+"""Stating a decision on the values that enter a network's tail."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
+
+import numpy as np
+from scipy.special import erfinv
+
+from unrectify.graph import ops
+from unrectify.graph.decisions.decision import Decision
+from unrectify.graph.decisions.tails import Line, Share, Step, Trail, group_layout, trails
+from unrectify.graph.network import Node
+
+_LARGEST = 1e300
+# An inverse is exact for an argument, and to within a result, that are off by at most this share.
+_INVERSE_ERROR = Fraction(1, 2**48)
+
+
+def _logit(p: Fraction) -> float:
+    return _log(p / (1 - p))
+
+
+def _log(x: Fraction) -> float:
+    """Keeps every digit near 1, where the logarithm vanishes."""
+    return math.log1p(x - 1) if 0.5 < x < 2 else math.log(x)
+
+
+# For each increasing curve, the ends of its open range, and its inverse.
+_INVERSES: dict[str, tuple[float, float, Callable[[Fraction], float]]] = {
+    "sigmoid": (0, 1, _logit),
+    "tanh": (-1, 1, lambda y: _logit((1 + y) / 2) / 2),
+    "erf": (-1, 1, lambda y: float(erfinv(float(y)))),
+    "atan": (-math.pi / 2, math.pi / 2, math.tan),
+    "softsign": (-1, 1, lambda y: float(y / (1 - abs(y)))),
+    "softplus": (0, math.inf, lambda y: y + math.log(-math.expm1(-y))),
+    "exp": (0, math.inf, _log),
+    "log": (-700, 700, math.exp),
+}
+
+
+def pulled_back(
+    nodes: Sequence[Node], decision: Decision | None, starts: Mapping[int, int], lean: int = 0
+) -> Decision | None:
+    """The same rule on other outputs, or None if it cannot be stated there.
+
+    ``starts`` has the nodes that the tail reads, each with its first place among the new outputs.
+    A new threshold is rounded. A ``lean`` of 1 and of -1 puts it on either side of the true one.
+    """
+    if decision is None:
+        return None
+
+    def follow(outputs: Sequence[int]) -> list[Trail]:
+        return list(trails(nodes, outputs, lambda node: node.index not in starts))
+
+    if decision.threshold is None:
+        ranked = _ranked(decision, follow(decision.outputs), starts)
+        if ranked or decision.count > 2:
+            return ranked
+    found = [follow([output])[0] for output in decision.outputs]
+    ways = [trail.steps() or () for trail in found]
+    if decision.threshold is not None:
+        lead = _difference(ways[0], (Line(Fraction(0), Fraction(decision.threshold)),))
+    else:
+        places = {(t.source, int(t.positions[0])) for t, w in zip(found, ways) if _slope(w[:1])}
+        lead = _difference(ways[1], ways[0]) if len(places) == 1 else None
+    if lead is None:
+        return None
+    try:
+        return _compared(
+            nodes, decision, found[-1 if _slope(ways[-1][:1]) else 0], lead, starts, lean
+        )
+    except (OverflowError, ValueError):  # The threshold is beyond what float64 holds.
+        return None
+
+
+def _slope(steps: Sequence[Step]) -> int:
+    """Whether the steps together increase (1), decrease (-1) or are constant (0)."""
+    return math.prod((s.slope > 0) - (s.slope < 0) for s in steps if isinstance(s, Line))
+
+
+def _turned(decision: Decision, slope: int) -> Decision:
+    sign = decision.sign * slope
+    return dataclasses.replace(decision, direction="largest" if sign > 0 else "smallest")
+
+
+def _ranked(decision: Decision, found: list[Trail], starts: Mapping[int, int]) -> Decision | None:
+    """Outputs keep their order, or reverse it, if all take the same strictly monotone steps."""
+    steps, *others = {trail.steps() for trail in found}
+    if others or steps is None or not _slope(steps):
+        return None
+    outputs = np.empty(decision.count, np.int64)
+    for trail in found:
+        assert trail.source is not None
+        outputs[trail.members] = starts[trail.source] + trail.positions
+    return dataclasses.replace(_turned(decision, _slope(steps)), outputs=tuple(outputs.tolist()))
+
+
+def _difference(one: Sequence[Step], other: Sequence[Step]) -> tuple[Step, ...] | None:
+    """The steps of one score minus another, where both are affine in the same value."""
+    a, b = one[0], other[0]
+    assert isinstance(a, Line)
+    assert isinstance(b, Line)
+    if a.slope and b.slope and one[1:] != other[1:]:
+        return None
+    return Line(a.slope - b.slope, a.offset - b.offset), *(one if a.slope else other)[1:]
+
+
+def _compared(
+    nodes: Sequence[Node],
+    decision: Decision,
+    trail: Trail,
+    lead: Sequence[Step],
+    starts: Mapping[int, int],
+    lean: int,
+) -> Decision | None:
+    """The decision between two classes, given the steps of the second's lead over the first."""
+    if trail.source is None or not _slope(lead):
+        return None
+    level, output = Fraction(0), starts[trail.source] + int(trail.positions[0])
+    decision = _turned(decision, _slope(lead))
+    for place, step in enumerate(lead):
+        if isinstance(step, Line):
+            level = (level - step.offset) / step.slope
+        elif isinstance(step, Share):
+            # Of two shares, one is above a half just where its input is above the other's.
+            node = nodes[step.node]
+            assert isinstance(node.op, ops.Softmax)
+            length, stride = group_layout(node)
+            is_last = lead[place + 1 :] == (Line(),) and node.inputs[0] == trail.source
+            if node.op.log or length != 2 or level != Fraction(1, 2) or not is_last:
+                return None
+            rival = output + (stride if trail.positions[0] == step.group else -stride)
+            return dataclasses.replace(decision, outputs=(rival, output), threshold=None)
+        else:
+            least, most, inverse = _INVERSES[step]
+            nudge = lean * _slope(lead[place:]) * _INVERSE_ERROR
+            if not least < (level := level + nudge * abs(level)) < most:
+                return None
+            level = Fraction(inverse(level))
+            level += nudge * abs(level)
+    if abs(level) > _LARGEST:
+        return None
+    return dataclasses.replace(decision, outputs=(output,), threshold=float(level))

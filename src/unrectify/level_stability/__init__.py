@@ -1,0 +1,1 @@
+"""The stability conditions of each level, and rescaling weights to meet them."""

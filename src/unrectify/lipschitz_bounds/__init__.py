@@ -1,0 +1,1 @@
+"""Lipschitz brackets and certified radii."""

@@ -1,0 +1,1 @@
+"""The ellipsoid bound, which reaches the semidefinite bound LipSDP without a solver."""

@@ -1,0 +1,314 @@
+"""The lower end: searching for two inputs with a large gain."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unrectify.domains.domain import Box
+from unrectify.graph import ops
+from unrectify.graph.arrays import as_tensor
+from unrectify.graph.network import Network, Node
+from unrectify.graph.ops import flat
+from unrectify.lipschitz_bounds.metric import Metric
+from unrectify.propagation.zeros import evaluate_with_errors
+from unrectify.support.budget import Budget
+
+_STEPS = 60
+_HALVINGS = 14
+_ROUNDS_WITHOUT_GAIN = 10
+_WALKED_DIMENSIONS = 32
+_INSIDE = 1 - 1e-4
+_POPULATION_WORK = 2e7
+# The share of an output's tolerance that is allowed for its rounding. It is still many times the
+# typical error, because the search would pick the luckiest pair.
+_ROUNDING_SHARE = 1 / 16
+
+
+@dataclass(frozen=True, eq=False)
+class Witness:
+    """Two inputs and their gain. ``assured`` is that gain less what rounding may have added."""
+
+    inputs: np.ndarray
+    gain: float
+    assured: float
+
+
+class _Candidates(NamedTuple):
+    """Points, in unit coordinates if there is a domain, each with a combination of the outputs."""
+
+    slopes: Tensor
+    points: Tensor
+    mixes: Tensor
+    gradients: Tensor
+
+    def each_best(self, others: "_Candidates") -> "_Candidates":
+        """Equal slopes favour the newcomer, which lets a point wander within its region."""
+        wins = others.slopes >= self.slopes
+        return _Candidates(
+            *(b.where(wins.view(-1, *[1] * (b.ndim - 1)), a) for a, b in zip(self, others))
+        )
+
+    def top(self, count: int, others: "_Candidates | None" = None) -> "_Candidates":
+        both = self if others is None else _Candidates(*map(torch.cat, zip(self, others)))
+        order = both.slopes.argsort(descending=True, stable=True)[:count]
+        return _Candidates(*(part[order] for part in both))
+
+
+class WitnessSearch:
+    """Keeps the best pair so far. Points are in the domain's coordinates, if there is a domain."""
+
+    def __init__(self, net: Network, metric: Metric) -> None:
+        self.net, self.metric, self.domain = net, metric, metric.domain
+        self.size = self.domain.dimension if self.domain else net.input_size
+        self.random = torch.Generator().manual_seed(0)
+        self.population = int(np.clip(_POPULATION_WORK / net.cost, 1, 512))
+        self._rounds = 0
+        start = self.domain.middle if self.domain else np.zeros(self.size)
+        self.best = Witness(self._inputs(np.stack([start, start])), 0.0, -math.inf)
+        self.offer(start, np.ones(self.size), 1)
+
+    def _inputs(self, points: np.ndarray) -> np.ndarray:
+        return self.domain.points(points) if self.domain else points
+
+    def offer(self, point: np.ndarray, change: np.ndarray, lengths: int = 48) -> None:
+        """Try pairs near a point along a change of the coordinates, at halving distances."""
+        reach = max(1.0, np.abs(point).max()) * 16
+        if self.domain:
+            reach = np.min(self.domain.half[change != 0] / np.abs(change[change != 0]))
+        steps = reach * np.geomspace(1, 2.0**-47, lengths)[:, None] * change
+        ends = np.vstack([point[None], point + steps, point - steps])
+        ends = self._inputs(ends.clip(self.domain.low, self.domain.high) if self.domain else ends)
+        values, ahead, behind = (
+            self.net(ends),
+            np.arange(lengths) + 1,
+            np.arange(lengths) + 1 + lengths,
+        )
+        first, second = (
+            np.concatenate([0 * ahead, behind, behind]),
+            np.concatenate([ahead, 0 * ahead, ahead]),
+        )
+        noise = self._rounding(ends)
+        with np.errstate(all="ignore"):
+            distances = self.metric.length(ends[first] - ends[second])
+            gains = self.metric.length(values[first] - values[second]) / distances
+            doubt = self.metric.length(noise[first] + noise[second])
+            assured = gains - doubt / distances
+        assured[~np.isfinite(assured)] = -math.inf
+        if assured[best := assured.argmax()] > self.best.assured:
+            self.best = Witness(
+                ends[[first[best], second[best]]], float(gains[best]), float(assured[best])
+            )
+
+    def _rounding(self, inputs: np.ndarray) -> np.ndarray:
+        """An estimate of how far rounding has moved each output at the inputs of an ``offer``."""
+
+        def tolerances(rows: np.ndarray) -> np.ndarray:
+            found = evaluate_with_errors(self.net, as_tensor(rows)).tolerances
+            return _ROUNDING_SHARE * found.nan_to_num(math.inf, math.inf).numpy()
+
+        if self.population >= len(inputs):  # One input's trials may all be small by chance.
+            own = tolerances(inputs)
+            return np.maximum(own, np.median(own, axis=0))
+        # A larger network is tried at the point and at the farthest input, and interpolated.
+        distances = np.abs(inputs - inputs[0]).max(1, keepdims=True)
+        near, far = tolerances(inputs[[0, int(distances.argmax())]])
+        with np.errstate(invalid="ignore"):
+            return near + far * distances / (distances.max() or 1)
+
+    def search(self, budget: Budget, target: float = math.inf) -> None:
+        """Search in rounds, each from fresh starts, while they find more."""
+        plans: list[list[Any]] = [[self._climb, self._walk], [self._bisect, self._walk]]
+        if self.size > _WALKED_DIMENSIONS:  # Random steps find little there.
+            plans = [[self._climb] * min(3, self.population)]
+        idle = 0
+        while idle < _ROUNDS_WITHOUT_GAIN and self.best.gain < target:
+            before, pool = self.best.assured, None
+            for move in plans[self._rounds % len(plans)]:
+                pool = move(pool, budget)
+                if pool.slopes[0] > self.best.assured and pool.slopes[0] > 0:
+                    change = self.metric.steepest(pool.gradients[:1].numpy())
+                    place = self._coordinates(pool.points[0]).numpy()
+                    self.offer(place, change, 48 if self.population > 1 else 3)
+                if budget.is_spent:
+                    return
+            idle = 0 if self.best.assured > before + 1e-4 * abs(before) else idle + 1
+            self._rounds += 1
+
+    def _normal(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self.random, dtype=torch.float64)
+
+    def _uniform(self, *shape: int) -> Tensor:
+        return torch.rand(shape, generator=self.random, dtype=torch.float64)
+
+    def _random_starts(self, count: int) -> tuple[Tensor, Tensor]:
+        """Points, and the scale of each."""
+        if self.domain:
+            return 2 * self._uniform(count, self.size) - 1, torch.ones(count, 1).double()
+        scales = 10 ** (
+            3 * self._uniform(count, 1) - 1.5 if count > 1 else torch.zeros(1, 1).double()
+        )
+        return scales * self._normal(count, self.size), scales
+
+    def _as_mixes(self, weights: Tensor) -> Tensor:
+        if self.metric.norm == 2:
+            return weights
+        return torch.nn.functional.one_hot(weights.abs().argmax(1), weights.shape[1]).double()
+
+    def _bisect(self, _: _Candidates | None, budget: Budget) -> _Candidates:
+        """Keep the half of each segment that rises more. That finds cliffs, however narrow."""
+
+        def outputs(points: Tensor) -> Tensor:
+            return self.net.forward(self._rows(self._coordinates(points)))
+
+        a, scales = self._random_starts(8 * self.population)
+        b = a + scales * self._normal(*a.shape) / 2
+        b = b.clamp(-1, 1) if self.domain else b
+        at_a, at_b = outputs(a), outputs(b)
+        for _halving in range(_HALVINGS):
+            if budget.is_spent:
+                break
+            middle = (a + b) / 2
+            at_middle = outputs(middle)
+            first = (at_middle - at_a).norm(dim=1, keepdim=True) > (at_b - at_middle).norm(
+                dim=1, keepdim=True
+            )
+            a, at_a = a.where(first, middle), at_a.where(first, at_middle)
+            b, at_b = middle.where(first, b), at_middle.where(first, at_b)
+        return self._measure(a, self._as_mixes(at_b - at_a), None)[0].top(
+            max(1, self.population // 4)
+        )
+
+    def _climb(self, pool: _Candidates | None, budget: Budget) -> _Candidates:
+        """Gradient ascent on the slope, from random points or from around the best so far."""
+        count = self.population
+        points, scales = self._random_starts(count)
+        mixes = self._as_mixes(self._normal(count, self.net.output_size))
+        if pool is not None:
+            picks = torch.arange(count) % min(4, len(pool.slopes))
+            scales = self._step_sizes(pool.points[picks], 1.5)
+            points, mixes = (
+                pool.points[picks] + scales * self._normal(*points.shape) / 2,
+                pool.mixes[picks],
+            )
+        momentum, spread, best = torch.zeros_like(points), torch.zeros_like(points), None
+        softness = 10 ** (-self._uniform(count, 1)) if count > 1 else 0.5
+        widths: dict[int, Tensor] = {}
+        for step in range(_STEPS):
+            cooling = 0.5 * (1 + math.cos(math.pi * step / _STEPS))
+            soften = functools.partial(self._softened, widths, softness * (0.1 + 0.9 * cooling))
+            seen, uphill = self._measure(points, mixes, soften)
+            best = seen if best is None else best.each_best(seen)
+            if budget.is_spent:
+                break
+            momentum, spread = (
+                momentum.lerp(uphill, 0.3),
+                spread.lerp(uphill.square(), max(0.05, 1 / (step + 1))),
+            )
+            stride = scales * (0.01 + 0.25 * cooling) * momentum / (spread.sqrt() + 1e-300)
+            points, mixes = seen.points + stride, seen.mixes
+        assert best is not None
+        return best.top(max(1, count // 4), pool)
+
+    def _step_sizes(self, points: Tensor, decades: float) -> Tensor:
+        sizes = 1 if self.domain else points.square().mean(1, True).sqrt()
+        return sizes * 10 ** (-decades * self._uniform(len(points), 1))
+
+    def _walk(self, pool: _Candidates | None, budget: Budget) -> _Candidates:
+        """From each of the best points, step at random into nearby, steeper regions."""
+        assert pool is not None
+        count = len(pool.slopes)
+        for _ in range(2 * _STEPS):
+            if budget.is_spent:
+                break
+            points = pool.points.repeat(4, 1)
+            # Steep regions are often thin. The way to another good point tends to stay in them.
+            across = points[torch.randperm(len(points), generator=self.random)] - points
+            moves = self._step_sizes(points, 3) * self._normal(*points.shape)
+            moves[:count] = (
+                across[:count] * self._normal(count, 1) * 10 ** (-2 * self._uniform(count, 1))
+            )
+            seen, _ = self._measure(points + moves, pool.mixes.repeat(4, 1), None)
+            for start in range(0, len(points), count):
+                pool = pool.each_best(_Candidates(*(part[start : start + count] for part in seen)))
+            # The worst few start again from the best.
+            pool = pool.top(count - count // 24).top(count, pool.top(count // 24))
+        return pool
+
+    def _measure(
+        self, points: Tensor, mixes: Tensor, soften: Callable[[Node, list[Tensor]], Tensor] | None
+    ) -> tuple[_Candidates, Tensor]:
+        """The slopes of some mixes of the outputs, and the way uphill if ``soften`` shows it."""
+        points = (
+            (points.clamp(-_INSIDE, _INSIDE) if self.domain else points).detach().requires_grad_()
+        )
+        mixes = torch.nn.functional.normalize(mixes).requires_grad_()
+        with torch.enable_grad():
+            places = self._coordinates(points)
+            rows = self.net.shaped(self._rows(places))
+            outputs = flat(
+                self.net.walk(rows, soften or functools.partial(self._softened, {}, None))
+            )
+            (gradients,) = torch.autograd.grad((outputs * mixes).sum(), places, create_graph=True)
+            slopes = self._dual_norms(gradients).nan_to_num(0, 0)
+            wanted = (mixes, points) if soften else (mixes,)
+            better, *uphill = torch.autograd.grad(slopes.sum(), wanted, materialize_grads=True)
+        slopes, size = slopes.detach(), better.abs().amax(1, keepdim=True)
+        if self.metric.norm == 2:  # One step of power iteration.
+            mixes = torch.where(size > 0, better / size, mixes)
+        seen = _Candidates(slopes, points.detach(), mixes.detach(), gradients.detach())
+        return seen, (uphill[0] / slopes[:, None]).nan_to_num(0, 0, 0) if uphill else slopes
+
+    def _coordinates(self, points: Tensor) -> Tensor:
+        return (
+            as_tensor(self.domain.middle) + points * as_tensor(self.domain.half)
+            if self.domain
+            else points
+        )
+
+    def _dual_norms(self, gradients: Tensor) -> Tensor:
+        changes = self.metric.changes
+        if changes is not None:
+            gradients = gradients @ as_tensor(changes).T
+        order = 2 if self.metric.norm == 2 else 1 if changes is None else math.inf
+        return torch.linalg.vector_norm(gradients, order, dim=1)
+
+    def _rows(self, places: Tensor) -> Tensor:
+        if self.domain is None:
+            return places
+        origin = as_tensor(self.domain.origin)
+        if isinstance(self.domain, Box):
+            return origin.repeat(len(places), 1).index_copy(
+                1, torch.from_numpy(self.domain.axes), places
+            )
+        return origin + places @ as_tensor(self.domain.directions)
+
+    def _softened(
+        self,
+        widths: dict[int, Tensor],
+        softness: Tensor | float | None,
+        node: Node,
+        inputs: list[Tensor],
+    ) -> Tensor:
+        """A node's true values and slopes, though to autograd the slopes vary smoothly."""
+        op = node.op
+        if isinstance(op, ops.Max):  # The first of tied candidates takes the whole gradient.
+            return (op.sign * (op.sign * op.pick(inputs[0])).max(1).values).reshape(-1, *node.shape)
+        if softness is None or not isinstance(op, ops.Piecewise):
+            return op(*inputs)
+        z = flat(inputs[0])
+        breaks, slopes, _ = op.tables(node.shape)
+        if self.domain and len(z) > 3:
+            width = widths.setdefault(node.index, z.detach().std(0))
+        else:
+            width = z.detach().abs().mean(1, keepdim=True)
+        slope = slopes[0]
+        for at, jump in zip(breaks, slopes.diff(dim=0)):
+            soft = torch.sigmoid((z - at) / (softness * width + 1e-300))
+            slope = slope + jump * ((z > at) + (soft - soft.detach()))
+        return op(inputs[0].detach()) + ((z - z.detach()) * slope).reshape(-1, *node.shape)

@@ -1,0 +1,114 @@
+"""Affine forms of a domain's unit coordinates, with worst-case bounds on their errors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unrectify.domains.domain import Domain
+from unrectify.graph import ops
+from unrectify.graph.arrays import as_tensor
+from unrectify.graph.network import Network, Node
+from unrectify.numerics.rounding import gamma
+from unrectify.numerics.spectra import TINY, lifted
+
+
+@dataclass(frozen=True)
+class ProvenForms:
+    """A tensor on each of a batch of cells, as (cells, coefficients, units), constant last.
+
+    The last row of ``errors`` bounds how far a unit's true value is from its form, anywhere on the
+    cell. Any rows before it do the same for the true slope along each axis.
+    """
+
+    forms: Tensor
+    errors: Tensor
+
+    @classmethod
+    def of_input(cls, domain: Domain, with_slopes: bool) -> "ProvenForms":
+        forms = as_tensor(domain.unit_forms())[None]
+        ends = np.maximum(np.abs(domain.low), np.abs(domain.high))
+        terms = as_tensor(np.abs(domain.origin) + ends @ np.abs(domain.directions))
+        sizes = torch.cat([forms[:, :-1].abs(), terms[None, None]], 1)
+        return cls(forms, gamma(8) * lifted(sizes if with_slopes else sizes[:, -1:]))
+
+    @property
+    def sizes(self) -> Tensor:
+        """The most that each form reaches, laid out as the errors are."""
+        sizes = self.forms.abs()
+        sizes[:, -1] = sizes.sum(1)
+        return sizes[:, -self.errors.shape[1] :]
+
+    def of_cells(self, chosen: np.ndarray) -> "ProvenForms":
+        return ProvenForms(self.forms[chosen], self.errors[chosen])
+
+    def of_units(self, chosen: Tensor) -> "ProvenForms":
+        return ProvenForms(self.forms[..., chosen], self.errors[..., chosen])
+
+
+def through_linear(
+    op: ops.Linear, inputs: list[ProvenForms], shapes: list[ops.Shape], shape: ops.Shape
+) -> ProvenForms:
+    """``shapes`` are those of the inputs, and ``shape`` is that of the output."""
+
+    def applied(op: ops.Linear, tensors: list[Tensor]) -> Tensor:
+        rows = (x.reshape(-1, *own) for x, own in zip(tensors, shapes))
+        return op.linear(*rows).reshape(*tensors[0].shape[:2], -1)
+
+    forms = applied(op, [x.forms for x in inputs])
+    if not op.terms and op.bias is None:
+        return ProvenForms(forms, applied(op, [x.errors for x in inputs]))
+    rounding = gamma(op.terms + len(forms[0]))
+    spreads = [lifted(torch.add(x.errors, x.sizes, alpha=rounding)) for x in inputs]
+    errors = applied(op.map_weights(torch.abs), spreads) * (1 + rounding)
+    if op.bias is not None:
+        bias, forms = op.bias.expand(shape).flatten(), forms.clone()
+        forms[:, -1] += bias
+        errors[:, -1] += rounding * bias.abs()
+    return ProvenForms(forms, errors)
+
+
+def through_node(net: Network, node: Node, inputs: list[ProvenForms]) -> ProvenForms:
+    assert isinstance(node.op, ops.Linear)
+    return through_linear(node.op, inputs, [net.nodes[i].shape for i in node.inputs], node.shape)
+
+
+def on_pieces(node: Node, x: ProvenForms, pieces: Tensor) -> ProvenForms:
+    """A piecewise node's output, where each unit of each cell is known to be on one piece."""
+    assert isinstance(node.op, ops.Piecewise)
+    _, slopes, offsets = node.op.tables(node.shape)
+    slope = slopes.gather(0, pieces)[:, None]
+    if node.op.is_relu:  # Nothing is rounded, and a unit that is off forgets even an overflow.
+        return ProvenForms(x.forms.where(slope > 0, 0), x.errors.where(slope > 0, 0))
+    offset, rounding = offsets.gather(0, pieces), gamma(x.forms.shape[1])
+    forms = x.forms * slope
+    errors = slope.abs() * lifted(x.errors + rounding * x.sizes) * (1 + rounding)
+    forms[:, -1] += offset
+    errors[:, -1] += rounding * offset.abs()
+    return ProvenForms(forms, errors)
+
+
+def less_breakpoints(node: Node, x: ProvenForms) -> ProvenForms:
+    """Each unit of a piecewise node less each of its breakpoints, breakpoint after breakpoint."""
+    assert isinstance(node.op, ops.Piecewise)
+    if node.op.is_relu:
+        return ProvenForms(x.forms, x.errors[:, -1:])
+    breaks = node.op.tables(node.shape)[0]
+    forms = x.forms.repeat(1, 1, len(breaks))
+    forms[:, -1] -= breaks.flatten()
+    errors = x.errors[:, -1:].repeat(1, 1, len(breaks)) + gamma(1) * forms[:, -1:].abs()
+    return ProvenForms(forms, errors * (1 + gamma(1)))
+
+
+def difference(a: ProvenForms, b: ProvenForms) -> ProvenForms:
+    rounded = ProvenForms(a.forms - b.forms, a.errors + b.errors)
+    errors = rounded.errors + gamma(a.forms.shape[1]) * rounded.sizes
+    return ProvenForms(rounded.forms, errors * (1 + gamma(2)))
+
+
+def widened(x: ProvenForms, where: Tensor, by: Tensor) -> ProvenForms:
+    """With larger errors at some units. ``by`` may have been rounded a few times."""
+    return ProvenForms(
+        x.forms, torch.where(where, (x.errors + by + TINY) * (1 + gamma(8)), x.errors)
+    )

@@ -1,0 +1,1 @@
+"""Dividing the search for regions into jobs, sizing it and checking it."""

@@ -1,0 +1,101 @@
+"""What a partition must pass before it is called exact."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unrectify.domains.domain import Domain
+from unrectify.graph.network import Network
+from unrectify.regions.fold.tolerances import VISIBLE, negligible_error
+from unrectify.regions.geometry.classes import values_at
+from unrectify.regions.geometry.tree import CutTree
+from unrectify.support.errors import InconsistencyError, PrecisionError
+
+_POINTS = 256
+# The forward passes of the check take this many multiply-adds, or else there are only a few.
+_FORWARD_WORK, _FEWEST_FORWARD = 1e7, 4
+# A map may differ from the forward pass by both of their errors, which sampled sizes only estimate.
+_TOLERANCES_APART, _SHARE_APART = 16, 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Resolution:
+    """For each output, its tolerance on some cells, and the largest magnitude seen on them.
+
+    ``swamped`` is the first node whose tolerance was a visible share of its values, if any was.
+    """
+
+    tolerances: np.ndarray
+    magnitudes: np.ndarray
+    swamped: int | None
+
+    @property
+    def is_blurred(self) -> np.ndarray:
+        return ~(self.tolerances <= VISIBLE * self.magnitudes) | np.isinf(self.magnitudes)
+
+    def merged(self, other: "Resolution") -> "Resolution":
+        return Resolution(
+            np.maximum(self.tolerances, other.tolerances),
+            np.maximum(self.magnitudes, other.magnitudes),
+            min(filter(None, (self.swamped, other.swamped)), default=None),
+        )
+
+
+class PartitionCheck:
+    """Takes the parts of a partition as they are found, and refuses a whole that is not sound.
+
+    Random points must each lie in a region, whose map must equal the forward pass there. No
+    output's tolerance may be a visible share of its magnitude.
+    """
+
+    def __init__(self, net: Network, domain: Domain) -> None:
+        self.net, self.domain = net, domain
+        self.points = np.random.default_rng(0).uniform(-1, 1, (_POINTS, domain.dimension))
+        self.is_located = np.zeros(_POINTS, bool)
+        compared = int(np.clip(_FORWARD_WORK / net.cost, _FEWEST_FORWARD, _POINTS))
+        self.mapped = np.zeros((compared, net.output_size))
+        self.resolution: Resolution | None = None
+        self.has_maps = False
+
+    def add(self, resolution: Resolution, tree: CutTree | None) -> None:
+        self.resolution = resolution.merged(self.resolution or resolution)
+        if tree is not None:
+            regions = tree.locate(self.points)
+            self.is_located |= regions >= 0
+            (own,) = np.nonzero(regions[: len(self.mapped)] >= 0)
+            self.mapped[own] = values_at(tree.maps[regions[own]], self.points[own])
+            self.has_maps = True
+
+    def finish(self) -> None:
+        assert self.resolution is not None
+        tolerances, magnitudes = self.resolution.tolerances, self.resolution.magnitudes
+        swamped = self.resolution.swamped
+        node = self.net.nodes[swamped or -1].name
+        only_cancels = (tolerances <= negligible_error(self.domain)) & (swamped is None)
+        for output in np.flatnonzero(self.resolution.is_blurred & ~only_cancels)[:1]:
+            raise unresolved(
+                node,
+                f"Rounding may move output {output} by {tolerances[output]:.2g}, and its values "
+                f"reach only {magnitudes[output]:.2g}",
+            )
+        if not self.has_maps:
+            return
+        if not self.is_located.all():
+            raise InconsistencyError("The regions that were found leave a part of the domain out")
+        places = self.domain.from_unit(self.points[: len(self.mapped)])
+        expected = self.net(self.domain.points(places))
+        sizes = np.maximum(magnitudes, np.abs(expected).max(0))
+        gaps = np.abs(self.mapped - expected).max(0)
+        allowed = _TOLERANCES_APART * tolerances + _SHARE_APART * sizes
+        for output in np.flatnonzero(~(gaps <= allowed) | np.isinf(sizes))[:1]:
+            raise unresolved(
+                node,
+                f"A region's map misses output {output} by {gaps[output]:.2g}",
+            )
+
+
+def unresolved(node: str, evidence: str) -> PrecisionError:
+    return PrecisionError(
+        f"float64 cannot resolve this network on this domain, from the node {node!r} on. "
+        f"{evidence}. Study the subgraph before that node, or choose another domain."
+    )

@@ -1,0 +1,63 @@
+"""Running all the jobs of a partition."""
+
+import dataclasses
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass
+
+from unrectify.domains.domain import Domain
+from unrectify.graph.network import Network
+from unrectify.regions.enumeration.jobs import Job, Outcome, Task, run_job, whole_domain
+from unrectify.support.budget import UNLIMITED, Budget
+from unrectify.support.workers import run_jobs, thread_count
+
+MAX_MEMORY = 8e9
+# A fold holds about three tensors of doubles at once.
+_BYTES_PER_FOLD_VALUE = 3 * 8
+
+
+@dataclass(frozen=True)
+class Resources:
+    """Where the work runs, and what it may use. ``progress`` is told the regions so far."""
+
+    workers: int | None = None
+    executor: Executor | None = None
+    device: str = "cpu"
+    max_memory: float = MAX_MEMORY
+    budget: Budget = UNLIMITED
+    progress: Callable[[int], None] | None = None
+
+
+def outcomes(
+    net: Network, domain: Domain, with_maps: bool, resources: Resources
+) -> Iterator[tuple[Job, Outcome]]:
+    """Each job with its outcome, as they finish. The network must be piecewise linear."""
+    threads, executor, budget = resources.workers, resources.executor, resources.budget
+    thread_count(threads)
+    max_values = int(resources.max_memory / _BYTES_PER_FOLD_VALUE)
+    task = Task(net.to(resources.device), domain, max_values, with_maps, budget)
+    first = whole_domain(domain.dimension)
+    system = task.fold(first)
+    if system.resolution:
+        task = dataclasses.replace(task, source=system)
+    else:  # Several folds run at once from here on.
+        task = dataclasses.replace(task, max_values=max_values // 8)
+        first = dataclasses.replace(first, system=system)
+    waiting = deque([first])
+    try:  # No job runs in this thread, which must stay free to see the budget and Ctrl-C.
+        for job, outcome in run_jobs(run_job, task, (), threads, executor, waiting, budget):
+            waiting += outcome.jobs[::-1]
+            yield job, outcome
+    finally:
+        task.stop[0] = 1
+
+
+def count_up_to(net: Network, domain: Domain, limit: float, resources: Resources) -> int:
+    """The number of regions or, if that is above the limit, some number that is too."""
+    count = 0
+    for _, outcome in outcomes(net, domain, False, resources):
+        count += outcome.regions
+        if count > limit:
+            break
+    return count

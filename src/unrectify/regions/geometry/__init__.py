@@ -1,0 +1,1 @@
+"""Batches of convex cells, and the tree of cuts that makes them."""

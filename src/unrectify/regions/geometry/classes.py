@@ -1,0 +1,216 @@
+"""Where each class is on top, and where outputs meet a linear condition."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from unrectify.domains.properties import Clause
+from unrectify.graph.decisions.decision import Decision
+from unrectify.propagation.zeros import NEARLY_EQUAL, NEARLY_TIED, TOLERANCE
+from unrectify.regions.geometry.cells import Cells
+
+# A facet lies on a tie if the scores agree on it to within so many tolerances.
+_TIE_TOLERANCES = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Pieces:
+    """Convex parts of a batch's cells: ``owners`` are the cells, and ``labels`` the classes."""
+
+    cells: Cells
+    owners: np.ndarray
+    labels: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """For each cell an affine form and a tolerance for each class, in the order that wins ties."""
+
+    forms: np.ndarray
+    tolerances: np.ndarray
+    classes: np.ndarray
+
+    @classmethod
+    def of(cls, decision: Decision, maps: np.ndarray, tolerances: np.ndarray) -> "Scores":
+        order = decision.precedence
+        own = tolerances[:, decision.score_outputs]
+        if decision.threshold is not None:
+            own[:, 0] = TOLERANCE * abs(decision.threshold)
+        return cls(decision.score_forms(maps)[:, order], own[:, order], order)
+
+    def against_leaders(self, cells: Cells) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The range of each score less the one that leads at the centre, and its tolerance."""
+        numbers, leaders = np.arange(len(cells)), values_at(self.forms, cells.centres).argmax(1)
+        least, most = cells.extremes(self.forms - self.forms[numbers, leaders][:, None])
+        return least, most, self.tolerances + self.tolerances[numbers, leaders][:, None]
+
+    def gaps(
+        self, owners: np.ndarray, ours: np.ndarray, theirs: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """By how much one score leads another in each of some cells, and that lead's tolerance."""
+        forms = self.forms[owners, ours] - self.forms[owners, theirs]
+        return forms, self.tolerances[owners, ours] + self.tolerances[owners, theirs]
+
+
+def values_at(forms: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Each cell's forms at that cell's point."""
+    return np.einsum("nod,nd->no", forms[..., :-1], points) + forms[..., -1]
+
+
+def _cut(
+    cells: Cells, forms: np.ndarray, tolerances: np.ndarray | float, strict: np.ndarray | bool
+) -> tuple[Cells, np.ndarray]:
+    """Each cell's part where its form is at least zero, or above it, and which cells have one."""
+    least, most = (bound[:, 0] for bound in cells.extremes(forms[:, None]))
+    tolerances = np.broadcast_to(tolerances, len(forms))
+    survive = np.flatnonzero((most > tolerances) | ((least >= -tolerances) & ~np.asarray(strict)))
+    parts = cells.clipped(forms[survive], tolerances[survive], survive)
+    if parts.sizes.all():
+        return parts, survive
+    return parts.picked(np.flatnonzero(parts.sizes)), survive[parts.sizes > 0]
+
+
+def contested_outputs(
+    cells: Cells, maps: np.ndarray, tolerances: np.ndarray, decision: Decision
+) -> np.ndarray:
+    """For each cell, the outputs whose tolerances could decide its classes."""
+    scores = Scores.of(decision, maps, tolerances)
+    _, most, slack = scores.against_leaders(cells)
+    is_near = most >= -slack
+    owners, places = np.nonzero(is_near & (is_near.sum(1, keepdims=True) > 1))
+    outputs, result = decision.score_outputs[scores.classes[places]], np.zeros(maps.shape[:2], bool)
+    result[owners[outputs >= 0], outputs[outputs >= 0]] = True
+    return result
+
+
+def class_pieces(cells: Cells, scores: Scores) -> Pieces:
+    """Split whole regions by class. Near ties are settled as in ``kernels/winners.py``."""
+    return cells.cutting(lambda cells: _class_pieces(cells, scores))
+
+
+def _class_pieces(cells: Cells, scores: Scores) -> Pieces:
+    least, most, tolerances = scores.against_leaders(cells)
+    contends, is_tied = most > tolerances, (least >= -tolerances) & (most <= tolerances)
+    contends[np.arange(len(cells)), is_tied.argmax(1)] = True
+    is_close = _has_near_ties(cells, scores, contends)
+    for last in np.flatnonzero(contends[is_close].any(0))[::-1]:
+        (tried,) = np.nonzero(is_close & contends[:, last])
+        trial = _leading_parts(
+            cells, scores, contends, is_close, tried, np.full_like(tried, last), 1
+        )
+        contends[np.setdiff1d(tried, trial.owners), last] = False
+    owners, places = np.nonzero(contends)
+    parts = _leading_parts(cells, scores, contends, is_close, owners, places, 0)
+    return Pieces(parts.cells, parts.owners, scores.classes[parts.labels])
+
+
+def _has_near_ties(cells: Cells, scores: Scores, contends: np.ndarray) -> np.ndarray:
+    """Which cells have three or more contenders, of which two differ little."""
+    (crowded,) = np.nonzero(contends.sum(1) > 2)
+    among = contends[crowded]
+    (present,) = np.nonzero(among.any(0))
+    pairs = np.triu(among[:, present, None] & among[:, None, present], 1)
+    owners, ours, theirs = np.nonzero(pairs)
+    gaps, tolerances = scores.gaps(crowded[owners], present[ours], present[theirs])
+    reach = np.abs(cells.picked(crowded[owners]).extremes(gaps[:, None])).max((0, 2))
+    is_near = np.minimum(NEARLY_EQUAL * np.abs(gaps).sum(1), NEARLY_TIED * reach) < tolerances
+    return np.isin(np.arange(len(cells)), crowded[owners[is_near]])
+
+
+def _leading_parts(
+    cells: Cells,
+    scores: Scores,
+    contends: np.ndarray,
+    is_close: np.ndarray,
+    owners: np.ndarray,
+    places: np.ndarray,
+    lead: int,
+) -> Pieces:
+    """Where in each owner the score at its place leads the others by ``lead`` tolerances."""
+    counts, contenders = contends.sum(1), np.nonzero(contends)[1]
+    firsts, parts = counts.cumsum() - counts, cells.picked(owners)
+    turns = counts[owners].max(initial=0)
+    for turn in range(turns if turns > 1 else 0):
+        rivals = contenders[firsts[owners] + np.minimum(turn, counts[owners] - 1)]
+        gaps, tolerances = scores.gaps(owners, places, rivals)
+        gaps[:, -1] -= lead * tolerances * (rivals != places)
+        least = np.minimum(tolerances, TOLERANCE * np.abs(gaps).sum(1)) / 2
+        tolerances = np.where(is_close[owners], least, tolerances)
+        parts, survive = _cut(parts, gaps, tolerances, rivals < places)
+        owners, places = owners[survive], places[survive]
+    return Pieces(parts, owners, places)
+
+
+def tied_facets(pieces: Pieces, scores: Scores) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The facets on which a piece's class ties with another: their classes, centres and ends."""
+    forms, places = scores.forms[pieces.owners], np.argsort(scores.classes)[pieces.labels]
+    own, tolerances = (np.arange(len(forms)), places), scores.tolerances[pieces.owners]
+    leads = forms[own][:, None] - forms
+    slack = _TIE_TOLERANCES * (tolerances + tolerances[own][:, None])
+    (near,) = np.nonzero((pieces.cells.extremes(leads)[0] <= slack).sum(1) > 1)
+    owners, ends = pieces.cells.picked(near).sides()
+    owners, centres = near[owners], ends.mean(1)
+    keep = (values_at(leads[owners], centres) <= slack[owners]).sum(1) > 1
+    return pieces.labels[owners][keep], centres[keep], ends[keep]
+
+
+def facets_between_classes(labels: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Each tied facet is listed from both sides. Keep one of those whose classes differ."""
+    if len(labels) < 2:
+        return np.zeros(len(labels), dtype=bool)
+    _, pairs = KDTree(centres).query(centres, k=2)
+    partner = np.where(pairs[:, 0] == np.arange(len(labels)), pairs[:, 1], pairs[:, 0])
+    return labels < labels[partner]
+
+
+def clause_forms(clause: Clause, maps: np.ndarray) -> np.ndarray:
+    forms = np.einsum("ko,nod->nkd", clause.matrix, maps)
+    forms[..., -1] += clause.offset
+    return forms
+
+
+def _clause_tolerances(clause: Clause, tolerances: np.ndarray) -> np.ndarray:
+    return tolerances @ np.abs(clause.matrix).T + TOLERANCE * np.abs(clause.offset)
+
+
+def outputs_near_conditions(
+    cells: Cells, maps: np.ndarray, tolerances: np.ndarray, clauses: Sequence[Clause]
+) -> np.ndarray:
+    """For each cell, the outputs whose tolerances could decide where a clause holds."""
+    result = np.zeros(maps.shape[:2], bool)
+    for clause in clauses:
+        least, most = cells.extremes(clause_forms(clause, maps))
+        slack = _clause_tolerances(clause, tolerances)
+        result |= ((least <= slack) & (most >= -slack)) @ (clause.matrix != 0)
+    return result
+
+
+def parts_meeting(
+    cells: Cells, maps: np.ndarray, clauses: Sequence[Clause], tolerances: np.ndarray
+) -> list[Cells]:
+    """Disjoint full-dimensional parts of whole regions, on which some clause holds."""
+    return cells.cutting(lambda cells: _parts_meeting(cells, maps, clauses, tolerances))
+
+
+def _parts_meeting(
+    cells: Cells, maps: np.ndarray, clauses: Sequence[Clause], tolerances: np.ndarray
+) -> list[Cells]:
+    found, pending = [], [(cells, np.arange(len(cells)))]
+    for clause in clauses:
+        forms, outside = clause_forms(clause, maps), []
+        slack = _clause_tolerances(clause, tolerances)
+        for inside, owners in pending:
+            # Cells that one row excludes are left whole, or later clauses would meet fragments.
+            missed = (inside.extremes(forms[owners])[1] < -slack[owners]).any(1)
+            outside.append((inside.picked(np.flatnonzero(missed)), owners[missed]))
+            inside, owners = inside.picked(np.flatnonzero(~missed)), owners[~missed]
+            for row, strict in enumerate(clause.strict):
+                rest, survive = _cut(inside, -forms[owners, row], slack[owners, row], not strict)
+                outside.append((rest, owners[survive]))
+                inside, survive = _cut(inside, forms[owners, row], slack[owners, row], strict)
+                owners = owners[survive]
+            found.append(inside)
+        pending = [(part, owners) for part, owners in outside if len(owners)]
+    return [part for part in found if len(part)]

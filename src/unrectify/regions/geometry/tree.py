@@ -1,0 +1,96 @@
+"""Regions stored as the tree of cuts that made them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from unrectify.regions.geometry.cells import Cells
+from unrectify.regions.kernels.tree import locate
+
+_BATCH_VERTICES = 1 << 18
+_BATCH_MAP_VALUES = 1 << 22
+
+
+@dataclass(frozen=True, eq=False)
+class CutTree:
+    """Nodes in preorder, in unit coordinates. Several trees may follow one another.
+
+    A node's cell is its parent's, where ``planes[i, :-1] @ (x, 1) >= 0``; the last column is the
+    tolerance of that test. ``spans`` counts the nodes of each subtree. Region r is the node
+    ``leaves[r]``, and its outputs are ``maps[r] @ (x, 1)``.
+    """
+
+    planes: np.ndarray
+    spans: np.ndarray
+    leaves: np.ndarray
+    maps: np.ndarray
+
+    @classmethod
+    def joined(cls, trees: list["CutTree"]) -> "CutTree":
+        """Lay trees end to end. The list is emptied on the way, so that memory never doubles."""
+        nodes, regions = (sum(len(getattr(t, key)) for t in trees) for key in ("spans", "leaves"))
+        planes, maps = trees[0].planes.shape[1:], trees[0].maps.shape[1:]
+        whole = cls(
+            np.empty((nodes, *planes)),
+            np.empty(nodes, np.int32),
+            np.empty(regions, np.int64),
+            np.empty((regions, *maps)),
+        )
+        while trees:
+            tree = trees.pop()
+            at_nodes = slice(nodes - len(tree.spans), nodes)
+            at_regions = slice(regions - len(tree.leaves), regions)
+            nodes, regions = at_nodes.start, at_regions.start
+            whole.planes[at_nodes], whole.spans[at_nodes] = tree.planes, tree.spans
+            whole.leaves[at_regions], whole.maps[at_regions] = tree.leaves + nodes, tree.maps
+        return whole
+
+    @property
+    def dimension(self) -> int:
+        return self.planes.shape[1] - 2
+
+    def batches(self) -> Iterator[slice]:
+        """Runs of regions whose vertices and maps are small enough to hold at once."""
+        by_maps = _BATCH_MAP_VALUES // self.maps[0].size
+        step = max(
+            1, min(_BATCH_VERTICES >> self.dimension, 1 << (20 - 2 * self.dimension), by_maps)
+        )
+        for start in range(0, len(self.leaves), step):
+            yield slice(start, min(start + step, len(self.leaves)))
+
+    def cells(self, regions: slice | np.ndarray) -> Cells:
+        """The cells of some regions, which must be in rising order."""
+        return Cells.of_tree(self.planes, self.spans, np.ascontiguousarray(self.leaves[regions]))
+
+    def path(self, region: int) -> np.ndarray:
+        """The planes that cut a region out of the domain."""
+        leaf, node, nodes = self.leaves[region], 0, []
+        while node <= leaf:
+            if node + self.spans[node] > leaf:
+                nodes.append(node)
+                node += 1
+            else:
+                node += self.spans[node]
+        return self.planes[nodes[1:], :-1]
+
+    @cached_property
+    def _regions(self) -> np.ndarray:
+        regions = np.full(len(self.spans), -1, np.int32)
+        regions[self.leaves] = np.arange(len(self.leaves), dtype=np.int32)
+        return regions
+
+    def largest_magnitudes(self) -> np.ndarray:
+        """Of each output, over all regions."""
+        ranges = (self.cells(batch).extremes(self.maps[batch]) for batch in self.batches())
+        return np.max([np.abs(ends).max((0, 1)) for ends in ranges], axis=0)
+
+    def locate(self, points: np.ndarray, avoid: np.ndarray | None = None) -> np.ndarray:
+        """The region of each point, or -1. On a facet, ``avoid`` one region to get the other."""
+        result = np.empty(len(points), np.int64)
+        shunned = np.full(len(points), -1) if avoid is None else np.ascontiguousarray(avoid)
+        locate(
+            self.planes, self.spans, self._regions, np.ascontiguousarray(points), shunned, result
+        )
+        return result

@@ -1,0 +1,247 @@
+"""The public ways to enumerate regions: all in memory, counted, or streamed to disk."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
+
+import numpy as np
+
+from unrectify.domains.domain import MAX_DIMENSION, Box, Domain, check_domain
+from unrectify.graph.builder import Builder
+from unrectify.graph.network import Network
+from unrectify.graph.structure import linear_part, subgraph
+from unrectify.regions.enumeration.checking import PartitionCheck
+from unrectify.regions.enumeration.estimates import Sizer, may_exceed, refusal
+from unrectify.regions.enumeration.jobs import Job, Outcome, share_of
+from unrectify.regions.enumeration.scheduling import MAX_MEMORY, Resources, outcomes
+from unrectify.regions.geometry.tree import CutTree
+from unrectify.regions.partition import Partition
+from unrectify.regions.storage.archives import write_stream
+from unrectify.support.budget import Budget
+from unrectify.support.errors import DomainError, LimitError, PrecisionError, UnrectifyError
+from unrectify.support.files import PathLike
+from unrectify.support.torch_modes import in_plain_torch
+
+MAX_REGIONS = 10_000_000
+MAX_STREAMED_REGIONS = 1_000_000_000
+_REGIONS_A_SECOND = 1e6  # More than any partition achieves.
+_TELLING_SHARE = 0.05  # Of the limit: enough regions to project the total from.
+_BY_REGIONS, _BY_MEMORY = "max_regions (--max-regions)", "max_memory (--max-memory)"
+
+Progress = Callable[[int], None] | None
+
+
+@in_plain_torch
+def partition(
+    net: Network,
+    domain: Domain,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    *,
+    device: str = "cpu",
+    max_regions: int = MAX_REGIONS,
+    max_memory: float = MAX_MEMORY,
+    seconds: float = math.inf,
+    progress: Progress = None,
+) -> Partition:
+    """Find every linear region of a network on a domain, with its affine map.
+
+    The result is the same for any number of ``workers`` threads and on any ``executor``. A domain
+    past ``max_regions``, ``max_memory`` bytes or ``seconds`` raises a ``LimitError``.
+    ``progress`` is called with the number of regions found so far.
+    """
+    linear, notes = _prepared(net, domain, max_regions)
+    resources = Resources(workers, executor, device, max_memory, _budget_after(seconds), progress)
+    by_memory = _limit_by_memory(linear, domain, max_memory)
+    limit = min((max_regions, _BY_REGIONS), (by_memory, _BY_MEMORY))
+    return _collected(
+        linear, domain, notes, _limited(linear, domain, True, *limit, resources), workers
+    )
+
+
+@in_plain_torch
+def count_regions(
+    net: Network,
+    domain: Domain,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    *,
+    device: str = "cpu",
+    max_regions: int = MAX_STREAMED_REGIONS,
+    seconds: float = math.inf,
+    progress: Progress = None,
+) -> int:
+    """The exact number of regions, in memory that does not grow with it."""
+    linear, _ = _prepared(net, domain, max_regions)
+    resources = Resources(workers, executor, device, MAX_MEMORY, _budget_after(seconds), progress)
+    found = _limited(linear, domain, False, max_regions, _BY_REGIONS, resources)
+    return sum(outcome.regions for _, outcome in found)
+
+
+@in_plain_torch
+def stream_regions(
+    net: Network,
+    domain: Domain,
+    folder: PathLike,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    *,
+    device: str = "cpu",
+    max_regions: int = MAX_STREAMED_REGIONS,
+    progress: Progress = None,
+) -> int:
+    """Write the regions to a new folder as they are found, and return their number.
+
+    ``read_regions`` gives them back in parts.
+    """
+    resources = Resources(workers, executor, device, progress=progress)
+    linear, notes = _prepared(net, domain, max_regions)
+    found = _limited(linear, domain, True, max_regions, _BY_REGIONS, resources)
+    parts = (
+        (job.key, Partition(linear, domain, outcome.tree, outcome.resolution.tolerances, notes))
+        for job, outcome in found
+        if outcome.tree and outcome.resolution
+    )
+    return write_stream(folder, parts)
+
+
+def partition_at(regions: Partition, node: str | int) -> Partition:
+    """The coarser partition that a node's computable subgraph makes, with that node's maps."""
+    return partition(subgraph(regions.network, node), regions.domain, regions.workers)
+
+
+@in_plain_torch
+def estimate_regions(net: Network, domain: Domain) -> float:
+    """A quick guess at the number of regions, which may be off by a factor of several."""
+    return Sizer(_prepared(net, domain, 1)[0], Resources()).estimate(domain)
+
+
+@in_plain_torch
+def fit_domain(
+    net: Network, domain: Domain, regions: int, *, device: str = "cpu", seconds: float = math.inf
+) -> Domain:
+    """The domain shrunk about its centre, if need be, to hold at most about so many regions."""
+    linear, _ = _prepared(net, domain, regions)
+    sizer = Sizer(linear, Resources(device=device, budget=_budget_after(seconds)))
+    scale = sizer.fitting_scale(domain, regions)
+    return domain if scale >= 1 else domain.scaled(scale)
+
+
+def try_partition(
+    net: Network, domain: Domain, budget: Budget, max_regions: float = math.inf
+) -> Partition | None:
+    """The partition, if it fits the budget, the limit and float64. Giving up costs no time."""
+    try:
+        return partition_in_time(net, domain, budget, max_regions)
+    except (LimitError, PrecisionError):
+        return None
+
+
+def partition_in_time(
+    net: Network, domain: Domain, budget: Budget, max_regions: float = math.inf
+) -> Partition:
+    """The partition of a piecewise-linear network. A refusal spends no time on finding a remedy."""
+    by_memory = _limit_by_memory(net, domain, MAX_MEMORY / 4)
+    limit = max(1, int(min(max_regions, by_memory, _REGIONS_A_SECOND * budget.seconds_left)))
+    resources = Resources(max_memory=MAX_MEMORY / 4, budget=budget)
+    return _collected(net, domain, (), _limited(net, domain, True, limit, None, resources))
+
+
+def _budget_after(seconds: float) -> Budget:
+    """A budget for a search, which starts once the search is compiled."""
+    if Budget.of(seconds).seconds_left < math.inf:
+        _compile_search()
+    return Budget.of(seconds)
+
+
+@functools.cache
+def _compile_search() -> None:
+    builder = Builder(1)
+    partition(builder.build(builder.relu(builder.input)), Box([-1], [1]))
+
+
+@functools.cache
+def compile_kernels() -> None:
+    """Compile every kernel, or load it from the cache, ahead of work that runs against a clock."""
+    for dimension in (2, 3):
+        builder = Builder(dimension)
+        regions = partition(
+            builder.build(builder.relu(builder.input)), Box(-np.ones(dimension), np.ones(dimension))
+        )
+        regions.class_shares, regions.adjacency  # noqa: B018
+
+
+def _limit_by_memory(net: Network, domain: Domain, max_memory: float) -> int:
+    bytes_each = 8 * (net.output_size + 2) * (domain.dimension + 1) + 48
+    return max(1, int(max_memory / bytes_each))
+
+
+def _collected(
+    net: Network,
+    domain: Domain,
+    notes: tuple[str, ...],
+    found: Iterable[tuple[Job, Outcome]],
+    workers: int | None = None,
+) -> Partition:
+    done = [outcome for _, outcome in sorted(found, key=lambda pair: pair[0].key) if outcome.tree]
+    tolerances = np.max([o.resolution.tolerances for o in done if o.resolution], axis=0)
+    trees = [outcome.tree for outcome in done if outcome.tree]
+    del done
+    return Partition(net, domain, CutTree.joined(trees), tolerances, notes, workers)
+
+
+def _prepared(net: Network, domain: Domain, limit: int) -> tuple[Network, tuple[str, ...]]:
+    check_domain(net, domain)
+    if domain.dimension > MAX_DIMENSION:
+        raise DomainError(
+            f"The box has {domain.dimension} free axes, and regions are found in at most "
+            f"{MAX_DIMENSION}. Fix some axes by making lower equal upper, or use a Slice."
+        )
+    if not limit >= 1:
+        raise UnrectifyError(f"The limit on regions is {limit}. Allow at least one.")
+    linear, note = linear_part(net)
+    return linear, (note,) if note else ()
+
+
+def _limited(
+    net: Network,
+    domain: Domain,
+    with_maps: bool,
+    limit: int,
+    option: str | None,
+    resources: Resources,
+) -> Iterator[tuple[Job, Outcome]]:
+    """Outcomes up to a limit. After the last, they are checked as a whole.
+
+    Given an ``option``, a refusal names it and a size that fits.
+    """
+
+    def refused(expected: float | None) -> LimitError:
+        if option is None:
+            return LimitError(f"The domain has more than {limit:,} regions.")
+        return refusal(Sizer(net, resources), domain, limit, option, expected)
+
+    estimate = 0.0
+    if may_exceed(net, domain.dimension, limit):
+        sizer = Sizer(net, resources)
+        estimate = sizer.estimate(domain)
+        if expected := sizer.confirmed_excess(domain, estimate, limit):
+            raise refused(expected)
+    count, covered, projected, check = 0, 0.0, None, PartitionCheck(net, domain)
+    for job, outcome in outcomes(net, domain, with_maps, resources):
+        count += outcome.regions
+        if estimate > limit:  # Then the share of the domain that is done gives a second opinion.
+            covered += share_of(job) - sum(map(share_of, outcome.jobs))
+            if count > _TELLING_SHARE * limit and count > 1.5 * limit * covered:
+                projected = min(estimate, count / max(covered, 1e-12))
+        if projected or count > limit:
+            break
+        if resources.progress:
+            resources.progress(count)
+        if outcome.resolution:
+            check.add(outcome.resolution, outcome.tree)
+        yield job, outcome
+    if projected or count > limit:
+        raise refused(projected)
+    check.finish()

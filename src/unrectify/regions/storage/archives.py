@@ -1,0 +1,230 @@
+"""Partitions on disk: one ``.npz`` file, or a folder of them. docs/formats.md has the layout."""
+
+import json
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from unrectify.domains.domain import Box, Domain, Segment, Slice, check_domain
+from unrectify.graph.network import Network
+from unrectify.graph.storage import describe_network, restore_network
+from unrectify.graph.structure import is_piecewise_linear
+from unrectify.regions.geometry.tree import CutTree
+from unrectify.regions.partition import Partition
+from unrectify.regions.storage.checks import check_arrays, check_cover, check_maps, separate_trees
+from unrectify.support.errors import DataError, first_line
+from unrectify.support.files import PathLike, existing_file, expanded, filling, replacing
+from unrectify.support.suffixes import PARTITION
+from unrectify.support.torch_modes import in_plain_torch
+
+FORMAT = "unrectify partition"
+VERSION = 2
+_DOMAINS = {kind.__name__: kind for kind in (Segment, Slice, Box)}
+_TREE = ("planes", "spans", "leaves", "maps")
+_SHARED = "shared.npz"
+_INCOMPLETE = "These regions do not cover the domain: they are a part of a stream, or damaged."
+
+
+def save_partition(partition: Partition, path: PathLike) -> None:
+    header, arrays = _shared_content(partition)
+    with replacing(path, PARTITION) as scratch:
+        _write(scratch, arrays | _own_arrays(partition))
+        _add_header(scratch, header)
+
+
+def write_stream(folder: PathLike, parts: Iterable[tuple[tuple[int, ...], Partition]]) -> int:
+    """Write parts as they come. They appear in the folder only when all are done, in key order."""
+    files: dict[tuple[int, ...], Path] = {}
+    header: dict[str, Any] = {}
+    regions = 0
+    with filling(folder, last=_SHARED) as work:
+        for key, part in parts:
+            if not files:
+                header, arrays = _shared_content(part)
+                _write(work / _SHARED, arrays)
+            files[key] = work / f"{len(files)}.npz"
+            _write(files[key], _own_arrays(part))
+            regions += len(part)
+        named = [files[key].rename(work / _part_name(i)) for i, key in enumerate(sorted(files))]
+        _add_header(work / _SHARED, header | {"parts": list(map(_checksums, named))})
+    return regions
+
+
+def load_partition(path: PathLike) -> Partition:
+    """Read what ``Partition.save`` wrote."""
+    file = existing_file(path, DataError)
+    shared = _read_shared(file)
+    regions = shared.partition(file)
+    with _refusing_damage(file):
+        if shared.version == 1 and not _covers(regions.tree):
+            return replace(regions, notes=(*regions.notes, _INCOMPLETE))
+    return regions
+
+
+def read_regions(folder: PathLike) -> Iterator[Partition]:
+    """The parts that ``stream_regions`` wrote, one at a time. Each holds some of the regions.
+
+    A stream with a missing, extra, swapped or foreign part is refused at once.
+    """
+    place = expanded(folder)
+    if not (place / _SHARED).is_file():
+        raise DataError(
+            f"{place} is no whole stream of regions: {place / _SHARED} does not exist. Name the "
+            "folder that stream_regions wrote, or open a single file with load_partition."
+        )
+    shared = _read_shared(place / _SHARED)
+    with _refusing_damage(place, "stream of regions"):
+        files = _part_files(place, shared)
+        if shared.version == 1:
+            check_cover(shared.arrays(file, with_maps=False)[0] for file in files)
+    return map(shared.partition, files)
+
+
+def _shared_content(partition: Partition) -> tuple[dict[str, Any], dict[str, Any]]:
+    network, arrays = describe_network(partition.network)
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "domain": type(partition.domain).__name__,
+        "notes": partition.notes,
+        "network": network,
+    }
+    return header, {"domain": partition.domain.definition(), **arrays}
+
+
+def _own_arrays(partition: Partition) -> dict[str, Any]:
+    return {"tolerances": partition.tolerances} | {k: getattr(partition.tree, k) for k in _TREE}
+
+
+def _part_name(number: int) -> str:
+    return f"part-{number:08d}.npz"
+
+
+def _write(path: Path, arrays: Mapping[str, Any]) -> None:
+    with path.open("wb") as file:
+        np.savez(file, allow_pickle=False, **arrays)
+
+
+def _add_header(path: Path, header: dict[str, Any]) -> None:
+    """The header comes last, since it lists the checksums of the arrays before it."""
+    text = json.dumps(header | {"checksums": _checksums(path)})
+    with (
+        zipfile.ZipFile(path, "a") as archive,
+        archive.open("header.npy", "w", force_zip64=True) as member,
+    ):
+        np.save(member, text, allow_pickle=False)
+
+
+def _checksums(path: Path) -> dict[str, int]:
+    """Each array's CRC-32, from the archive's index. Reading an array checks it against that."""
+    with zipfile.ZipFile(path) as archive:
+        sums = {entry.filename.removesuffix(".npy"): entry.CRC for entry in archive.infolist()}
+    sums.pop("header", None)
+    return sums
+
+
+@contextmanager
+def _refusing_damage(path: Path, what: str = "saved partition") -> Iterator[None]:
+    try:
+        yield
+    except (DataError, MemoryError):
+        raise
+    except Exception as error:  # Damaged content can make any step fail in any way.
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
+        raise DataError(
+            f"{path} is damaged or is no {what}: {cause.split('. ')[0]}. Copy or write it again."
+        ) from error
+
+
+@dataclass(frozen=True)
+class _Shared:
+    """What all parts share. ``parts`` has the checksums of each, in a stream of version 2."""
+
+    version: int
+    network: Network
+    domain: Domain
+    notes: tuple[str, ...]
+    parts: list[dict[str, int]] | None
+
+    def arrays(self, file: Path, with_maps: bool = True) -> tuple[CutTree, np.ndarray]:
+        outputs, dimension = self.network.output_size, self.domain.dimension
+        with _refusing_damage(file), np.load(file, allow_pickle=False) as arrays:
+            fields = [np.ascontiguousarray(arrays[key]) for key in _TREE[: 3 + with_maps]]
+            if not with_maps:
+                fields.append(np.broadcast_to(0.0, (len(fields[2]), outputs, dimension + 1)))
+            tree, tolerances = CutTree(*fields), arrays["tolerances"]
+            check_arrays(tree, tolerances, dimension, outputs)
+        return tree, tolerances
+
+    def partition(self, file: Path) -> Partition:
+        tree, tolerances = self.arrays(file)
+        if self.version == 1:  # It has no checksums.
+            with _refusing_damage(file):
+                check_maps(tree, tolerances, self.network, self.domain)
+        return Partition(self.network, self.domain, tree, tolerances, self.notes)
+
+
+def _covers(tree: CutTree) -> bool:
+    """A single tree may be a part of a stream that was saved on its own. Several must be whole."""
+    trees = list(separate_trees(tree))
+    try:
+        check_cover(trees)
+    except ValueError:
+        if len(trees) > 1:
+            raise
+        return False
+    return True
+
+
+@in_plain_torch
+def _read_shared(file: Path) -> _Shared:
+    with _refusing_damage(file):
+        found = _checksums(file)
+        with np.load(file, allow_pickle=False) as arrays:
+            header = json.loads(str(arrays["header"]))
+            version, notes = header["version"], header["notes"]
+            if header["format"] != FORMAT or type(version) is not int or version < 1:
+                raise ValueError("its header names no version of this format")
+            if version > VERSION:
+                raise DataError(
+                    f"{file} has format version {version}, and this unrectify reads up to "
+                    f"{VERSION}. Upgrade it."
+                )
+            network, domain = _network_and_domain(header, arrays)
+        if not (isinstance(notes, list) and all(isinstance(note, str) for note in notes)):
+            raise ValueError("its notes are not text")
+        for name, checksum in header["checksums"].items() if version > 1 else ():
+            if found[name] != checksum:
+                raise ValueError(f"its array {name!r} is not the one that was saved")
+    return _Shared(version, network, domain, tuple(notes), header.get("parts"))
+
+
+def _network_and_domain(header: dict[str, Any], arrays: Any) -> tuple[Network, Domain]:
+    network = restore_network(header["network"], arrays)
+    if not is_piecewise_linear(network):
+        raise ValueError("its network is not piecewise linear")
+    domain = _DOMAINS[header["domain"]](*arrays["domain"])
+    check_domain(network, domain)
+    return network, domain
+
+
+def _part_files(folder: Path, shared: _Shared) -> list[Path]:
+    found = {file.name for file in folder.glob("part-*.npz")}
+    if shared.version > 1 and not shared.parts:
+        raise ValueError(f"{_SHARED} lists no parts")
+    names = [_part_name(number) for number in range(len(shared.parts or found) or 1)]
+    if missing := [name for name in names if name not in found]:
+        more = f" and {len(missing) - 1:,} more are" if missing[1:] else " is"
+        raise ValueError(f"{missing[0]}{more} missing")
+    if extra := found - set(names):
+        raise ValueError(f"{min(extra)} is not one of its {len(names):,} parts")
+    for name, checksums in zip(names, shared.parts or ()):
+        with _refusing_damage(folder / name, "part of a stream"):
+            if _checksums(folder / name) != checksums:
+                raise ValueError("it is not the part that was written under this name")
+    return [folder / name for name in names]

@@ -1,0 +1,94 @@
+"""One limit on work, in seconds and in steps.
+
+Users give seconds. A budget of steps alone never reads the clock, so it gives the same result on
+any machine. Every loop that a budget may end calls ``step`` or ``check`` once in each round.
+"""
+
+import math
+import time
+from dataclasses import dataclass, field, replace
+
+from unrectify.support.errors import LimitError, UnrectifyError
+
+# The one guess at the machine's speed, in floating-point operations. It is cautious, and serves
+# only to leave out work that cannot finish in time.
+OPERATIONS_A_SECOND = 2e10
+
+
+class BudgetSpentError(LimitError):
+    """A budget ran out in the middle of work that has no partial answer."""
+
+
+@dataclass
+class _Counter:
+    """The steps taken so far. A budget shares it with all its parts."""
+
+    steps: int = 0
+
+
+@dataclass(frozen=True)
+class Budget:
+    """It is spent at ``moment`` on the wall clock, or once its counter reaches ``steps``."""
+
+    moment: float = math.inf
+    steps: float = math.inf
+    counter: _Counter = field(default_factory=_Counter, compare=False)
+
+    @classmethod
+    def of(cls, seconds: "float | Budget") -> "Budget":
+        """A budget that starts now. Wherever seconds are taken, a budget may be given instead."""
+        if isinstance(seconds, Budget):
+            return seconds
+        if not seconds > 0:
+            raise UnrectifyError(f"The time budget is {seconds} seconds. Give a positive number.")
+        return cls(time.time() + seconds)
+
+    @property
+    def seconds_left(self) -> float:
+        return max(0.0, self.moment - time.time())
+
+    @property
+    def steps_left(self) -> float:
+        return max(0, self.steps - self.counter.steps)
+
+    @property
+    def is_spent(self) -> bool:
+        return not (self.steps_left and self.seconds_left)
+
+    @property
+    def operations_left(self) -> float:
+        """About how many floating-point operations fit into the time that is left."""
+        return self.seconds_left * OPERATIONS_A_SECOND if self.steps_left else 0.0
+
+    def step(self) -> bool:
+        """Take one step, unless the budget is spent. Returns whether it was taken."""
+        if self.is_spent:
+            return False
+        self.counter.steps += 1
+        return True
+
+    def check(self) -> None:
+        """Take one step of work that has no partial answer."""
+        if not self.step():
+            raise BudgetSpentError("The time budget ran out. Allow more seconds.")
+
+    def share(self, fraction: float) -> "Budget":
+        """The part that has this fraction of what is left."""
+        if fraction >= 1:
+            return self
+        moment = min(self.moment, time.time() + fraction * self.seconds_left)
+        steps = min(self.steps, self.counter.steps + fraction * self.steps_left)
+        return replace(self, moment=moment, steps=steps)
+
+    def shifted(self, seconds: float) -> "Budget":
+        """The same budget, ending so much later on the clock, or earlier."""
+        return replace(self, moment=self.moment + seconds)
+
+    def capped(self, seconds: float) -> "Budget":
+        """The same budget, which lasts at most so long if it is on the clock at all."""
+        return (
+            self.shifted(min(0.0, seconds - self.seconds_left)) if self.moment < math.inf else self
+        )
+
+
+UNLIMITED = Budget()

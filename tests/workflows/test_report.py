@@ -1,0 +1,181 @@
+"""The report's content, and its page in a real browser."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from playwright.sync_api import sync_playwright
+
+import unrectify as ur
+from unrectify.zoo.seeded import mlp
+
+HOSTILE = "</script><img src=x onerror=document.title='owned'>"
+SECTIONS = [
+    "findings",
+    "check",
+    "network",
+    "slice",
+    "census",
+    "lipschitz",
+    "stability",
+    "audit",
+    "reproduce",
+]
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    folder, builder = tmp_path_factory.mktemp("report"), ur.Builder(2)
+    hidden = builder.relu(builder.input, HOSTILE)
+    ur.save(builder.build(builder.series(hidden, mlp("mlp-2-8x2-3"))), folder / "net.onnx")
+    net, x = ur.load(folder / "net.onnx"), np.random.default_rng(0).normal(size=(30, 2))
+    return ur.write_report(
+        net, folder / "report.html", x, net(x).argmax(1), seconds=12
+    ), folder / "report.html"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium")):
+        pytest.skip("chromium is not on the PATH")
+    flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=flags)
+
+
+@pytest.fixture
+def visit(browser):
+    troubles = []
+
+    def open_page(path, **options):
+        page = browser.new_page(**options)
+        page.on("pageerror", lambda error: troubles.append(error))
+        page.on("console", lambda line: line.type == "error" and troubles.append(line.text))
+        page.on(
+            "request", lambda request: request.url != path.as_uri() and troubles.append(request.url)
+        )
+        page.goto(path.as_uri())
+        return page
+
+    yield open_page
+    assert not troubles
+
+
+def test_content(written):
+    report, _ = written
+    content = json.loads(json.dumps(report.to_json(), allow_nan=False))
+    assert not any("skipped" in content[key] for key in SECTIONS[1:])
+    assert {finding["status"] for finding in content["findings"]} == {
+        "exact",
+        "proven bound",
+        "sampled",
+    }
+    assert content["check"]["agrees"] and content["census"]["accuracy"] == 1
+    assert len(content["reproduce"]["sha256 net.onnx"]) == 64
+
+
+def test_what_does_not_apply_says_why(tmp_path, visit):
+    net = ur.zoo.self_attention(*np.random.default_rng(0).normal(size=(3, 2, 2)), tokens=2)
+    ur.write_report(net, tmp_path / "report.json", seconds=1)
+    content = json.loads((tmp_path / "report.json").read_text(), parse_constant=pytest.fail)
+    assert "samples" in content["census"]["skipped"] and "ONNX" in content["check"]["skipped"]
+    assert (content["lipschitz"]["upper"], content["lipschitz"]["obstacle"]) == ("inf", "matmul")
+    ur.write_report(net, tmp_path / "report.html", seconds=1)
+    page = visit(tmp_path / "report.html")
+    page.locator("canvas").hover()
+    assert "sampled" in page.inner_text("figcaption") and "grid point" in page.inner_text(
+        ".readout"
+    )
+
+
+def test_the_runtime_check_uses_the_samples(written):
+    assert written[0].to_json()["check"]["checked_samples"] == 30
+
+
+def test_without_a_decision_no_sample_is_classified(tmp_path):
+    net, x = mlp("mlp-2-8x2-3").with_decision("none"), np.random.default_rng(0).random((9, 2))
+    content = ur.write_report(net, tmp_path / "r.json", x, np.arange(9) % 3, seconds=0.5).to_json()
+    assert "accuracy" not in content["census"] and "skipped" not in content["census"]
+    assert not any("class" in finding["text"] for finding in content["findings"])
+
+
+def test_accuracy_follows_the_decision_and_its_names(tmp_path):
+    net = mlp("mlp-2-8x2-3").with_decision("smallest", [2, 0, 1])
+    x = np.random.default_rng(0).normal(size=(30, 2))
+    chosen = net(x).argmin(1)
+    for labels in (np.array([2, 0, 1])[chosen], np.eye(3)[chosen]):
+        content = ur.write_report(net, tmp_path / "r.json", x, labels, seconds=0.3).to_json()
+        assert content["census"]["accuracy"] == 1
+    assert any("the smallest of" in finding["text"] for finding in content["findings"])
+
+
+def test_a_failed_write_keeps_the_old_file(written, monkeypatch):
+    report, path = written
+    before = path.read_bytes()
+
+    def disk_full(self, text, encoding):
+        self.write_bytes(b"half")
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(type(path), "write_text", disk_full)
+    with pytest.raises(ur.UnrectifyError, match="No space"):
+        ur.write_report(report.network, path, seconds=0.3)
+    assert path.read_bytes() == before and len(list(path.parent.iterdir())) == 2
+
+
+def test_hovering_shows_the_true_map(written, visit):
+    report, path = written
+    page = visit(path)
+    page.locator("canvas").hover(position={"x": 450, "y": 150})
+    where, top, _, _, *formulas = page.inner_text(".readout").splitlines()
+    x = [float(part.split("=")[1]) for part in where.split(",")]
+    piece = ur.piece_at(report.network, x)
+    assert top == f"class {piece.value.argmax()}"
+    for formula, row, offset in zip(formulas, piece.matrix, piece.offset, strict=True):
+        terms = formula.split(" = ")[1].replace("− ", "+ -").split(" + ")
+        np.testing.assert_allclose([float(t.split()[0]) for t in terms], [*row, offset], rtol=1e-3)
+
+
+def test_zoom_pan_colour_and_stages_redraw(written, visit):
+    page = visit(written[1])
+    canvas, seen = page.locator("canvas"), []
+
+    def look():
+        page.mouse.move(0, 0)
+        seen.append(canvas.evaluate("canvas => canvas.toDataURL()"))
+
+    look()
+    page.click("[data-zoom='2']")
+    look()
+    canvas.drag_to(
+        canvas, source_position={"x": 300, "y": 300}, target_position={"x": 200, "y": 250}
+    )
+    look()
+    page.select_option(".slice select", "slope")
+    look()
+    page.select_option(".slice select", "output")
+    look()
+    page.locator(".slice input").fill("1")
+    look()
+    assert len(set(seen)) == 6
+    assert page.inner_text(".stage") == f"4 regions up to {HOSTILE}"
+
+
+def test_the_graph_is_linked_to_the_table_and_names_stay_text(written, visit):
+    page = visit(written[1])
+    assert page.eval_on_selector_all("section", "all => all.map(s => s.id)") == SECTIONS
+    page.locator(".box").nth(1).click()
+    assert page.inner_text("tr.chosen td") == HOSTILE
+    page.locator("[data-table=layers] tbody tr").last.click()
+    assert page.locator(".box.chosen").inner_html() == page.locator(".box").last.inner_html()
+    before = page.inner_html("#dag")
+    page.select_option("#measure", label="Level sum")
+    assert page.inner_html("#dag") != before
+    assert page.title() != "owned" and not page.locator("img").count()
+
+
+def test_dark_and_narrow(written, visit):
+    page = visit(written[1], color_scheme="dark", viewport={"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 23, 27)"
