@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import unrectify as ur
-from unrectify.zoo.seeded import grid, trained
+from unrectify.zoo.seeded import chain, grid, trained
 
 
 def cases() -> Iterator[tuple[str, ur.Network, np.ndarray]]:
@@ -34,7 +34,7 @@ def cases() -> Iterator[tuple[str, ur.Network, np.ndarray]]:
             net = ur.zoo.spiky(values, dimension - gap)
             yield f"spiky, D = {dimension}, D − b = {gap:g}", net, grid(points, dimension)
     yield "spiky, D = 2, b = 1", ur.zoo.spiky(waves, 1), square
-    plane = seeded.chain([([[1000, -500]], [0])])
+    plane = chain([([[1000, -500]], [0])])
     spikes = ur.zoo.spiky(waves, 1.5)
     yield "spiky, D − b = 0.5, on a plane 1,000 times as high", ur.zoo.fusion(spikes, plane), square
     for height in (10, 100, 1000):

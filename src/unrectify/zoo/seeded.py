@@ -1,6 +1,7 @@
 """Seeded networks and domains, which the benchmarks and the tests share."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,7 +22,7 @@ def mlp_layers(name: str) -> list[tuple[np.ndarray, np.ndarray]]:
     return layers
 
 
-def chain(layers: list[tuple[np.ndarray, np.ndarray]]) -> Network:
+def chain(layers: list[tuple[Any, Any]]) -> Network:
     builder = Builder(np.shape(layers[0][0])[1])
     x = builder.input
     for number, (weight, bias) in enumerate(layers, 1):
