@@ -12,6 +12,7 @@ from unrectify.cli.status import DONE, INTERRUPTED, REFUSED
 from unrectify.cli.streams import drop_unwritten, fill_closed_descriptors, guarded_streams
 from unrectify.support.encoding import printable
 from unrectify.support.errors import UnrectifyError, first_line
+from unrectify.support.spelling import as_command
 
 app = App(
     name="unrectify",
@@ -33,7 +34,7 @@ for position, command in enumerate(_COMMANDS):
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command and return its exit status. Only Ctrl-C raises."""
-    with guarded_streams():
+    with guarded_streams(), as_command():
         try:
             status = app(arguments, exit_on_error=False, print_error=False)
             sys.stdout.flush()

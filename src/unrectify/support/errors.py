@@ -2,7 +2,17 @@
 
 
 class UnrectifyError(Exception):
-    """The base of every refusal."""
+    """The base of every refusal. Its message is the ``cause`` followed by the ``remedy``.
+
+    Both are whole sentences. Where no remedy is given apart, ``cause`` is the whole message.
+    """
+
+    def __init__(self, cause: str, *, remedy: str = "") -> None:
+        super().__init__(cause)
+        self.cause, self.remedy = cause, remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.remedy}" if self.remedy else self.cause
 
 
 class ModelError(UnrectifyError):
@@ -31,8 +41,8 @@ class LimitError(UnrectifyError):
     Where a smaller domain would do, ``domain.scaled(error.scale)`` is expected to fit.
     """
 
-    def __init__(self, message: str, scale: float | None = None) -> None:
-        super().__init__(message)
+    def __init__(self, cause: str, scale: float | None = None, *, remedy: str = "") -> None:
+        super().__init__(cause, remedy=remedy)
         self.scale = scale
 
 
@@ -41,7 +51,7 @@ class InconsistencyError(UnrectifyError):
 
     def __str__(self) -> str:
         return (
-            f"{self.args[0]}. This is a fault in unrectify, so no result is given. Please report "
+            f"{self.cause}. This is a fault in unrectify, so no result is given. Please report "
             "it, with the network if you can."
         )
 

@@ -10,6 +10,7 @@ from unrectify.domains.properties import Property
 from unrectify.graph.arrays import Rows
 from unrectify.graph.network import Network
 from unrectify.support.errors import DataError
+from unrectify.support.spelling import either
 from unrectify.support.summary import Status
 from unrectify.views.report_page import Measure, Section, Statement
 
@@ -44,7 +45,8 @@ class ReportDraft:
     @property
     def samples(self) -> Rows:
         if self.rows is None:
-            raise DataError("This analysis needs samples. Give them with --data.")
+            name = either("samples=", "--data")
+            raise DataError("This analysis needs samples.", remedy=f"Give them with {name}.")
         return self.rows
 
     def choose(self, count: int) -> np.ndarray:
