@@ -14,11 +14,11 @@ from .formats.vnnlib import load_property as load_property
 from .graph.builder import Builder as Builder
 from .graph.decisions.decision import Decision as Decision
 from .graph.network import Network as Network
+from .graph.refinement import refinement_graph as refinement_graph
 from .graph.rewriting import to_relu as to_relu
-from .graph.structure import level_function as level_function
 from .graph.structure import levels as levels
-from .graph.structure import refinement_graph as refinement_graph
-from .graph.structure import subgraph as subgraph
+from .graph.subgraphs import level_function as level_function
+from .graph.subgraphs import subgraph as subgraph
 from .level_stability.conditions import Stability as Stability
 from .level_stability.conditions import stability as stability
 from .level_stability.gains import level_gains as level_gains

@@ -10,7 +10,7 @@ from label_tails import Graph, labels_of, random_classifier
 from onnx import TensorProto
 
 import unrectify as ur
-from unrectify.graph.structure import linear_part, scores_of
+from unrectify.graph.scores import linear_part, scores_of
 
 X = np.random.default_rng(0).normal(size=(400, 2))
 

@@ -7,7 +7,7 @@ from exact_oracle import build, random_dag
 
 import unrectify as ur
 from unrectify import zoo
-from unrectify.graph.network import ancestors
+from unrectify.graph.node import ancestors
 from unrectify.zoo.seeded import cube, mlp
 
 RANDOM = np.random.default_rng(0)

@@ -9,7 +9,7 @@ import pytest
 import unrectify as ur
 from unrectify.graph import ops
 from unrectify.graph.ops.smooth import CURVES
-from unrectify.graph.structure import linear_part, scores_of
+from unrectify.graph.scores import linear_part, scores_of
 
 X = np.random.default_rng(0).normal(size=(300, 2))
 RULES = [

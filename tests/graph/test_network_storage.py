@@ -1,5 +1,6 @@
 """A network's description in a result's file, which may hold anything."""
 
+import dataclasses
 import json
 
 import numpy as np
@@ -62,6 +63,25 @@ def test_format_version_1_has_the_classes_of_its_release(outputs, threshold):
     assert restore_network(description, arrays).decision == expected
 
 
+def test_raw_units_are_stored_and_kept_by_derived_networks():
+    raw = dataclasses.replace(NET, in_raw_units=True)
+    assert not restore_network(*stored()).in_raw_units
+    derived = [restore_network(*stored(raw)), ur.to_relu(raw), ur.subgraph(raw, "dense")]
+    assert all(net.in_raw_units for net in [*derived, raw.with_decision("none")])
+
+
+def test_files_of_earlier_releases_are_understood_by_their_notes():
+    description, arrays = stored(NET.with_decision("none"))
+    raw_units = "Inputs and outputs are in the raw units of the file's header."
+    description["notes"] = [raw_units, "The network has no classes: it is a regressor."]
+    assert not restore_network(description, arrays).in_raw_units
+    del description["in_raw_units"], description["decision_notes"]
+    net = restore_network(description, arrays)
+    assert net.in_raw_units
+    assert net.with_decision("largest").notes == (raw_units,)
+    assert not restore_network(description | {"notes": []}, arrays).in_raw_units
+
+
 @pytest.mark.parametrize("key", stored()[1])
 @pytest.mark.parametrize(
     "damage",
@@ -108,6 +128,7 @@ def test_damaged_arrays_are_refused(key, damage):
         (None, {"tensors": {"t": 99}}),
         (None, {"precision": "int8"}),
         (None, {"notes": [1]}),
+        (None, {"in_raw_units": "no"}),
         (None, {"decision": stored()[0]["decision"] | {"outputs": [0, 1, 2, 3, 4, 6]}}),
         (None, {"decision": "largest"}),
     ],

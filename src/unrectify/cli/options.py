@@ -66,7 +66,7 @@ class ModelOptions:
 
     def load(self, path: Path) -> "Network":
         from unrectify.formats.loading import load
-        from unrectify.graph.structure import subgraph
+        from unrectify.graph.subgraphs import subgraph
 
         net = load(
             path, input_shape=indices(self.input_shape, "--input-shape"), normalize=self.normalize

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from unrectify.domains.properties import RAW_UNITS
 from unrectify.graph.builder import Builder
 from unrectify.graph.network import Network
 from unrectify.graph.ops import Piecewise
@@ -55,7 +54,8 @@ def read_nnet(path: Path, normalize: bool) -> Network:
             x = builder.relu(x, name=f"relu{layer}")
     net = builder.build(builder.scale(x, ranges[-1], means[-1]) if normalize else x)
     if normalize:
-        return dataclasses.replace(net, notes=(RAW_UNITS,))
+        note = "Inputs and outputs are in the raw units of the file's header."
+        return dataclasses.replace(net, notes=(note,), in_raw_units=True)
     if not has_units or not (means.any() or (ranges != 1).any()):
         return net
     note = (

@@ -138,5 +138,5 @@ class Builder(Draft):
             raise ModelError("build needs at least one output that this builder made.")
         net = self.finish(outputs, [Port("input", (1, *self.input.shape))])
         assumed, notes = assumed_decision(net.nodes)
-        net = dataclasses.replace(net, decision=assumed, notes=notes)
+        net = dataclasses.replace(net, decision=assumed, notes=notes, decision_notes=notes)
         return net.with_decision(decision, class_names)

@@ -12,7 +12,8 @@ import torch
 
 from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
-from unrectify.graph.network import Network, Node, Port, ancestors
+from unrectify.graph.network import Network, Port
+from unrectify.graph.node import Node, ancestors
 from unrectify.graph.ops import Operation, Shape
 from unrectify.support.errors import LimitError, ModelError, first_line
 from unrectify.support.torch_modes import in_plain_torch
@@ -220,4 +221,6 @@ def derive(
         precision=net.precision,
         notes=net.notes,
         decision=None if outputs else net.decision,
+        decision_notes=net.decision_notes,
+        in_raw_units=net.in_raw_units,
     )

@@ -15,28 +15,14 @@ from torch import Tensor
 
 from unrectify.graph.arrays import as_rows, as_tensor
 from unrectify.graph.decisions.choosing import DecisionSpec, chosen_decision
-from unrectify.graph.decisions.decision import NO_CLASSES, Decision, Name, required
+from unrectify.graph.decisions.decision import Decision, Name, required
+from unrectify.graph.node import Node as Node
 from unrectify.graph.ops import Max, Operation, Resample, Shape, flat
 from unrectify.support.errors import ModelError, UnrectifyError
 from unrectify.support.torch_modes import in_plain_torch
 
 T = TypeVar("T")
 _BATCH_VALUES = 1 << 21
-
-
-@dataclass(frozen=True, eq=False)
-class Node:
-    """One operation. ``inputs`` are the indices of earlier nodes."""
-
-    index: int
-    name: str
-    op: Operation
-    inputs: tuple[int, ...]
-    shape: Shape
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
 
 @dataclass(frozen=True)
@@ -62,7 +48,9 @@ class Network:
     Several inputs or outputs are laid end to end, and the ports say how. ``precision`` is the
     source's number type, ``tensors`` maps the source's tensor names to nodes, and ``notes`` tell
     the user what loading changed. ``source`` is the file, if the network is just what it holds.
-    ``decision`` turns the outputs into a class. It is None where there are no classes.
+    ``decision`` turns the outputs into a class. It is None where there are no classes, and
+    ``decision_notes`` are those of the notes that say why. ``in_raw_units`` is set where a
+    ``.nnet`` network was loaded to work in the units of its header.
     """
 
     nodes: tuple[Node, ...]
@@ -73,6 +61,8 @@ class Network:
     notes: tuple[str, ...] = ()
     source: Path | None = None
     decision: Decision | None = None
+    decision_notes: tuple[str, ...] = ()
+    in_raw_units: bool = False
 
     @property
     def input_size(self) -> int:
@@ -142,7 +132,7 @@ class Network:
     @cached_property
     def cost(self) -> int:
         """About how many multiply-adds one sample takes."""
-        return sum(node.size * (8 + getattr(node.op, "terms", 0)) for node in self.nodes)
+        return sum(node.size * (8 + node.op.terms) for node in self.nodes)
 
     @cached_property
     def device(self) -> torch.device:
@@ -178,7 +168,7 @@ class Network:
         rule, notes = self.decision, self.notes
         if decision is not None:
             rule = chosen_decision(self.nodes, rule, decision)
-            notes = tuple(note for note in notes if not note.startswith(NO_CLASSES))
+            notes = tuple(note for note in notes if note not in self.decision_notes)
         if class_names is not None:
             names: Any = class_names
             rule = dataclasses.replace(required(rule, "class names"), names=names)
@@ -200,15 +190,6 @@ def check_network(net: Any) -> None:
             f"Expected a network, but got a {type(net).__name__}. Load it first, with "
             "unrectify.load(path) or unrectify.load(module, example_input)."
         )
-
-
-def ancestors(nodes: Sequence[Node], ends: Sequence[int]) -> list[int]:
-    """The input, the given nodes and all that they depend on, in order."""
-    needed = {0, *ends}
-    for node in reversed(nodes[: max(ends) + 1]):
-        if node.index in needed:
-            needed.update(node.inputs)
-    return sorted(needed)
 
 
 def _usable_device(name: str | torch.device) -> torch.device:

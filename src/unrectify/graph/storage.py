@@ -14,7 +14,8 @@ from unrectify.graph import ops
 from unrectify.graph.decisions.choosing import MAX_CLASSES
 from unrectify.graph.decisions.decision import Decision, describe_decision, restore_decision
 from unrectify.graph.draft import Draft, check_size
-from unrectify.graph.network import Network, Node, Port, ancestors
+from unrectify.graph.network import Network, Port
+from unrectify.graph.node import Node, ancestors
 from unrectify.graph.validation import fault_of
 from unrectify.support.errors import UnrectifyError, first_line
 
@@ -27,6 +28,9 @@ _KINDS: dict[str, Any] = {
     )
 }
 _MAX_AXES = 32
+# Earlier releases stored these two facts only as notes, in these words.
+_RELEASED_RAW_UNITS = "Inputs and outputs are in the raw units of the file's header."
+_RELEASED_NO_CLASSES = "The network has no classes"
 
 
 def describe_network(net: Network) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -54,6 +58,8 @@ def describe_network(net: Network) -> tuple[dict[str, Any], dict[str, np.ndarray
         "tensors": dict(net.tensors),
         "notes": net.notes,
         "decision": describe_decision(net.decision),
+        "decision_notes": net.decision_notes,
+        "in_raw_units": net.in_raw_units,
     }
     return description, arrays
 
@@ -71,6 +77,7 @@ def restore_network(description: Mapping[str, Any], arrays: Mapping[str, np.ndar
 def _rebuilt(description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Network:
     nodes = _nodes(description["nodes"], arrays)
     size = nodes[-1].size
+    description = {**_implied_by_earlier_releases(description, size), **description}
     inputs, outputs = (
         tuple(Port(_text(name), _shape(shape)) for name, shape in description[side])
         for side in ("inputs", "outputs")
@@ -82,14 +89,33 @@ def _rebuilt(description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -
         raise ValueError("a tensor's name refers to no node")
     if description["precision"] not in ("float16", "float32", "float64"):
         raise ValueError("its network has an unknown precision")
-    if "decision" in description:
-        decision = restore_decision(description["decision"], size)
-    else:  # In format version 1, the largest output won and a single one changed class at 0.
-        decision = Decision(tuple(range(size)), assumed=True) if size <= MAX_CLASSES else None
-    notes = tuple(map(_text, description["notes"]))
+    if not isinstance(description["in_raw_units"], bool):
+        raise ValueError("it does not say whether its network is in raw units")
     return Network(
-        nodes, inputs, outputs, description["precision"], tensors, notes, decision=decision
+        nodes,
+        inputs,
+        outputs,
+        description["precision"],
+        tensors,
+        notes=tuple(map(_text, description["notes"])),
+        decision=restore_decision(description["decision"], size),
+        decision_notes=tuple(map(_text, description["decision_notes"])),
+        in_raw_units=description["in_raw_units"],
     )
+
+
+def _implied_by_earlier_releases(description: Mapping[str, Any], size: int) -> dict[str, Any]:
+    """The values of the keys that files of earlier releases lack."""
+    notes = [*map(_text, description["notes"])]
+    implied: dict[str, Any] = {
+        "decision": None,
+        "decision_notes": [note for note in notes if note.startswith(_RELEASED_NO_CLASSES)],
+        "in_raw_units": _RELEASED_RAW_UNITS in notes,
+    }
+    if "decision" not in description and size <= MAX_CLASSES:
+        # In format version 1, the largest output won and a single one changed class at 0.
+        implied["decision"] = describe_decision(Decision(tuple(range(size)), assumed=True))
+    return implied
 
 
 def _nodes(

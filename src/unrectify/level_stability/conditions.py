@@ -10,7 +10,8 @@ import numpy as np
 
 from unrectify.graph import ops
 from unrectify.graph.network import Network, Node, check_network
-from unrectify.graph.structure import between, level_nodes
+from unrectify.graph.structure import level_nodes
+from unrectify.graph.subgraphs import between
 from unrectify.level_stability.gains import level_gains
 from unrectify.lipschitz_bounds.ellipsoid.blocks import (
     bottlenecks,

@@ -13,7 +13,7 @@ from unrectify.graph import ops
 from unrectify.graph.arrays import Rows, finite_rows
 from unrectify.graph.decisions.labels import labelled_samples, true_classes
 from unrectify.graph.network import Network, Node, check_network
-from unrectify.graph.structure import deciding_part
+from unrectify.graph.scores import deciding_part
 from unrectify.level_stability.conditions import SLACK, arcs_by_level, level_sum
 from unrectify.lipschitz_bounds.methods.arc_norms import ArcBounds, MeasuredArc
 from unrectify.propagation.intervals import input_ranges

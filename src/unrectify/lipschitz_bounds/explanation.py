@@ -16,7 +16,7 @@ from unrectify.graph.decisions.decision import NO_CLASSES, Decision, Name, requi
 from unrectify.graph.decisions.tails import mixes_nothing, trails
 from unrectify.graph.draft import Draft, Value, derive
 from unrectify.graph.network import Network, Node, check_network
-from unrectify.graph.structure import deciding_part, threshold_error
+from unrectify.graph.scores import deciding_part, threshold_error
 from unrectify.lipschitz_bounds.ellipsoid.blocks import bound_by_stretches, plan_stretches
 from unrectify.lipschitz_bounds.ellipsoid.solver import Ends
 from unrectify.lipschitz_bounds.methods.arc_norms import ArcBounds

@@ -10,7 +10,8 @@ import numpy as np
 from unrectify.domains.domain import MAX_DIMENSION, Box, Domain, check_domain
 from unrectify.graph.builder import Builder
 from unrectify.graph.network import Network
-from unrectify.graph.structure import linear_part, subgraph
+from unrectify.graph.scores import linear_part
+from unrectify.graph.subgraphs import subgraph
 from unrectify.regions.enumeration.checking import PartitionCheck
 from unrectify.regions.enumeration.estimates import Sizer, may_exceed, refusal
 from unrectify.regions.enumeration.jobs import Job, Outcome, share_of

@@ -9,7 +9,8 @@ import numpy as np
 from unrectify.domains.domain import Domain, check_domain
 from unrectify.graph.decisions.decision import Decision
 from unrectify.graph.network import Network
-from unrectify.graph.structure import deciding_part, is_piecewise_linear, scores_of
+from unrectify.graph.scores import deciding_part, scores_of
+from unrectify.graph.structure import is_piecewise_linear
 from unrectify.regions.enumeration.estimates import Sizer
 from unrectify.regions.enumeration.scheduling import Resources
 from unrectify.regions.partition import Partition

@@ -13,7 +13,7 @@ from unrectify.domains.properties import RAW_UNITS, Clause, Property
 from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
 from unrectify.graph.network import Network
-from unrectify.graph.structure import linear_part
+from unrectify.graph.scores import linear_part
 from unrectify.propagation.intervals import output_bounds
 from unrectify.propagation.proven_forms import ProvenForms, through_linear
 from unrectify.regions.geometry.cells import Cells

@@ -7,7 +7,9 @@ from typing import Any
 from unrectify.formats.runtime_check import RuntimeCheck, check_against_runtime
 from unrectify.graph import ops
 from unrectify.graph.network import Network, Node, check_network
-from unrectify.graph.structure import is_piecewise_linear, levels, refinement_graph, scores_of
+from unrectify.graph.refinement import refinement_graph
+from unrectify.graph.scores import scores_of
+from unrectify.graph.structure import is_piecewise_linear, levels
 from unrectify.lipschitz_bounds.methods.arc_norms import constant_of
 from unrectify.propagation.intervals import input_ranges
 from unrectify.support.errors import ModelError

@@ -10,7 +10,8 @@ from unrectify.empirical.audit.auditing import audit
 from unrectify.empirical.census.counting import census
 from unrectify.formats.runtime_check import check_against_runtime
 from unrectify.graph.decisions.labels import true_classes
-from unrectify.graph.structure import is_piecewise_linear, levels, scores_of
+from unrectify.graph.scores import scores_of
+from unrectify.graph.structure import is_piecewise_linear, levels
 from unrectify.level_stability.conditions import stability
 from unrectify.lipschitz_bounds.bracket import Bracket
 from unrectify.lipschitz_bounds.schedule import lipschitz

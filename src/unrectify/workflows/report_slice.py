@@ -6,7 +6,7 @@ import numpy as np
 
 from unrectify.empirical.census.counting import census
 from unrectify.graph.arrays import finite_rows
-from unrectify.graph.structure import linear_part
+from unrectify.graph.scores import linear_part
 from unrectify.propagation.patterns import switching_nodes
 from unrectify.regions.partition import Partition
 from unrectify.regions.partitioning import compile_kernels, partition_in_time

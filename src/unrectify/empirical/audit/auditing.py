@@ -12,7 +12,8 @@ from unrectify.empirical.audit.scoring import Judge, Record
 from unrectify.graph.arrays import as_samples, finite_rows
 from unrectify.graph.decisions.decision import Decision
 from unrectify.graph.network import Network, check_network
-from unrectify.graph.structure import is_piecewise_linear, scores_of
+from unrectify.graph.scores import scores_of
+from unrectify.graph.structure import is_piecewise_linear
 from unrectify.regions.partitioning import compile_kernels
 from unrectify.support.budget import Budget
 from unrectify.support.errors import DataError

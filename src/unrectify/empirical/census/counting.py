@@ -14,7 +14,8 @@ from unrectify.empirical.census.keys import Keyer, ends
 from unrectify.graph import ops
 from unrectify.graph.arrays import Rows
 from unrectify.graph.decisions.labels import labelled_samples, true_classes
-from unrectify.graph.network import Network, Node, ancestors, check_network
+from unrectify.graph.network import Network, Node, check_network
+from unrectify.graph.node import ancestors
 from unrectify.graph.structure import levels
 from unrectify.propagation.patterns import switching_nodes
 from unrectify.support.errors import UnrectifyError

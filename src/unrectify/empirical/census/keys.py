@@ -11,7 +11,7 @@ from unrectify.graph import ops
 from unrectify.graph.arrays import finite_rows
 from unrectify.graph.network import Network, Node
 from unrectify.graph.ops import flat
-from unrectify.graph.structure import deciding_nodes
+from unrectify.graph.scores import deciding_nodes
 from unrectify.propagation.patterns import states_at, switching_nodes
 from unrectify.propagation.screening import screening_widths
 

@@ -12,7 +12,7 @@ from unrectify.formats.onnx_import.registry import Constant, Site, UnsupportedEr
 from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
 from unrectify.graph.draft import Operand, Value, check_size
-from unrectify.graph.network import ancestors
+from unrectify.graph.node import ancestors
 
 # Stands in for the -inf of an attention mask. Its exponential is exactly zero too, and as a power
 # of two it is saved in float32 without rounding.

@@ -65,7 +65,9 @@ def with_file_decision(net: Network, file: Lowered, tail: LabelTail) -> Network:
         what = "label tail" if tail.labels else "recorded decision"
         cause = first_line(error).partition(". ")[0]
         decision, notes = None, (no_classes(f"its {what} cannot be read ({cause})"),)
-    return dataclasses.replace(net, decision=decision, notes=(*net.notes, *notes))
+    return dataclasses.replace(
+        net, decision=decision, notes=(*net.notes, *notes), decision_notes=notes
+    )
 
 
 def _is_regressor(net: Network, file: Lowered) -> bool:

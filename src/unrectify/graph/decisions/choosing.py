@@ -4,7 +4,7 @@ import dataclasses
 import numbers
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,10 +12,8 @@ import torch
 from unrectify.graph import ops
 from unrectify.graph.decisions.decision import HOW_TO_DECIDE, NO_CLASSES, Decision
 from unrectify.graph.decisions.tails import Line, Share, softmax_groups, trails
+from unrectify.graph.node import Node
 from unrectify.support.errors import ModelError
-
-if TYPE_CHECKING:
-    from unrectify.graph.network import Node
 
 DecisionSpec = Decision | str | float
 MAX_CLASSES = 1 << 20
@@ -26,7 +24,7 @@ def no_classes(reason: str) -> str:
     return f"{NO_CLASSES}: {reason}. {HOW_TO_DECIDE}"
 
 
-def assumed_decision(nodes: Sequence["Node"]) -> tuple[Decision | None, tuple[str, ...]]:
+def assumed_decision(nodes: Sequence[Node]) -> tuple[Decision | None, tuple[str, ...]]:
     """The decision of a network that states none, or None and a note that says why.
 
     The largest output wins. Where a softmax covers only some outputs, only those compete.
@@ -41,7 +39,7 @@ def assumed_decision(nodes: Sequence["Node"]) -> tuple[Decision | None, tuple[st
 
 
 def chosen_decision(
-    nodes: Sequence["Node"], current: Decision | None, spec: DecisionSpec
+    nodes: Sequence[Node], current: Decision | None, spec: DecisionSpec
 ) -> Decision | None:
     """What the user asks for. A direction or a threshold keeps the rest of the current rule."""
     size, choice = nodes[-1].size, _parsed(spec)
@@ -62,7 +60,7 @@ def chosen_decision(
     return dataclasses.replace(base, assumed=False, **changes)
 
 
-def ends_in_probabilities(nodes: Sequence["Node"]) -> bool:
+def ends_in_probabilities(nodes: Sequence[Node]) -> bool:
     """Whether some output comes from a final sigmoid or softmax."""
     found = trails(nodes, range(min(nodes[-1].size, MAX_CLASSES)))
     return any(_gives_probabilities(node.op) for trail in found for node, _ in trail.passed)
@@ -86,7 +84,7 @@ def _gives_probabilities(op: ops.Operation) -> bool:
     return isinstance(op, ops.Softmax) or (isinstance(op, ops.Pointwise) and op.name == "sigmoid")
 
 
-def _normalised(nodes: Sequence["Node"]) -> tuple[list[int], int]:
+def _normalised(nodes: Sequence[Node]) -> tuple[list[int], int]:
     """The outputs that come from a final softmax, and how many groups they form."""
     members: list[int] = []
     groups: set[tuple[int, int]] = set()
@@ -99,12 +97,12 @@ def _normalised(nodes: Sequence["Node"]) -> tuple[list[int], int]:
     return sorted(members), len(groups)
 
 
-def _largest(nodes: Sequence["Node"], outputs: Sequence[int], assumed: bool = False) -> Decision:
+def _largest(nodes: Sequence[Node], outputs: Sequence[int], assumed: bool = False) -> Decision:
     threshold = _even_odds(nodes, outputs[0]) if len(outputs) == 1 else None
     return Decision(tuple(outputs), threshold=threshold, assumed=assumed)
 
 
-def _even_odds(nodes: Sequence["Node"], output: int) -> float:
+def _even_odds(nodes: Sequence[Node], output: int) -> float:
     """An output's value where a final sigmoid or softmax gives a half, or 0 if it has none."""
     (trail,) = trails(nodes, [output])
     after: list[Line | str] = []
@@ -124,7 +122,7 @@ def _even_odds(nodes: Sequence["Node"], output: int) -> float:
     return 0.0
 
 
-def _are_complements(nodes: Sequence["Node"], outputs: Sequence[int]) -> bool:
+def _are_complements(nodes: Sequence[Node], outputs: Sequence[int]) -> bool:
     """Whether two outputs are 1 - p and p, so that a threshold can only mean one on p."""
     if len(outputs) != 2:
         return False

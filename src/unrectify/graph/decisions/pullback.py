@@ -11,7 +11,7 @@ from scipy.special import erfinv
 from unrectify.graph import ops
 from unrectify.graph.decisions.decision import Decision
 from unrectify.graph.decisions.tails import Line, Share, Step, Trail, group_layout, trails
-from unrectify.graph.network import Node
+from unrectify.graph.node import Node
 
 _LARGEST = 1e300
 # An inverse is exact for an argument, and to within a result, that are off by at most this share.

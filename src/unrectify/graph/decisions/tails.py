@@ -3,16 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import TYPE_CHECKING
 
 import numpy as np
 from torch import Tensor
 
 from unrectify.graph import ops
+from unrectify.graph.node import Node
 from unrectify.graph.ops.smooth import CURVES
-
-if TYPE_CHECKING:
-    from unrectify.graph.network import Node
 
 
 def keeps_order(op: ops.Operation) -> bool:
@@ -27,7 +24,7 @@ def mixes_nothing(op: ops.Operation) -> bool:
     return isinstance(op, ops.Scale | ops.Reshape | ops.Gather | ops.Concat)
 
 
-def is_tail(node: "Node") -> bool:
+def is_tail(node: Node) -> bool:
     return keeps_order(node.op) or mixes_nothing(node.op)
 
 
@@ -64,7 +61,7 @@ class Trail:
     """
 
     members: np.ndarray
-    passed: tuple[tuple["Node", np.ndarray], ...]
+    passed: tuple[tuple[Node, np.ndarray], ...]
     source: int | None
     positions: np.ndarray
 
@@ -87,7 +84,7 @@ class Trail:
 
 
 def trails(
-    nodes: Sequence["Node"], outputs: Sequence[int], passes: Callable[["Node"], bool] = is_tail
+    nodes: Sequence[Node], outputs: Sequence[int], passes: Callable[[Node], bool] = is_tail
 ) -> Iterator[Trail]:
     """Follow flat outputs back for as long as ``passes`` accepts the nodes of the tail."""
     pending = [Trail(np.arange(len(outputs)), (), len(nodes) - 1, np.array(outputs, np.int64))]
@@ -105,13 +102,13 @@ def trails(
                 pending.append(Trail(trail.members[here], theirs, source, positions[here]))
 
 
-def softmax_groups(node: "Node", positions: np.ndarray) -> np.ndarray:
+def softmax_groups(node: Node, positions: np.ndarray) -> np.ndarray:
     """For flat positions of a softmax, the position of the first value of each one's group."""
     length, stride = group_layout(node)
     return positions - positions // stride % length * stride
 
 
-def group_layout(node: "Node") -> tuple[int, int]:
+def group_layout(node: Node) -> tuple[int, int]:
     """How many values a softmax normalises together, and how far apart they lie."""
     assert isinstance(node.op, ops.Softmax)
     length, *later = node.shape[node.op.axis :]
@@ -119,7 +116,7 @@ def group_layout(node: "Node") -> tuple[int, int]:
 
 
 def _sources(
-    nodes: Sequence["Node"], node: "Node", positions: np.ndarray
+    nodes: Sequence[Node], node: Node, positions: np.ndarray
 ) -> Iterator[tuple[int | None, np.ndarray]]:
     """Each input with the positions that are read from it, and -1 for those that are not."""
     if isinstance(node.op, ops.Gather):
@@ -139,11 +136,11 @@ def _sources(
         yield node.inputs[0], positions
 
 
-def _at(constant: Tensor, node: "Node", positions: np.ndarray) -> np.ndarray:
+def _at(constant: Tensor, node: Node, positions: np.ndarray) -> np.ndarray:
     return np.broadcast_to(constant.detach().cpu().numpy(), node.shape).flat[positions]
 
 
-def _step(node: "Node", positions: np.ndarray) -> Step | None:
+def _step(node: Node, positions: np.ndarray) -> Step | None:
     op = node.op
     if isinstance(op, ops.Pointwise):
         return op.name

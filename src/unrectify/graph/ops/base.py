@@ -30,6 +30,11 @@ class Operation:
     def label(self) -> str:
         return type(self).__name__.lower()
 
+    @property
+    def terms(self) -> int:
+        """The most rounded terms in one output of the linear part, or 0 if nothing is summed."""
+        return 0
+
     def constants(self) -> dict[str, Tensor]:
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, Tensor)}
@@ -67,8 +72,3 @@ class Linear(Operation):
     def map_weights(self, function: Callable[[Tensor], Tensor]) -> Self:
         """Apply a function, such as abs or square, to every weight. The bias stays."""
         return self
-
-    @property
-    def terms(self) -> int:
-        """How many rounded terms make one output at most; 0 where values only move."""
-        return 0

@@ -11,7 +11,7 @@ from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
 from unrectify.graph.draft import Draft, Value, derive
 from unrectify.graph.network import Network, Node
-from unrectify.graph.structure import level_function
+from unrectify.graph.subgraphs import level_function
 from unrectify.lipschitz_bounds.bracket import EXACT_GAP
 from unrectify.lipschitz_bounds.metric import Metric, checked_norm
 from unrectify.lipschitz_bounds.witnesses import WitnessSearch

@@ -1,0 +1,45 @@
+"""The order in which the partitions of a network's nodes refine one another."""
+
+from dataclasses import dataclass
+
+from unrectify.graph import ops
+from unrectify.graph.network import Network
+
+
+@dataclass(frozen=True)
+class Refinement:
+    """Which partitions refine which.
+
+    ``nodes`` names each node that makes a new partition, and an edge (a, b) says that b's directly
+    refines a's.
+    """
+
+    nodes: tuple[str, ...]
+    edges: tuple[tuple[str, str], ...]
+
+    @property
+    def is_tree(self) -> bool:
+        return len(self.edges) == len(self.nodes) - 1
+
+
+def refinement_graph(net: Network) -> Refinement:
+    """A switch refines its input's partition, and a fusion refines those of all its branches."""
+    owner, switches = [0], [0]  # Who made each node's partition, and its switches as a bit set.
+    makers, edges = [0], []
+    for node in net.nodes[1:]:
+        sources = {switches[source]: owner[source] for source in node.inputs}
+        finest = [
+            maker
+            for bits, maker in sources.items()
+            if not any(other != bits and bits & other == bits for other in sources)
+        ]
+        bits = isinstance(node.op, ops.Switching) << len(makers)
+        is_new = bool(bits) or len(finest) > 1
+        for source in sources:
+            bits |= source
+        if is_new:
+            makers.append(node.index)
+            edges += [(net.nodes[maker].name, node.name) for maker in finest]
+        owner.append(node.index if is_new else finest[0])
+        switches.append(bits)
+    return Refinement(tuple(net.nodes[maker].name for maker in makers), tuple(edges))

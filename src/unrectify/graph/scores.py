@@ -1,0 +1,122 @@
+"""A network's scores: the values that enter its output activation, such as a softmax's logits."""
+
+import dataclasses
+import math
+from collections.abc import Container
+
+from unrectify.graph import ops
+from unrectify.graph.decisions.decision import Decision
+from unrectify.graph.decisions.pullback import pulled_back
+from unrectify.graph.decisions.tails import keeps_order, mixes_nothing
+from unrectify.graph.network import Network, Node
+from unrectify.graph.subgraphs import subgraph
+from unrectify.support.errors import NotPiecewiseLinearError
+
+
+def linear_part(net: Network) -> tuple[Network, str | None]:
+    """The network without a trailing softmax, sigmoid or the like, and a note if it had one.
+
+    Any other smooth operation or product makes the regions curved or the maps meaningless.
+    The decision is stated on the new outputs, and is None where it cannot be.
+    """
+    curved: dict[int, Node] = {}  # For each node after a smooth one, the first such.
+    for node in net.nodes:
+        causes = [curved[source] for source in node.inputs if source in curved]
+        if not causes and not isinstance(node.op, ops.Smooth | ops.Product):
+            continue
+        cause = curved[node.index] = causes[0] if causes else node
+        if not (mixes_nothing(node.op) if causes else keeps_order(node.op)):
+            first = next(iter(curved.values()))
+            last = net.nodes[first.inputs[0]]
+            raise NotPiecewiseLinearError(
+                f"The network is not piecewise linear: {cause.name!r} ({cause.op.label}) is "
+                f"{cause.op.kind if cause.op.kind == 'smooth' else 'a product'} and is not just a "
+                f"final squashing. The regions are exact up to the node {last.name!r}: partition "
+                "that subgraph (--node), or draw a sampled picture (--sampled)."
+            )
+    if not curved:
+        return net, None
+    names = ", ".join(sorted({f"{n.name!r} ({n.op.label})" for n in curved.values()}))
+    linear = _without(net, curved)
+    note = f"Maps and ranges are those of the input of {names}."
+    if net.decision and not linear.decision:
+        note += " The network's decision cannot be stated on those values, so there are no classes."
+    elif linear.decision and linear.decision.threshold is not None:
+        note += " The decision's threshold is restated on those values."
+    return linear, note
+
+
+def scores_of(net: Network) -> Network:
+    """The network without a final softmax, sigmoid or the like, whatever comes before it."""
+    tail = _tail(net)
+    return _without(net, tail) if tail else net
+
+
+def deciding_nodes(net: Network) -> tuple[list[int], Decision | None]:
+    """The nodes that classes are computed from, and the decision on their outputs laid end to end.
+
+    They are the scores where possible: an output activation rounds distinct ones to equal values.
+    """
+    if tail := _tail(net):
+        starts = _read_by(net, tail)
+        if decision := pulled_back(net.nodes, net.decision, starts):
+            return list(starts), decision
+    return [len(net.nodes) - 1], net.decision
+
+
+def deciding_part(net: Network) -> Network:
+    """The network up to its ``deciding_nodes``."""
+    scores = scores_of(net)
+    return scores if scores.decision else net
+
+
+def threshold_error(net: Network) -> float:
+    """Bounds how far the threshold of the ``deciding_part`` is from the one that it stands for."""
+    if not (tail := _tail(net)):
+        return 0.0
+    own, *ends = (pulled_back(net.nodes, net.decision, _read_by(net, tail), n) for n in (0, -1, 1))
+    if own is None or own.threshold is None:
+        return 0.0
+    gaps = [
+        abs(e.threshold - own.threshold) if e and e.threshold is not None else math.inf
+        for e in ends
+    ]
+    return max(gaps) + 2 * math.ulp(own.threshold)
+
+
+def _tail(net: Network) -> set[int]:
+    """The output activations, and the nodes that scale and move their values."""
+    trailing: set[int] = set()  # The nodes from which on values are only scaled and moved.
+    tail: set[int] = set()
+    for node in reversed(net.nodes):
+        if trailing.issuperset(net.consumers[node.index]):
+            if mixes_nothing(node.op):
+                trailing.add(node.index)
+            elif keeps_order(node.op):
+                tail.add(node.index)
+    for index in sorted(trailing):
+        if not tail.isdisjoint(net.nodes[index].inputs):
+            tail.add(index)
+    return tail
+
+
+def _read_by(net: Network, tail: Container[int]) -> dict[int, int]:
+    """The nodes that the tail reads, each with its first place when they are laid end to end."""
+    starts: dict[int, int] = {}
+    pending, seen, size = [len(net.nodes) - 1], set(), 0
+    while pending:  # In output order, so that the maps' rows line up with the outputs.
+        index = pending.pop()
+        if index not in seen:
+            seen.add(index)
+            if index in tail:
+                pending += reversed(net.nodes[index].inputs)
+            else:
+                starts[index], size = size, size + net.nodes[index].size
+    return starts
+
+
+def _without(net: Network, tail: Container[int]) -> Network:
+    """The values that the tail reads, with the decision stated on them."""
+    starts = _read_by(net, tail)
+    decision = pulled_back(net.nodes, net.decision, starts)
+    return dataclasses.replace(subgraph(net, list(starts)), decision=decision)

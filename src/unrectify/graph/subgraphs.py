@@ -1,0 +1,39 @@
+"""Parts of a network, as networks of their own."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from unrectify.graph.draft import Draft, derive
+from unrectify.graph.network import Network, Port
+from unrectify.graph.structure import level_nodes
+from unrectify.support.errors import ModelError
+
+
+def subgraph(net: Network, nodes: str | int | Sequence[str | int]) -> Network:
+    """The computable subgraph of a node. The outputs of several nodes are laid end to end.
+
+    Only the output node keeps the network's decision: an inner node has no classes.
+    """
+    keys = nodes if isinstance(nodes, list | tuple) else [nodes]
+    ends = [net.node(key).index for key in keys]  # type: ignore[arg-type]
+    part = derive(net, lambda _, values: [values[end] for end in ends])
+    is_whole = ends == [len(net.nodes) - 1]
+    return dataclasses.replace(part, decision=net.decision) if is_whole else part
+
+
+def between(net: Network, start: int, end: int) -> Network:
+    """The part between two nodes that every path passes, as a network of its own."""
+    draft = Draft(net.nodes[start].shape, net.nodes[start].name)
+    for node in net.nodes[start + 1 : end + 1]:
+        draft.node(
+            node.op, *(draft.value(source - start) for source in node.inputs), name=node.name
+        )
+    return draft.finish([draft.value(end - start)], [Port("input", (1, *draft.input.shape))])
+
+
+def level_function(net: Network, level: int) -> Network:
+    """The network that stacks the outputs of all nodes at one level."""
+    members = level_nodes(net)
+    if not 0 <= level < len(members):
+        raise ModelError(f"There is no level {level}. The levels are 0 to {len(members) - 1}.")
+    return dataclasses.replace(subgraph(net, members[level]), decision=None)
