@@ -7,11 +7,13 @@ import torch
 
 import unrectify as ur
 from unrectify.graph import ops
-from unrectify.lipschitz_bounds.ellipsoid.blocks import plan_stretches
-from unrectify.lipschitz_bounds.ellipsoid.solver import Ellipsoid, Ends, Problem
-from unrectify.lipschitz_bounds.methods.arc_norms import ArcBounds
-from unrectify.lipschitz_bounds.methods.branching import Brancher
-from unrectify.lipschitz_bounds.schedule import _Bracketing, restricted
+from unrectify.lipschitz_bounds.methods.absolute_weights import absolute_weights
+from unrectify.lipschitz_bounds.methods.arc_norms import arc_norms
+from unrectify.lipschitz_bounds.methods.ellipsoid import ellipsoid
+from unrectify.lipschitz_bounds.methods.ellipsoid_branching import ellipsoid_branching
+from unrectify.lipschitz_bounds.methods.jacobian import has_jacobian, jacobian
+from unrectify.lipschitz_bounds.methods.pattern_branching import pattern_branching
+from unrectify.lipschitz_bounds.task import Task
 from unrectify.support.budget import UNLIMITED, Budget
 
 NORMS = [2, math.inf]
@@ -121,33 +123,28 @@ def check_witness(net, domain, bracket):
         assert (np.abs(domain.to_unit(places)) <= 1 + 1e-9).all()
 
 
-def briefly_tuned(problem, evaluations=6):
-    """The ellipsoid after a fixed number of steps, which no clock decides."""
-    solver = Ellipsoid(problem)
-    return solver.solve(UNLIMITED, UNLIMITED, torch.zeros(solver.count).double(), evaluations)
+def brief():
+    """For calls of which only soundness is asked."""
+    return Budget(steps=60)
+
+
+def ample():
+    """For calls that end by themselves."""
+    return Budget(steps=100_000)
 
 
 def each_bound(net, domain, norm):
     """Every method's own upper bound, since their minimum would hide all but one."""
-    bounds = {}
-
-    class Recording(_Bracketing):
-        def offer(self, bound, method):
-            bounds[method] = bound
-
-    work = Recording(net, domain, norm, UNLIMITED)
-    bounds["paper"] = work.paper
-    if work.brancher.has_jacobian:
-        bounds["branching"] = work.brancher.enumerate(math.inf, Budget.of(0.03))
-    inner, ranges, ends = restricted(net, domain, work.ranges, Ends(norm, norm))
-    stretches = plan_stretches(ArcBounds(inner, ranges), ranges, ends.is_plain, math.inf)
-    if len(stretches) == 1 and stretches[0].plan:
-        problem, brancher = Problem(stretches[0].plan, ends), Brancher(inner, ranges, work.search)
-        solution = briefly_tuned(problem)
-        bounds["ellipsoid"] = solution.bound
-        if domain and brancher.open_count:
-            bounds["refined"] = brancher.refine(problem, solution, Budget.of(0.08))
-    return bounds
+    task = Task(net, domain, norm, UNLIMITED)
+    steps = {arc_norms: 0, ellipsoid: 8}
+    if norm != 2:
+        steps[absolute_weights] = 0
+    if has_jacobian(task):
+        steps |= {jacobian: 1000, pattern_branching: 100}
+    if domain and task.units.unstable_count:
+        steps[ellipsoid_branching] = 20
+    bounds = {method.__name__: method(task, Budget(steps=n)).value for method, n in steps.items()}
+    return bounds | {"paper": task.length * task.arcs.by_the_paper()[-1]}
 
 
 def jacobian_norms(net, points):

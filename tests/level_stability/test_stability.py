@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from bound_cases import LAYERS, chain, gain, mixed_dag, sampled_gain
+from bound_cases import LAYERS, ample, brief, chain, gain, mixed_dag, sampled_gain
 from scipy.spatial.distance import pdist
 
 import unrectify as ur
@@ -17,18 +17,12 @@ FIGURE_17 = {
 }
 
 
-@pytest.fixture
-def no_blocks(monkeypatch):
-    """Skip the residual blocks, whose tuning would use the time that the norms are given."""
-    monkeypatch.setattr("unrectify.level_stability.conditions._residual_blocks", lambda *_: ())
-
-
 def sums(report, norm="spectral"):
     return [getattr(level, f"{norm}_sum") for level in report.levels]
 
 
 @pytest.mark.parametrize("norm", FIGURE_17)
-def test_figure_17(norm, no_blocks):
+def test_figure_17(norm):
     random = np.random.default_rng(0)
     samples = random.standard_normal((2000, 20))
 
@@ -38,7 +32,7 @@ def test_figure_17(norm, no_blocks):
     net = ur.zoo.fusion_stack([(layer(), layer()) for _ in range(5)])
     net = ur.stabilize(net, norm=norm) if norm else net
     assert ur.level_gains(net, samples) == pytest.approx([1, *FIGURE_17[norm]], rel=1e-5)
-    report = ur.stability(net, seconds=600)
+    report = ur.stability(net, seconds=brief())
     assert [len(level.arcs) for level in report.levels] == [2] * 5
     assert report.stable_from == (1 if norm else None)
 
@@ -46,7 +40,7 @@ def test_figure_17(norm, no_blocks):
 @pytest.mark.parametrize("seed", range(16))
 def test_no_level_gains_more_than_its_bounds(seed):
     net, samples = mixed_dag(seed, LAYERS), np.random.default_rng(seed).normal(size=(200, 3))
-    report = ur.stability(net, samples, seconds=0.1)
+    report = ur.stability(net, samples, seconds=brief())
     for level in report.levels:
         measured = (pdist(ur.level_function(net, level.level)(samples)) / pdist(samples)).max()
         assert level.gain == pytest.approx(measured)
@@ -115,8 +109,8 @@ def test_attention_is_named_as_unbounded():
 
 def test_a_residual_block_is_not_judged_by_its_linear_part():
     net = ur.zoo.resnet_block([[1], [-1]], [[3, 2]])
-    (block,) = ur.stability(net, seconds=0.2).blocks
-    assert 3 <= block.bound <= block.per_arc
+    (block,) = ur.stability(net, seconds=brief()).blocks
+    assert 3 <= block.bound < 0.99 * block.per_arc
 
 
 def test_a_symmetric_residual_block_is_stable():
@@ -124,26 +118,26 @@ def test_a_symmetric_residual_block_is_stable():
     w1 = np.random.default_rng(0).normal(size=(3, 3))
     w2 = w1.T / np.linalg.norm(w1, 2) ** 2
     net = ur.zoo.resnet_block(w1, w2, b1=[-1, -1, -1], rectify=False)
-    bracket = ur.lipschitz(net, seconds=600)
+    bracket = ur.lipschitz(net, seconds=ample())
     assert (bracket.lower, bracket.upper) == pytest.approx((1, 1), rel=1e-5)
-    assert ur.stability(net, seconds=0.2).blocks[0].bound >= 1
+    assert 1 <= ur.stability(net, seconds=ample()).blocks[0].bound <= 1.001
 
 
 @pytest.mark.parametrize("seed", range(2))
 def test_each_residual_block_has_a_true_bound(seed):
     random = np.random.default_rng(seed)
     blocks = [ur.zoo.resnet_block(*random.normal(size=(2, 3, 3)), rectify=False) for _ in range(3)]
-    rows = ur.stability(ur.zoo.series(*blocks), seconds=0.3).blocks
+    rows = ur.stability(ur.zoo.series(*blocks), seconds=brief()).blocks
     for block, row in zip(blocks, rows, strict=True):
         assert sampled_gain(block, None, 2) <= row.bound * (1 + 1e-8)
-        assert row.bound <= row.per_arc
+        assert row.bound < row.per_arc
 
 
 @pytest.mark.parametrize("norm", ["spectral", "frobenius"])
 @pytest.mark.parametrize("seed", range(8))
-def test_stabilize_meets_the_condition_wherever_it_says_so(seed, norm, no_blocks):
+def test_stabilize_meets_the_condition_wherever_it_says_so(seed, norm):
     result = ur.stabilize(mixed_dag(seed, LAYERS), norm=norm)
-    after = sums(ur.stability(result, seconds=600), norm)
+    after = sums(ur.stability(result, seconds=brief()), norm)
     assert tuple(n for n, total in enumerate(after, 1) if total > 1 + 1e-9) == result.unfixable
     assert all(total > 0.999 for total, c in zip(after, result.changes) if c.factor < 1)
 
@@ -168,7 +162,7 @@ def test_stabilize_reports_change_and_accuracy(tmp_path):
 def test_stabilize_holds_after_rounding_to_single_precision(real):
     result = ur.stabilize(ur.load(real / "acasxu_1_1.onnx"))
     assert not result.unfixable
-    assert max(sums(ur.stability(result, seconds=600))) <= 1
+    assert max(sums(ur.stability(result, seconds=brief()))) <= 1
 
 
 def test_an_unknown_norm_is_refused():

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from bound_cases import LAYERS, PRODUCTS, chain, mixed_dag
+from bound_cases import LAYERS, PRODUCTS, ample, brief, chain, mixed_dag
 
 import unrectify as ur
 
@@ -23,7 +23,7 @@ def distance_to_another_class(net, x):
 def test_the_radius_holds_on_random_dags(seed):
     net = mixed_dag(seed, LAYERS + PRODUCTS if seed < 11 else ["relu"])
     x = np.random.default_rng(seed).normal(size=3)
-    assert 0 <= ur.certified_radius(net, x, seconds=0.2) <= distance_to_another_class(net, x)
+    assert 0 <= ur.certified_radius(net, x, seconds=brief()) <= distance_to_another_class(net, x)
 
 
 @pytest.mark.parametrize("last", [None, "softmax", "tanh"])
@@ -36,7 +36,7 @@ def test_the_radius_of_a_linear_classifier_is_exact(scale, last):
     top = (weight @ x).argmax()
     gaps = weight[top] - np.delete(weight, top, 0)
     truth = (gaps @ x / np.linalg.norm(gaps, axis=1)).min()
-    assert truth * (1 - 1e-6) <= ur.certified_radius(net, x, seconds=600) <= truth
+    assert truth * (1 - 1e-6) <= ur.certified_radius(net, x, seconds=ample()) <= truth
 
 
 @pytest.mark.parametrize("last", [None, "sigmoid"])
@@ -45,7 +45,7 @@ def test_a_single_output_is_classed_by_its_sign(x, last):
     builder = ur.Builder(2)
     score = builder.dense(builder.input, [[3, 4]])
     explanation = ur.explain(
-        builder.build(builder.transform(score, last) if last else score), x, seconds=600
+        builder.build(builder.transform(score, last) if last else score), x, seconds=ample()
     )
     assert explanation.top_class == (x[0] > 0)
     assert 5 - 1e-6 <= explanation.certified_radius <= 5
@@ -60,30 +60,30 @@ def test_a_single_output_is_classed_by_its_sign(x, last):
     ],
     ids=["scaled", "negated", "joined"],
 )
-def test_what_follows_a_squashing_decides_the_class(finish):
+def test_what_follows_an_output_activation_decides_the_class(finish):
     builder, x = ur.Builder(2), np.array([2.0, 0.7])
     net = builder.build(finish(builder, builder.input))
-    explanation = ur.explain(net, x, seconds=0.2)
+    explanation = ur.explain(net, x, seconds=brief())
     assert explanation.top_class == net(x).argmax()
     assert explanation.certified_radius <= distance_to_another_class(net, x)
 
 
 def test_a_tie_has_no_radius_and_a_constant_has_every_radius():
-    assert ur.certified_radius(chain(np.eye(2)), [1, 1]) == 0
+    assert ur.certified_radius(chain(np.eye(2)), [1, 1], brief()) == 0
     builder = ur.Builder(2)
     constant = builder.build(builder.dense(builder.input, np.zeros((2, 2)), [0, 1]))
-    assert ur.certified_radius(constant, [1, 1]) == math.inf
+    assert ur.certified_radius(constant, [1, 1], brief()) == math.inf
 
 
 def test_a_narrow_spike_of_another_class_limits_the_radius():
     builder = ur.Builder(1)
     spike = builder.series(builder.input, ur.zoo.spiky([0.0, 1.0, 0.0], 1 - 1e-12))
     net = builder.build(builder.dense(spike, [[0], [1]], [0.5, 0]))
-    assert ur.certified_radius(net, [0.4], seconds=0.2) <= 0.1
+    assert ur.certified_radius(net, [0.4], seconds=brief()) <= 0.1
 
 
 def test_explain_gives_the_piece_and_its_edge():
-    explanation = ur.explain(ur.zoo.example1(), [1.0, 9.0], seconds=0.2)
+    explanation = ur.explain(ur.zoo.example1(), [1.0, 9.0], seconds=brief())
     np.testing.assert_allclose(explanation.piece.matrix, [[0.7, 1.3], [-1.3, 0.7]])
     assert explanation.boundary.distance == pytest.approx(2 / math.sqrt(2.18))
     assert explanation.top_class == 0
@@ -93,7 +93,7 @@ def test_explain_gives_the_piece_and_its_edge():
 def test_explain_says_when_the_region_is_curved():
     builder = ur.Builder(2)
     net = builder.build(builder.relu(builder.transform(builder.input, "tanh")))
-    explanation = ur.explain(net, [1.0, 2.0], seconds=0.2)
+    explanation = ur.explain(net, [1.0, 2.0], seconds=brief())
     assert explanation.boundary is None
     assert "first order" in explanation.notes[0]
     assert "curved" in explanation.notes[1]

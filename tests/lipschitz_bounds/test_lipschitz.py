@@ -7,6 +7,8 @@ import pytest
 from bound_cases import (
     DOMAINS,
     NORMS,
+    ample,
+    brief,
     chain,
     check_witness,
     each_bound,
@@ -17,13 +19,11 @@ from bound_cases import (
 
 import unrectify as ur
 from unrectify.graph import ops
-
-AMPLE = 600  # For calls that end by themselves.
-BRIEF = 0.2  # For calls of which only soundness is asked.
+from unrectify.support.budget import Budget
 
 
 def check_exact(net, truth, domain=None, norm=2):
-    bracket = ur.lipschitz(net, domain, norm, seconds=AMPLE)
+    bracket = ur.lipschitz(net, domain, norm, seconds=ample())
     assert bracket.upper >= truth * (1 - 1e-15)
     assert (bracket.lower, bracket.upper) == pytest.approx((truth, truth), rel=2e-6, abs=0)
     assert bracket.exact
@@ -36,7 +36,7 @@ def single(make, shape=1):
 
 
 def upper(net, domain=None, norm=2):
-    """The least cheap bound, which does not depend on the clock."""
+    """The least of the methods' own bounds."""
     return min(each_bound(net, domain, norm).values())
 
 
@@ -54,7 +54,7 @@ def test_the_identity_and_zero(kind, norm):
 def test_a_single_layer(scale, norm):
     weight = scale * np.random.default_rng(0).normal(size=(4, 5))
     check_exact(chain(weight), np.linalg.norm(weight, norm), norm=norm)
-    row = ur.lipschitz(chain(weight), norm=norm, outputs=-1, seconds=AMPLE)
+    row = ur.lipschitz(chain(weight), norm=norm, outputs=-1, seconds=ample())
     assert row.upper == pytest.approx(np.linalg.norm(weight[-1:], norm), rel=1e-9, abs=0)
 
 
@@ -78,7 +78,7 @@ def test_scaled_weights_scale_the_constant(scale, depth, kind, norm):
 def test_underflow_and_overflow_on_the_way_falsify_nothing(kind, scales, activation, norm):
     net = chain(*(np.eye(2) * scale for scale in np.repeat(scales, 9)), activation=activation)
     domain = ur.Box([-1, -1], [1, 1]) if kind == "box" else None
-    bracket = ur.lipschitz(net, domain, norm, seconds=BRIEF)
+    bracket = ur.lipschitz(net, domain, norm, seconds=brief())
     assert bracket.lower <= 1 + 1e-6
     for method, bound in (each_bound(net, domain, norm) | {"best": bracket.upper}).items():
         assert bound >= 1 - 1e-12, method
@@ -87,14 +87,14 @@ def test_underflow_and_overflow_on_the_way_falsify_nothing(kind, scales, activat
 def test_the_lower_end_is_not_rounding_noise():
     """The two sigmoids differ in their last few bits, and the looser upper end would not tell."""
     net = chain([[1e-12], [0.5e-12]], [[1e12, -1e12]], activation="sigmoid")
-    assert ur.lipschitz(net, ur.Box([-1], [1]), seconds=BRIEF).lower <= 0.125 * 1.01
+    assert ur.lipschitz(net, ur.Box([-1], [1]), seconds=brief()).lower <= 0.125 * 1.01
 
 
 @pytest.mark.parametrize(
     ("curve", "slope"), [("gelu", 1.1289041), ("silu", 1.0998393), ("sigmoid", 0.25), ("tanh", 1)]
 )
 def test_smooth_activations_have_their_true_slopes(curve, slope):
-    check = ur.lipschitz(single(lambda b, x: b.transform(x, curve)), seconds=BRIEF)
+    check = ur.lipschitz(single(lambda b, x: b.transform(x, curve)), seconds=brief())
     assert check.upper == pytest.approx(slope, rel=1e-6)
     assert check.lower <= check.upper
 
@@ -138,7 +138,7 @@ def test_each_region_has_its_own_constant_at_each_level():
 @pytest.mark.parametrize("domain", [ur.Box([0], [1]), ur.Segment([0], [1])])
 def test_a_spike_narrower_than_the_tolerance_counts(b, domain):
     net, truth = ur.zoo.spiky([0.0, 1.0, -2.0, 0.5, 0.0], b), 2 * 4 / (1 - b)
-    bracket = ur.lipschitz(net, domain, seconds=AMPLE)
+    bracket = ur.lipschitz(net, domain, seconds=ample())
     assert truth * (1 - 1e-14) <= bracket.upper <= truth * (1 + 1e-6)
     assert bracket.method == "exact partition"
     check_witness(net, domain, bracket)
@@ -146,9 +146,10 @@ def test_a_spike_narrower_than_the_tolerance_counts(b, domain):
 
 def test_a_spike_of_a_few_floats_counts():
     b = 1 - 1e-15
-    bracket = ur.lipschitz(ur.zoo.spiky([0.0, 1.0, 0.0], b), ur.Box([0], [1]), seconds=BRIEF)
+    bracket = ur.lipschitz(ur.zoo.spiky([0.0, 1.0, 0.0], b), ur.Box([0], [1]), seconds=ample())
     assert bracket.lower <= 2 / (1 - b) * (1 + 1e-9)
-    assert bracket.upper >= 2 / (1 - b) * (1 - 1e-14)
+    assert 2 / (1 - b) * (1 - 1e-14) <= bracket.upper <= 2 / (1 - b) * (1 + 1e-6)
+    assert bracket.method == "exact partition"
 
 
 def test_a_constant_of_zero_by_cancellation_is_exact():
@@ -156,10 +157,15 @@ def test_a_constant_of_zero_by_cancellation_is_exact():
 
 
 def test_a_sliver_at_the_edge_of_the_domain_counts():
+    """The two steep units cancel, which only the partition sees."""
     builder = ur.Builder(2)
-    ramp = builder.relu(builder.dense(builder.input, [[1, 1]], [-2 + 1e-15]))
-    bracket = ur.lipschitz(builder.build(ramp), ur.Box([0, 0], [1, 1]), seconds=BRIEF)
-    assert bracket.upper >= math.sqrt(2)
+    ramps = builder.relu(
+        builder.dense(builder.input, [[1, 1], [1, 0], [1, 0]], [-2 + 1e-15, -0.5, -0.5])
+    )
+    net = builder.build(builder.dense(ramps, [[1, 9, -9]]))
+    bracket = ur.lipschitz(net, ur.Box([0, 0], [1, 1]), seconds=Budget(steps=300))
+    assert math.sqrt(2) <= bracket.upper <= math.sqrt(2) * (1 + 1e-6)
+    assert bracket.method == "exact partition"
 
 
 def halves(builder, x):
@@ -177,19 +183,19 @@ def halves(builder, x):
     ids=["attention", "product", "quotient"],
 )
 def test_products_are_bounded_only_on_a_box(net, norm):
-    everywhere = ur.lipschitz(net, norm=norm, seconds=BRIEF)
+    everywhere = ur.lipschitz(net, norm=norm, seconds=brief())
     assert everywhere.upper == math.inf
     assert isinstance(net.node(everywhere.obstacle).op, ops.Product)
     assert everywhere.obstacle in everywhere.notes[0]
     box = ur.Box([1, 1], [2, 3])
-    local = ur.lipschitz(net, box, norm, seconds=BRIEF)
+    local = ur.lipschitz(net, box, norm, seconds=brief())
     assert sampled_gain(net, box, norm) <= local.upper < math.inf
     assert local.obstacle is None
 
 
 def test_a_pole_inside_the_box_is_named():
     net = single(lambda b, x: b.elementwise(ops.Divide(), *halves(b, x)), 2)
-    bracket = ur.lipschitz(net, ur.Box([1, -1], [2, 1]), seconds=BRIEF)
+    bracket = ur.lipschitz(net, ur.Box([1, -1], [2, 1]), seconds=brief())
     assert (bracket.upper, bracket.obstacle) == (math.inf, "divide")
 
 
@@ -217,7 +223,7 @@ def test_a_box_of_a_large_image_needs_no_square_matrix():
     net = builder.build(builder.relu(builder.dense(builder.input, np.ones((1, 400_000)))))
     box = ur.Box(-np.ones(400_000), np.ones(400_000))
     bounds = each_bound(net, box, 2)
-    assert bounds["interval Jacobian"] == pytest.approx(400_000**0.5)
+    assert bounds["jacobian"] == pytest.approx(400_000**0.5)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,8 @@ from bound_cases import (
     LAYERS,
     NORMS,
     PRODUCTS,
+    ample,
+    brief,
     chain,
     check_witness,
     each_bound,
@@ -20,7 +22,9 @@ from exact_oracle import build, exact_regions, random_dag
 
 import unrectify as ur
 from unrectify.graph.selection import with_outputs
-from unrectify.lipschitz_bounds.ellipsoid import plans as programs
+from unrectify.lipschitz_bounds.ellipsoid import plans
+from unrectify.lipschitz_bounds.methods.regions import regions
+from unrectify.lipschitz_bounds.task import Task
 from unrectify.propagation.intervals import input_ranges
 from unrectify.regions.proofs.rational import ExactNetwork
 from unrectify.support.budget import UNLIMITED
@@ -35,7 +39,7 @@ def test_no_gain_exceeds_any_bound(seed):
     kinds = [LAYERS, ["relu", "piecewise", "conv"], LAYERS + PRODUCTS][seed % 3]
     net, norm = mixed_dag(seed, kinds), NORMS[seed // 5 % 2]
     domain, outputs = random_domain(DOMAINS[seed % 5], seed), [None, [2, 0], None, 1][seed % 4]
-    bracket = ur.lipschitz(net, domain, norm, outputs, seconds=0.15)
+    bracket = ur.lipschitz(net, domain, norm, outputs, seconds=brief())
     net = with_outputs(net, outputs)
     check_witness(net, domain, bracket)
     largest = max(bracket.lower, sampled_gain(net, domain, norm))
@@ -63,7 +67,7 @@ def test_the_constant_of_a_degenerate_dag_is_exact(seed):
     maps = [forms[:, :-1].astype(float) for _, forms in exact_regions(steps, dimension)]
     truth = max(np.linalg.norm(matrix, norm) for matrix in maps)
     net, box = build(steps, dimension), ur.Box([-1] * dimension, [1] * dimension)
-    bracket = ur.lipschitz(net, box, norm, seconds=600)
+    bracket = ur.lipschitz(net, box, norm, seconds=ample())
     assert (bracket.lower, bracket.upper) == pytest.approx((truth, truth), rel=1e-6, abs=1e-9)
     for method, bound in (each_bound(net, box, norm) | {"best": bracket.upper}).items():
         assert bound >= truth, method
@@ -75,7 +79,7 @@ def test_the_constant_of_a_degenerate_dag_is_exact(seed):
 @pytest.mark.parametrize("seed", range(2))
 def test_a_partition_settles_every_kind_of_domain(seed, kind, norm):
     net, domain = mixed_dag(seed, ["relu", "piecewise", "max", "conv"]), random_domain(kind, seed)
-    bracket = ur.lipschitz(net, domain, norm, seconds=600)
+    bracket = ur.lipschitz(net, domain, norm, seconds=ample())
     assert bracket.exact
     check_witness(net, domain, bracket)
     assert sampled_gain(net, domain, norm) <= bracket.upper * (1 + 1e-8) + 1e-9
@@ -92,12 +96,12 @@ def test_slivers_between_nearly_coincident_cuts_count(seed):
         for kind, sources, own in random_dag(seed, dimension)
     ]
     radius = [1, 1, 1e-9][seed % 3]
-    net, box = (
-        build(steps, dimension),
-        ur.Box(*[[1 - seed % 2 + r] * dimension for r in (-radius, radius)]),
-    )
+    net = build(steps, dimension)
+    box = ur.Box(*[[1 - seed % 2 + r] * dimension for r in (-radius, radius)])
     truth = max(np.linalg.norm(matrix, 2) for matrix, _ in exact_pieces(net, box))
-    assert ur.lipschitz(net, box, seconds=0.2).upper >= truth * (1 - 1e-14)
+    bound = regions(Task(net, box, 2, UNLIMITED), ample())
+    assert truth * (1 - 1e-14) <= bound.value <= truth * (1 + 1e-6) + 1e-12
+    assert ur.lipschitz(net, box, seconds=brief()).upper >= truth * (1 - 1e-14)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -108,13 +112,13 @@ def test_rational_pieces_have_the_oracles_maps(seed):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_short_stretches_tuned_in_single_precision(seed, monkeypatch):
-    monkeypatch.setattr(programs, "MAX_WIDTH", 4)
-    monkeypatch.setattr(programs, "_SINGLE_PRECISION_WIDTH", 0)
+def test_short_blocks_tuned_in_single_precision(seed, monkeypatch):
+    monkeypatch.setattr(plans, "MAX_WIDTH", 4)
+    monkeypatch.setattr(plans, "_SINGLE_PRECISION_WIDTH", 0)
     net, norm = mixed_dag(seed, LAYERS, depth=4), NORMS[seed // 5 % 2]
     scale = [1, 1e20, 1e-25][seed % 3]
     net = ur.zoo.series(chain(scale * np.eye(3)), chain(np.eye(3) / scale), net)
     domain = random_domain(DOMAINS[seed % 5], seed)
-    bracket = ur.lipschitz(net, domain, norm, seconds=0.2)
+    bracket = ur.lipschitz(net, domain, norm, seconds=brief())
     check_witness(net, domain, bracket)
     assert sampled_gain(net, domain, norm) <= bracket.upper * (1 + 1e-8) + 1e-9

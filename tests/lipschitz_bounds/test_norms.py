@@ -5,13 +5,13 @@ import math
 import numpy as np
 import pytest
 import torch
-from bound_cases import briefly_tuned, jacobian_norms
+from bound_cases import jacobian_norms
 
 import unrectify as ur
 from unrectify.graph import ops
 from unrectify.lipschitz_bounds import operator_norms as norms
 from unrectify.lipschitz_bounds.ellipsoid.plans import spectral_plan
-from unrectify.lipschitz_bounds.ellipsoid.solver import Ends, Problem
+from unrectify.lipschitz_bounds.ellipsoid.solver import Ellipsoid, Ends, Problem
 from unrectify.numerics.spectra import spectral_norm
 from unrectify.propagation.intervals import input_ranges
 from unrectify.support.budget import UNLIMITED, Budget
@@ -100,6 +100,10 @@ def test_spectral_norm_at_any_scale(shape, scale):
     assert truth <= spectral_norm(torch.from_numpy(scale * matrix)) <= truth * (1 + 1e-9)
 
 
+def briefly_tuned(plan, steps):
+    return Ellipsoid(Problem(plan, Ends()), math.inf).solve(Budget(steps=steps)).bound
+
+
 def residual_cnn(seed, activation):
     random, builder = np.random.default_rng(seed), ur.Builder((2, 5 + seed % 2, 6))
     x, stride = builder.input, 1 + seed // 2 % 2
@@ -127,7 +131,7 @@ def residual_cnn(seed, activation):
 def test_the_ellipsoid_by_frequency_bounds_dense_jacobians(seed, activation):
     net = residual_cnn(seed, activation)
     plan = spectral_plan(net, 0, len(net.nodes) - 1, input_ranges(net, None))
-    bound = briefly_tuned(Problem(plan, Ends()), 12).bound
+    bound = briefly_tuned(plan, 12)
     points = np.random.default_rng(0).normal(size=(8, net.input_size))
     assert max(jacobian_norms(net, points)) <= bound < math.inf
 
@@ -139,7 +143,7 @@ def test_the_ellipsoid_by_frequency_is_tight_where_every_unit_can_be_on(stride):
     net = builder.build(builder.add(x, builder.conv(x, random.random((2, 2, 3)), None, 1, 1)))
     plan = spectral_plan(net, 0, len(net.nodes) - 1, input_ranges(net, None))
     (truth,) = jacobian_norms(net, np.ones((1, 90)))
-    assert truth <= briefly_tuned(Problem(plan, Ends()), 40).bound <= 1.05 * truth
+    assert truth <= briefly_tuned(plan, 40) <= 1.05 * truth
 
 
 def test_a_convolution_of_an_unmasked_tensor_is_not_split_by_frequency():

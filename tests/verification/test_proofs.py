@@ -9,7 +9,7 @@ from exact_oracle import build, exact_regions, nudged, random_dag
 
 import unrectify as ur
 from unrectify.domains.properties import Clause, Property
-from unrectify.lipschitz_bounds.methods import arc_norms as arc_bounds
+from unrectify.lipschitz_bounds import arcs as arc_bounds
 from unrectify.regions.proofs import rational
 from unrectify.regions.proofs.cover import cover
 from unrectify.support.budget import UNLIMITED, Budget

@@ -1,5 +1,6 @@
-"""The paper's stability analysis, level by level."""
+"""Hwang and Tung's stability analysis, level by level."""
 
+import functools
 import itertools
 import math
 from collections import defaultdict
@@ -13,13 +14,9 @@ from unrectify.graph.network import Network, Node, check_network
 from unrectify.graph.structure import level_nodes
 from unrectify.graph.subgraphs import between
 from unrectify.level_stability.gains import level_gains
-from unrectify.lipschitz_bounds.ellipsoid.blocks import (
-    bottlenecks,
-    bound_by_stretches,
-    plan_stretches,
-)
+from unrectify.lipschitz_bounds.arcs import ArcBounds, MeasuredArc, times
+from unrectify.lipschitz_bounds.ellipsoid.blocks import ellipsoid_bound
 from unrectify.lipschitz_bounds.ellipsoid.solver import Ends
-from unrectify.lipschitz_bounds.methods.arc_norms import ArcBounds, MeasuredArc, times
 from unrectify.numerics.rounding import gamma
 from unrectify.propagation.intervals import input_ranges
 from unrectify.support.budget import Budget
@@ -30,11 +27,12 @@ from unrectify.support.torch_modes import in_plain_torch
 SLACK = 1e-9
 LARGE_ENTRY = 0.1
 _ENERGY = 0.99
+_ARCS_SHARE = 0.7  # The residual blocks have equal shares of the rest of the budget.
 _KEY = (
-    "A level whose weights' spectral (32) or Frobenius (33) norms sum to at most 1 cannot amplify "
-    "a "
-    "change. That is sufficient, not necessary, and trained networks rarely meet it. C(n) and the "
-    "bound along arcs limit how far a level moves for a unit change of the input."
+    "A level cannot amplify a change if the spectral or Frobenius norms of its weights, times the "
+    "largest activation constant, sum to at most 1. That is sufficient, not necessary, and trained "
+    "networks rarely meet it. The bounds by levels and along arcs limit how far a level moves for "
+    "a unit change of the input."
 )
 
 
@@ -48,9 +46,9 @@ class ArcRow:
 
 @dataclass(frozen=True)
 class Level:
-    """The sums of conditions (32) and (33), and bounds on the function of one level.
+    """The sums of the norms that enter one level, and bounds on the function of that level.
 
-    ``paper`` is C(n), and ``gain`` the largest over pairs of samples, if there were any.
+    ``paper`` is the bound by levels, and ``gain`` the largest over any pairs of samples.
     """
 
     level: int
@@ -67,14 +65,14 @@ class Level:
 
     @property
     def breaking(self) -> tuple[str, ...]:
-        """The arcs of a level that fails (32), heaviest first."""
+        """The arcs of a level whose spectral sum is above 1, heaviest first."""
         ordered = sorted(self.arcs, key=lambda arc: -arc.spectral)
         return () if self.holds else tuple(arc.name for arc in ordered if arc.spectral)
 
 
 @dataclass(frozen=True)
 class WeightRow:
-    """``large`` counts the entries above 0.1, of which (33) allows at most 100 / d²."""
+    """``large`` counts the entries above 0.1, which the Frobenius condition limits to 100."""
 
     name: str
     entries: int
@@ -94,7 +92,7 @@ class BlockRow:
 
 @dataclass(frozen=True, eq=False)
 class Stability(Presentable):
-    """``uniform`` is the paper's d: the largest activation constant, and at least 1."""
+    """``uniform`` is the largest activation constant, and at least 1."""
 
     uniform: float
     levels: tuple[Level, ...]
@@ -104,11 +102,12 @@ class Stability(Presentable):
 
     @property
     def stable_from(self) -> int | None:
-        """The first level from which (32) holds at every level, if it holds at the last."""
+        """The first level from which every spectral sum is at most 1, if the last one is."""
         return self._first([level.holds for level in self.levels])
 
     @property
     def frobenius_stable_from(self) -> int | None:
+        """The same for the Frobenius sums."""
         return self._first([level.frobenius_sum <= 1 + SLACK for level in self.levels])
 
     def _first(self, holds: list[bool]) -> int | None:
@@ -117,41 +116,28 @@ class Stability(Presentable):
 
     def summary(self) -> Summary:
         summary = Summary("Stability, level by level", notes=[*self.notes, _KEY])
-        summary.add("uniform", "Activation bound d", self.uniform, Status.PROVEN, +1)
-        summary.add(
-            "stable_from",
-            "Spectral condition (32) holds from level",
-            self.stable_from,
-            Status.PROVEN,
-        )
-        summary.add(
-            "frobenius_stable_from",
-            "Frobenius condition (33) holds from level",
-            self.frobenius_stable_from,
-            Status.PROVEN,
-        )
-
-        def bound(key: str, label: str) -> Field:
-            return Field(key, label, Status.PROVEN, +1)
-
+        summary.add("uniform", "Largest activation constant", self.uniform, Status.PROVEN, +1)
+        for key, norm in ("stable_from", "Spectral"), ("frobenius_stable_from", "Frobenius"):
+            label = f"{norm} sums are at most 1 from level"
+            summary.add(key, label, getattr(self, key), Status.PROVEN)
+        bound = functools.partial(Field, status=Status.PROVEN, side=+1)
         columns = [
             Field("level", "Level"),
-            bound("spectral_sum", "Sum (32)"),
-            bound("frobenius_sum", "Sum (33)"),
+            bound("spectral_sum", "Spectral sum"),
+            bound("frobenius_sum", "Frobenius sum"),
+            bound("paper", "By levels"),
+            bound("per_arc", "Along arcs"),
         ]
-        columns += [bound("paper", "C(n)"), bound("per_arc", "Along arcs")]
         if self.levels and self.levels[0].gain is not None:
             columns.append(Field("gain", "Largest gain", Status.SAMPLED, -1))
-        summary.tables.append(
-            Table.of("levels", [*columns, Field("breaking", "Arcs that break (32)")], self.levels)
-        )
+        columns.append(Field("breaking", "Arcs of a sum above 1"))
+        summary.tables.append(Table.of("levels", columns, self.levels))
+        energy = f"Share that holds {_ENERGY:.0%} of the squares"
         columns = [
             Field("name", "Weight"),
             Field("entries", "Entries"),
             Field("large", f"Above {LARGE_ENTRY}", Status.EXACT),
-            Field(
-                "share_for_energy", f"Share that holds {_ENERGY:.0%} of the squares", Status.EXACT
-            ),
+            Field("share_for_energy", energy, Status.EXACT),
         ]
         summary.tables.append(Table.of("weights", columns, self.weights))
         columns = [Field("start", "Residual block from"), Field("end", "To")]
@@ -160,12 +146,15 @@ class Stability(Presentable):
         return summary
 
 
-def arc_name(net: Network, measured: MeasuredArc) -> str:
-    arc = measured.arc
-    weighted = [node for node in arc.chain if isinstance(node.op, ops.Dense | ops.Conv)]
-    return (
-        (*weighted, *arc.nodes)[0].name if arc.nodes else f"skip from {net.nodes[arc.source].name}"
-    )
+def _arc_row(arcs: ArcBounds, measured: MeasuredArc) -> ArcRow:
+    arc, norms = measured.arc, measured.norms
+    named = [*filter(is_layer, arc.chain), *arc.nodes]
+    name = named[0].name if named else f"skip from {arcs.net.nodes[arc.source].name}"
+    return ArcRow(name, arcs.levels[arc.target], norms.spectral, norms.frobenius)
+
+
+def is_layer(node: Node) -> bool:
+    return isinstance(node.op, ops.Dense | ops.Conv)
 
 
 def arcs_by_level(arcs: ArcBounds) -> dict[int, list[MeasuredArc]]:
@@ -176,28 +165,26 @@ def arcs_by_level(arcs: ArcBounds) -> dict[int, list[MeasuredArc]]:
 
 
 def level_sum(arcs: ArcBounds, members: list[MeasuredArc], norm: str) -> float:
-    """d times the sum of some arcs' norms. An arc into a product has no finite share."""
+    """The sum of some arcs' norms, times the largest activation constant and any product's gain."""
     return times(arcs.uniform, math.fsum(times(getattr(m.norms, norm), m.entry) for m in members))
 
 
 @in_plain_torch
-def stability(net: Network, samples: Any = None, seconds: float = 30) -> Stability:
-    """Check the paper's stability conditions. With samples, also find each level's largest gain.
+def stability(net: Network, samples: Any = None, seconds: float | Budget = 30) -> Stability:
+    """Check whether each level of ``net`` can amplify a change.
 
-    ``seconds`` limits the tightening of norms and of the residual blocks' bounds.
+    With ``samples``, also find each level's largest gain. ``seconds`` limits the tightening of
+    norms and of the residual blocks' bounds.
     """
     check_network(net)
     budget, net = Budget.of(seconds), net.to("cpu")
     gains = None if samples is None else level_gains(net, samples)
-    arcs = ArcBounds(net, input_ranges(net, None), budget.share(0.7))
+    arcs = ArcBounds(net, input_ranges(net, None), budget.share(_ARCS_SHARE))
     paper, along, members = arcs.by_the_paper(), arcs.along_arcs(), level_nodes(net)
     levels = tuple(
         Level(
             level,
-            tuple(
-                ArcRow(arc_name(net, m), level, m.norms.spectral, m.norms.frobenius)
-                for m in entering
-            ),
+            tuple(_arc_row(arcs, measured) for measured in entering),
             level_sum(arcs, entering, "spectral"),
             level_sum(arcs, entering, "frobenius"),
             paper[level],
@@ -206,15 +193,9 @@ def stability(net: Network, samples: Any = None, seconds: float = 30) -> Stabili
         )
         for level, entering in arcs_by_level(arcs).items()
     )
-    weights = tuple(
-        _compressibility(n) for n in net.nodes if isinstance(n.op, ops.Dense | ops.Conv)
-    )
-    notes = (
-        [f"{node.name!r} ({node.op.label}) has no global Lipschitz bound."]
-        if (node := arcs.obstacle)
-        else []
-    )
-    return Stability(arcs.uniform, levels, weights, _residual_blocks(arcs, budget), tuple(notes))
+    weights, node = tuple(map(_compressibility, filter(is_layer, net.nodes))), arcs.obstacle
+    notes = (f"{node.name!r} ({node.op.label}) has no global Lipschitz bound.",) if node else ()
+    return Stability(arcs.uniform, levels, weights, _residual_blocks(arcs, budget), notes)
 
 
 def _compressibility(node: Node) -> WeightRow:
@@ -226,19 +207,13 @@ def _compressibility(node: Node) -> WeightRow:
 
 def _residual_blocks(arcs: ArcBounds, budget: Budget) -> tuple[BlockRow, ...]:
     net, rows = arcs.net, []
-    spans = [
-        span
-        for span in itertools.pairwise(bottlenecks(arcs))
-        if isinstance(net.nodes[span[1]].op, ops.Add)
-    ]
+    cuts = itertools.pairwise(arcs.bottlenecks())
+    spans = [(start, end) for start, end in cuts if isinstance(net.nodes[end].op, ops.Add)]
     for place, (start, end) in enumerate(spans):
         bound = per_arc = arcs.along_arcs(start, end)[end]
         if not budget.is_spent and per_arc < math.inf:
             block, aim = between(net, start, end), budget.share(1 / (len(spans) - place))
-            aim = aim.capped(0.3 + block.cost / 1e5)
-            ranges = input_ranges(block, None)
-            own = ArcBounds(block, ranges, aim.share(0.3))
-            stretches = plan_stretches(own, ranges, True, aim.seconds_left)
-            bound = min(bound, bound_by_stretches(own, stretches, Ends(), aim)[0])
+            aim = aim.capped(0.3 + block.cost / 1e5)  # Seconds. A small block gains no more later.
+            bound = min(bound, ellipsoid_bound(block, None, Ends(), aim).value)
         rows.append(BlockRow(net.nodes[start].name, net.nodes[end].name, per_arc, bound))
     return tuple(rows)

@@ -13,18 +13,17 @@ from unrectify.graph.network import Network, Node, check_network
 from unrectify.graph.ops import flat
 from unrectify.graph.structure import level_nodes
 from unrectify.support.errors import DataError
+from unrectify.support.sizes import STORED_VALUES, batch_length
 from unrectify.support.torch_modes import in_plain_torch
 
-_BLOCK_VALUES = 1 << 24
 _BLOCK_SAMPLES = 1024
-_CACHED_VALUES = 1 << 26
 # Below this share of the points' squared lengths, a distance from inner products is inexact.
 _CANCELLATION = 1e-7
 
 
 @in_plain_torch
 def level_gains(net: Network, samples: Any) -> np.ndarray:
-    """For each level n, the largest ‖N_n(x) - N_n(y)‖ / ‖x - y‖ over pairs of samples.
+    """For each level's function f in ``net``, the largest ‖f(x) - f(y)‖ / ‖x - y‖ in ``samples``.
 
     Pairs are taken block by block, so memory does not grow with the number of samples.
     """
@@ -33,13 +32,13 @@ def level_gains(net: Network, samples: Any) -> np.ndarray:
     members = level_nodes(net)
     wanted = {index for level in members for index in level}
     width = sum(net.nodes[index].size for index in wanted)
-    step = max(2, min(_BLOCK_SAMPLES, _BLOCK_VALUES // width))
+    # Four blocks fit in the cache of blocks, however wide the network is.
+    step = max(2, min(_BLOCK_SAMPLES, batch_length(4 * width, STORED_VALUES)))
 
-    @functools.lru_cache(max(2, _CACHED_VALUES // (step * width)))
+    @functools.lru_cache(max(2, STORED_VALUES // (step * width)))
     def block(start: int) -> list[Tensor]:
-        values = {
-            0: torch.from_numpy(finite_rows(rows[start : start + step], start)).to(net.device)
-        }
+        inputs = finite_rows(rows[start : start + step], start)
+        values = {0: torch.from_numpy(inputs).to(net.device)}
 
         def rule(node: Node, inputs: list[Tensor]) -> Tensor:
             result = node.op(*inputs)

@@ -1,25 +1,30 @@
-"""Rescaling weights so that every level meets the paper's condition."""
+"""Rescaling weights so that every level has a sum of norms of at most 1."""
 
 import dataclasses
-import functools
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from unrectify.graph import ops
 from unrectify.graph.arrays import Rows, finite_rows
 from unrectify.graph.decisions.labels import labelled_samples, true_classes
 from unrectify.graph.network import Network, Node, check_network
 from unrectify.graph.scores import deciding_part
-from unrectify.level_stability.conditions import SLACK, arcs_by_level, level_sum
-from unrectify.lipschitz_bounds.methods.arc_norms import ArcBounds, MeasuredArc
+from unrectify.level_stability.conditions import SLACK, arcs_by_level, is_layer, level_sum
+from unrectify.lipschitz_bounds.arcs import ArcBounds, MeasuredArc
 from unrectify.propagation.intervals import input_ranges
 from unrectify.support.errors import UnrectifyError
 from unrectify.support.summary import Field, Presentable, Status, Summary, Table
 from unrectify.support.torch_modes import in_plain_torch
+
+_EFFECT_LABELS = {
+    "largest_change": "Largest change of an output",
+    "relative_change": "Change relative to the outputs",
+    "accuracy_before": "Accuracy before",
+    "accuracy_after": "Accuracy after",
+}
 
 
 @dataclass(frozen=True)
@@ -57,17 +62,9 @@ class Stabilized(Network, Presentable):
         summary = Summary("Rescaled weights", notes=["Rescaling changes the function."])
         summary.add("unfixable", "Levels that no scaling can fix", self.unfixable)
         if self.unfixable:
-            summary.notes.append(
-                "There, arcs without weights, such as skips, use up the whole sum."
-            )
-        labels = (
-            "Largest change of an output",
-            "Change relative to the outputs",
-            "Accuracy before",
-            "Accuracy after",
-        )
-        for (key, value), label in zip(vars(self.effect).items() if self.effect else (), labels):
-            if value is not None:
+            summary.notes.append("There, arcs without weights, such as skips, already reach 1.")
+        for key, label in _EFFECT_LABELS.items():
+            if (value := getattr(self.effect, key, None)) is not None:
                 summary.add(key, label, value, Status.SAMPLED)
         summary.notes += self.effect.notes if self.effect else ()
         columns = [
@@ -87,9 +84,10 @@ def stabilize(
     labels: Any = None,
     norm: Literal["spectral", "frobenius"] = "spectral",
 ) -> Stabilized:
-    """Shrink each level's weights by one factor until (32), or with "frobenius" (33), holds.
+    """Shrink the weights of each level of ``net`` by one factor, until its sum is at most 1.
 
-    Biases stay. The new weights are rounded to float32 unless the network is float64.
+    ``norm`` is the one that is summed. Biases stay, and weights are rounded to float32 unless the
+    network is float64. The effect is measured on ``samples``, and with ``labels`` so is accuracy.
     """
     check_network(net)
     if norm not in ("spectral", "frobenius"):
@@ -97,38 +95,31 @@ def stabilize(
     data = None if samples is None else labelled_samples(net, samples, labels)
     net = net.to("cpu")
     arcs, is_double = ArcBounds(net, input_ranges(net, None)), net.precision == "float64"
+    # The margin allows for the rounding of the new weights.
+    dtype, margin = (torch.float64, 1e-11) if is_double else (torch.float32, 1e-5)
     operations, changes = {}, []
     for level, entering in arcs_by_level(arcs).items():
         before = level_sum(arcs, entering, norm)
         scalable = [m for m in entering if _weight_of(m)]
-        room = 1 - level_sum(arcs, [m for m in entering if not _weight_of(m)], norm)
-        is_fixable = room > SLACK and before < np.inf
+        spare = 1 - level_sum(arcs, [m for m in entering if not _weight_of(m)], norm)
+        is_fixable = spare > SLACK and before < np.inf
         factor = 1.0
         if before > 1 + SLACK and is_fixable:
-            factor = room / level_sum(arcs, scalable, norm) * (1 - (1e-11 if is_double else 1e-5))
+            factor = spare / level_sum(arcs, scalable, norm) * (1 - margin)
             for node in filter(None, map(_weight_of, scalable)):
-                assert isinstance(node.op, ops.Linear)
-                operations[node.index] = node.op.map_weights(
-                    functools.partial(_shrunk, factor, is_double)
-                )
+                weight = (node.op.constants()["weight"] * factor).to(dtype).double()
+                operations[node.index] = dataclasses.replace(cast(Any, node.op), weight=weight)
         changes.append(LevelChange(level, before, factor, before <= 1 + SLACK or is_fixable))
     result = net.with_operations(operations)
     fields = {field.name: getattr(result, field.name) for field in dataclasses.fields(Network)}
     return Stabilized(**fields, changes=tuple(changes), effect=data and _effect(net, result, *data))
 
 
-def _shrunk(factor: float, is_double: bool, weight: Tensor) -> Tensor:
-    return (weight * factor).to(torch.float64 if is_double else torch.float32).double()
-
-
 def _weight_of(measured: MeasuredArc) -> Node | None:
     """The node whose weight scales an arc: its last layer or, failing that, a batch norm."""
     chain = measured.arc.chain
-    layers = [node for node in chain if isinstance(node.op, ops.Dense | ops.Conv)]
-    norms = [
-        node for node in chain if isinstance(node.op, ops.Scale) and node.op.weight.numel() > 1
-    ]
-    return [None, *norms, *layers][-1]
+    norms = [n for n in chain if isinstance(n.op, ops.Scale) and n.op.weight.numel() > 1]
+    return [None, *norms, *filter(is_layer, chain)][-1]
 
 
 def _effect(before: Network, after: Network, rows: Rows, labels: np.ndarray | None) -> Effect:
@@ -138,11 +129,9 @@ def _effect(before: Network, after: Network, rows: Rows, labels: np.ndarray | No
         part = slice(start, start + before.batch_size)
         old, new = (net(finite_rows(rows[part], start)) for net in (before, after))
         changes = np.linalg.norm(new - old, axis=1)
-        largest, moved, size = (
-            max(largest, changes.max()),
-            moved + changes @ changes,
-            size + (old**2).sum(),
-        )
+        largest = max(largest, changes.max())
+        moved += changes @ changes
+        size += (old**2).sum()
     relative = float(np.sqrt(moved / size)) if size else 0.0
     earlier, later = (_accuracy(net, rows, classes) for net in (before, after))
     return Effect(float(largest), relative, earlier, later, tuple(notes))

@@ -45,7 +45,7 @@ class Bracket(Presentable):
         summary.add("upper", "At most", self.upper, ends[1], +1)
         summary.add("method", "Method", self.method)
         summary.add("per_arc", "Bound from multiplying norms", self.per_arc, Status.PROVEN, +1)
-        summary.add("paper", "Bound of Hwang and Tung, C(n)", self.paper, Status.PROVEN, +1)
+        summary.add("paper", "Bound of Hwang and Tung, by levels", self.paper, Status.PROVEN, +1)
         is_listed = self.witness[0].size <= _LISTED_INPUTS
         if is_listed:
             summary.add("witness_from", "From the input", self.witness[0], every_digit=True)

@@ -17,11 +17,11 @@ from unrectify.graph.decisions.tails import mixes_nothing, trails
 from unrectify.graph.draft import Draft, Value, derive
 from unrectify.graph.network import Network, Node, check_network
 from unrectify.graph.scores import deciding_part, threshold_error
-from unrectify.lipschitz_bounds.ellipsoid.blocks import bound_by_stretches, plan_stretches
+from unrectify.lipschitz_bounds.ellipsoid.blocks import ellipsoid_bound
 from unrectify.lipschitz_bounds.ellipsoid.solver import Ends
-from unrectify.lipschitz_bounds.methods.arc_norms import ArcBounds
+from unrectify.numerics.rounding import gamma
 from unrectify.numerics.spectra import TINY
-from unrectify.propagation.intervals import input_ranges, output_bounds
+from unrectify.propagation.intervals import output_bounds
 from unrectify.regions.piece import Boundary, Piece, piece_at
 from unrectify.regions.proofs import rational
 from unrectify.support.budget import Budget, BudgetSpentError
@@ -29,46 +29,52 @@ from unrectify.support.errors import NotPiecewiseLinearError
 from unrectify.support.summary import Field, Presentable, Status, Summary, Table
 from unrectify.support.torch_modes import in_plain_torch
 
+# Shares of the budget: for the leads, for the global bound, and within which a box is started.
+_LEADS_SHARE, _GLOBAL_SHARE, _LATEST_TRIAL = 0.3, 0.4, 0.95
 _TRIALS = 7
+_NEAR_ENOUGH = 0.97  # The share of the least radius that has failed at which trials stop.
+_ROUNDED_DOWN = 1 - 1e-12  # Far more than the few roundings of a lead and of two reciprocals.
+_FARTHEST = 1e150  # The product of two radii stays finite.
 _LEAD_ERROR = 1e-4  # The share of a lead that may be lost to its rounding.
 _ALL_OUTPUTS = 16
 _CONTRIBUTIONS_SHOWN = 8
 
 
 @in_plain_torch
-def certified_radius(net: Network, x: Any, seconds: float = 10) -> float:
-    """A proven ℓ2 radius around x within which the network's decision does not change."""
+def certified_radius(net: Network, x: Any, seconds: float | Budget = 10) -> float:
+    """A proven ℓ2 radius around the input ``x`` within which ``net`` keeps its class.
+
+    More ``seconds`` may prove a larger one.
+    """
     check_network(net)
     required(net.decision, "certified radius")
     budget, point = Budget.of(seconds), as_point(x, net.input_shape)
+    trials = budget.share(_LATEST_TRIAL)
     leads = _leads(deciding_part(net.to("cpu")), point)
-    lead = _least_outputs(leads, point, budget.share(0.3)) - threshold_error(net)
+    lead = _least_outputs(leads, point, budget.share(_LEADS_SHARE)) - threshold_error(net)
     if not (lead > TINY).all():
         return 0.0
     # Dividing each lead by its value makes the radius the reciprocal of one Lipschitz constant.
     shares = derive(leads, lambda draft, values: [draft.scale(values[-1], 1 / lead)])
 
-    def radius_within(box: Box | None, aim: Budget) -> float:
-        ranges = input_ranges(shares, box)
-        arcs = ArcBounds(shares, ranges, aim.share(0.7))
-        stretches = plan_stretches(arcs, ranges, True, aim.seconds_left)
-        bound = bound_by_stretches(arcs, stretches, Ends(2, math.inf), aim)[0]
-        return (1 - 1e-12) / bound if bound else math.inf
+    def radius_within(box: Box | None, share: float) -> float:
+        bound = ellipsoid_bound(shares, box, Ends(2, math.inf), budget.share(share)).value
+        return _ROUNDED_DOWN / bound if bound else math.inf
 
-    best = radius_within(None, budget.share(0.4))
+    best = radius_within(None, _GLOBAL_SHARE)
     nearest = piece_at(shares, point, int(lead.argmin())).matrix
     slope = float(np.hypot.reduce(np.abs(nearest), axis=None))
-    too_far = 1 / slope if 1e-150 < slope < 1e150 else min(max(1.0, 16 * best), 1e150)
+    has_slope = 1 / _FARTHEST < slope < _FARTHEST
+    too_far = 1 / slope if has_slope else min(max(1.0, 16 * best), _FARTHEST)
     for trial in range(_TRIALS):
-        if budget.seconds_left < 0.05 * seconds or best >= 0.97 * too_far:
+        if trials.is_spent or best >= _NEAR_ENOUGH * too_far:
             break
-        # The ball lies inside the box, where fewer units can flip than anywhere.
+        # The ball lies inside the box, where fewer units are unstable than globally.
         radius = math.sqrt(best * too_far) if best else too_far / 100
-        reach = radius + 1e-15 * np.abs(point)
-        proven = radius_within(
-            Box(point - reach, point + reach), budget.share(1 / (_TRIALS - trial))
-        )
-        best, too_far = max(best, min(radius, proven)), radius if proven < radius else too_far
+        reach = radius + gamma(2) * (radius + np.abs(point))  # This and the corners are rounded.
+        proven = radius_within(Box(point - reach, point + reach), 1 / (_TRIALS - trial))
+        best = max(best, min(radius, proven))
+        too_far = radius if proven < radius else too_far
     return float(best)
 
 
@@ -77,15 +83,12 @@ def _least_outputs(net: Network, point: np.ndarray, budget: Budget) -> np.ndarra
     lower, upper = output_bounds(net, point)
     if not np.allclose(lower, upper, _LEAD_ERROR, 0) and rational.can_take(net):
         with contextlib.suppress(BudgetSpentError):
-            lower = np.nextafter(
-                rational.ExactNetwork(net, None, budget).outputs_at(point), -np.inf
-            )
+            return np.nextafter(rational.ExactNetwork(net, None, budget).outputs_at(point), -np.inf)
     return lower
 
 
 def _class_at(net: Network, point: np.ndarray) -> int:
-    assert net.decision is not None
-    return int(net.decision.classes_of(net(point[None]))[0])
+    return int(required(net.decision, "class").classes_of(net(point[None]))[0])
 
 
 def _only_moves(node: Node) -> bool:
@@ -95,8 +98,7 @@ def _only_moves(node: Node) -> bool:
 
 def _leads(net: Network, point: np.ndarray) -> Network:
     """By how much the class at a point leads each other class."""
-    decision, top = net.decision, _class_at(net, point)
-    assert decision is not None
+    decision, top = required(net.decision, "lead"), _class_at(net, point)
     # Reading the scores where they are made leaves out other heads, and their bounds with them.
     trail, *apart = trails(net.nodes, decision.outputs, _only_moves)
     source, places = trail.source, trail.positions
@@ -116,9 +118,8 @@ def _leads(net: Network, point: np.ndarray) -> Network:
             rows = sign * torch.column_stack([weight, bias.flatten()])
             gaps = rows[winner] - rows[others]
             # One layer has a tighter bound than two, but it must be the same function.
-            if (
-                (gaps + rows[others] == rows[winner]) & (rows[winner] - gaps == rows[others])
-            ).all():
+            is_exact = (gaps + rows[others] == rows[winner]) & (rows[winner] - gaps == rows[others])
+            if is_exact.all():
                 dense = ops.Dense(gaps[:, :-1].contiguous(), bias=gaps[:, -1].contiguous())
                 return [draft.flatten(draft.node(dense, draft.value(last.inputs[0])))]
         pairs = torch.from_numpy(np.column_stack([np.full_like(others, winner), others]))
@@ -159,9 +160,8 @@ class Explanation(Presentable):
             (own,) = np.nonzero(np.equal(piece.outputs, self.decision.output_of(self.top_class)))
             row = int(own[0]) if len(own) else row
         if boundary := self.boundary:
-            summary.add(
-                "radius", "ℓ2 distance to the region's edge", boundary.distance, boundary.status
-            )
+            label = "ℓ2 distance to the region's edge"
+            summary.add("radius", label, boundary.distance, boundary.status)
             summary.add("boundary_node", "Set by the node", boundary.node)
             summary.add("boundary_unit", "and its unit", boundary.unit)
         slopes = np.linalg.norm(piece.matrix, axis=1)
@@ -171,9 +171,8 @@ class Explanation(Presentable):
             Field("offset", "Offset", Status.EXACT),
             Field("slope", "Length of the gradient", Status.EXACT),
         ]
-        summary.tables.append(
-            Table("outputs", columns, list(zip(piece.outputs, piece.value, piece.offset, slopes)))
-        )
+        outputs = list(zip(piece.outputs, piece.value, piece.offset, slopes))
+        summary.tables.append(Table("outputs", columns, outputs))
         parts = piece.contributions[row]
         columns = [
             Field("input", "Input"),
@@ -199,12 +198,12 @@ class Explanation(Presentable):
 
 @in_plain_torch
 def explain(
-    net: Network, x: Any, outputs: Sequence[int] | int | None = None, seconds: float = 10
+    net: Network, x: Any, outputs: Sequence[int] | int | None = None, seconds: float | Budget = 10
 ) -> Explanation:
-    """The piece at an input, its distance to the next region, and a certified radius.
+    """The piece of ``net`` at the input ``x``, its distance to the next region, and a radius.
 
     Of a network with many outputs, the deciding one is explained unless ``outputs`` says
-    otherwise. ``seconds`` is the time for the radius. The piece and its edge take what they need.
+    otherwise. ``seconds`` limits only the work on the certified radius.
     """
     check_network(net)
     point = as_point(x, net.input_shape)

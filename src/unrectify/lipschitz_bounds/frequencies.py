@@ -48,7 +48,8 @@ def symbols(conv: ops.Conv, turns: Tensor) -> Tensor:
 
 def symbol_error(conv: ops.Conv) -> float:
     """Bounds the error of a symbol's entry, relative to the sum of its taps' magnitudes."""
-    reach = sum(
-        k * d + abs(b) for k, d, b in zip(conv.weight.shape[2:], conv.dilations, conv.before)
-    )
-    return gamma(math.prod(conv.weight.shape[2:]) + 16 * (reach + 1))
+    taps = conv.weight.shape[2:]
+    reach = sum(k * d + abs(b) for k, d, b in zip(taps, conv.dilations, conv.before))
+    # An angle sums up to `reach` turns, and one turn is 2π < 8 radians. The frequency is rounded,
+    # and so is that sum. One turn more covers the sine and the cosine themselves.
+    return gamma(math.prod(taps) + 2 * 8 * (reach + 1))

@@ -9,11 +9,20 @@ from unrectify.domains.domain import Box, Domain
 from unrectify.numerics.rounding import gamma
 from unrectify.support.errors import UnrectifyError
 
+# LAPACK's QR and singular values are backward stable, to a small multiple of the number of entries
+# times the unit roundoff. This is the multiple that is allowed for.
+DECOMPOSITION_ROUNDINGS = 8
+
 
 def checked_norm(norm: float) -> float:
     if norm not in (2, math.inf):
         raise UnrectifyError(f"The norm is {norm!r}. Use 2 or math.inf.")
     return norm
+
+
+def longest_change(size: int, norm: float) -> float:
+    """The largest ℓ2 length of a change of norm 1 in so many values."""
+    return 1.0 if norm == 2 else math.sqrt(size) * (1 + gamma(1))
 
 
 class Metric:
@@ -31,6 +40,16 @@ class Metric:
             self.changes = np.linalg.inv(triangle).T
             if norm != 2:
                 self.changes = _ball_corners(self.changes @ directions) @ self.changes
+
+    def on_coordinates(self, middle: np.ndarray, radius: np.ndarray) -> tuple[np.ndarray, ...]:
+        """An interval of matrices that act on inputs, restated on the domain's coordinates."""
+        if self.domain is None:
+            return middle, radius
+        if isinstance(self.domain, Box):  # Its directions may not fit in memory.
+            return middle[:, self.domain.axes], radius[:, self.domain.axes]
+        directions = self.domain.directions.T
+        radius = radius + gamma(len(directions)) * (np.abs(middle) + radius)
+        return middle @ directions, radius @ np.abs(directions)
 
     def norms(self, matrices: np.ndarray) -> np.ndarray:
         """The operator norm of each matrix in a batch; infinite where one has overflowed."""
@@ -56,12 +75,11 @@ class Metric:
             strays = (radii @ np.abs(self.changes).T).reshape(len(radii), -1)
             bounds = self.norms(middles) + np.hypot.reduce(strays, axis=1)
         terms = middles[0].size + (self.domain.origin.size if self.domain else 0)
-        return np.nan_to_num(bounds, False, math.inf, math.inf) * (
-            1 + gamma(8 * terms) * self.condition
-        )
+        margin = gamma(DECOMPOSITION_ROUNDINGS * terms) * self.condition
+        return np.nan_to_num(bounds, False, math.inf, math.inf) * (1 + margin)
 
     def steepest(self, matrix: np.ndarray) -> np.ndarray:
-        """The change of the coordinates, of norm 1, that a matrix stretches most."""
+        """The change of the coordinates, of norm 1, that a matrix magnifies most."""
         matrix = np.nan_to_num(matrix, posinf=1, neginf=-1)
         if self.changes is not None:
             matrix = matrix @ self.changes.T

@@ -5,6 +5,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -12,16 +13,20 @@ from torch import Tensor
 from unrectify.graph import ops
 from unrectify.graph.network import Node
 from unrectify.graph.ops import Shape, flat
+from unrectify.graph.ops.affine import Weighted
 from unrectify.lipschitz_bounds.frequencies import frequencies, symbol_error, symbols, torus_for
 from unrectify.numerics.rounding import gamma
-from unrectify.numerics.spectra import CHUNK_VALUES, TINY, lifted, spectral_norm
+from unrectify.numerics.spectra import TINY, lifted, spectral_norm
+from unrectify.propagation.walkers import Rules
 from unrectify.support.budget import UNLIMITED, Budget
+from unrectify.support.sizes import BATCH_VALUES, CACHE_VALUES, batch_length
 
-_DENSE_VALUES = 1 << 21
-_FLOPS_A_SECOND = 1e10  # A cautious rate, to tell what cannot finish in time.
+_DENSE_VALUES = BATCH_VALUES // 2  # A matrix is held together with its magnitudes.
+_QUICK_WORK = 2e8  # So many operations are done whatever the budget.
 _SHORT_CHAIN = 4
+_PLAIN = ops.Dense | ops.Scale | ops.Gather  # Alone, each has a tight norm without its matrix.
 
-_Factor = tuple[ops.Linear, Shape, Shape]
+_Factor = tuple[Node, Shape]  # With the shape of its input.
 
 
 @dataclass(frozen=True)
@@ -34,14 +39,14 @@ def chain_norms(chain: Sequence[Node], shape: Shape, budget: Budget = UNLIMITED)
     """Bounds on the norms of a chain's linear part, for an input of this shape.
 
     They are tight for small chains. Otherwise each factor is bounded alone, and once the budget
-    has passed only by quick, looser means.
+    is spent only by quick, looser means.
     """
     factors = _factors(chain, shape)
     size = math.prod(shape)
     if not factors:
         return Norms(1.0, math.sqrt(size))
     widest = max(node.size for node in chain)
-    is_plain = len(factors) == 1 and isinstance(factors[0][0], ops.Dense | ops.Scale | ops.Gather)
+    is_plain = len(factors) == 1 and isinstance(factors[0][0].op, _PLAIN)
     is_small = size * max(size, widest) <= _DENSE_VALUES and not is_plain
     whole = _dense_norms(chain, shape) if is_small and not budget.is_spent else None
     # In a long chain, the rounding of the product can outgrow the product of the norms.
@@ -53,14 +58,14 @@ def chain_norms(chain: Sequence[Node], shape: Shape, budget: Budget = UNLIMITED)
 
 
 def _factor_norms(factors: list[_Factor], length: int, budget: Budget) -> Norms:
-    spectral = [_spectral(*factor, budget) for factor in factors]
+    spectral = [_SPECTRAL(*factor, budget) for factor in factors]
     if 0 in spectral:
         return Norms(0.0, 0.0)
     total = functools.reduce(lambda a, b: max(a * b, TINY), spectral)
     total *= 1 + gamma(length) * (len(factors) > 1)
     if not total < math.inf:
         return Norms(math.inf, math.inf)
-    ratios = [_frobenius(op, source) / norm for (op, source, _), norm in zip(factors, spectral)]
+    ratios = [_FROBENIUS(*factor) / norm for factor, norm in zip(factors, spectral)]
     return Norms(total, total * min(ratios))
 
 
@@ -69,9 +74,9 @@ def _dense_norms(chain: Sequence[Node], shape: Shape) -> Norms | None:
     matrix = sizes = torch.eye(math.prod(shape), dtype=torch.float64).reshape(-1, *shape)
     terms = 0
     for node in chain:
-        assert isinstance(node.op, ops.Linear)
-        matrix, sizes = node.op.linear(matrix), node.op.map_weights(torch.abs).linear(lifted(sizes))
-        terms += node.op.terms + 2
+        op = cast(ops.Linear, node.op)
+        matrix, sizes = op.linear(matrix), op.map_weights(torch.abs).linear(lifted(sizes))
+        terms += op.terms + 2  # Each factor keeps the two spare terms that gamma adds.
     if not sizes.isfinite().all():
         return None
     error = gamma(terms) * _length(sizes)
@@ -84,23 +89,22 @@ def _length(values: Tensor) -> float:
     return largest and largest * float((values / largest).norm()) * (1 + gamma(values.numel()))
 
 
+def keeps_values(node: Node) -> bool:
+    """Whether the node's linear part is the identity on flat vectors."""
+    op = node.op
+    return isinstance(op, ops.Reshape) or (isinstance(op, ops.Scale) and op.only_shifts)
+
+
 def _factors(chain: Sequence[Node], shape: Shape) -> list[_Factor]:
-    """Each operation that changes lengths, with its shapes. Batch norm joins the layer before."""
+    """Each node that changes lengths. Batch norm joins the layer before."""
     factors: list[_Factor] = []
-    for node in chain:
-        op, source, shape = node.op, shape, node.shape
-        assert isinstance(op, ops.Linear)
-        if isinstance(op, ops.Reshape) or (isinstance(op, ops.Scale) and op.only_shifts):
+    for node, source in zip(chain, [shape, *(node.shape for node in chain)]):
+        if keeps_values(node):
             continue
-        follows = bool(factors) and factors[-1][2] == shape
-        if (
-            follows
-            and isinstance(op, ops.Scale)
-            and (both := _scaled(factors[-1][0], op.weight, shape))
-        ):
-            factors[-1] = both, *factors[-1][1:]
+        if factors and (both := _merged(factors[-1][0], node)):
+            factors[-1] = both, factors[-1][1]
         else:
-            factors.append((op, source, shape))
+            factors.append((node, source))
     return factors
 
 
@@ -110,47 +114,75 @@ def along_axis(values: Tensor, shape: Shape, axis: int) -> Tensor | None:
     return values.flatten().expand(shape[axis]) if lengths[axis] == values.numel() else None
 
 
-def _scaled(op: ops.Linear, scale: Tensor, shape: Shape) -> ops.Linear | None:
+def _merged(layer: Node, after: Node) -> Node | None:
+    """One node for a layer and a scaling of its rows. Every norm of a layer covers the rounding."""
+    op = layer.op
     if not isinstance(op, ops.Dense | ops.Conv) or getattr(op, "transposed", False):
         return None
-    rows = along_axis(scale, shape, 1 - op.weight.ndim)
-    return (
-        None if rows is None else op.map_weights(lambda w: (w.movedim(0, -1) * rows).movedim(-1, 0))
-    )
+    if not isinstance(after.op, ops.Scale) or layer.shape != after.shape:
+        return None
+    if (rows := along_axis(after.op.weight, after.shape, 1 - op.weight.ndim)) is None:
+        return None
+    scaled = op.map_weights(lambda w: (w.movedim(0, -1) * rows).movedim(-1, 0))
+    return dataclasses.replace(layer, op=scaled)
 
 
-def _frobenius(op: ops.Linear, shape: Shape) -> float:
-    largest = float(op.weight.abs().max()) if isinstance(op, ops.affine.Weighted) else 1.0
-    if isinstance(op, ops.Resample):  # Its taps may repeat a position.
-        return _length(op.map_weights(torch.abs).linear(torch.ones(1, *shape).double()))
-    squares = op.map_weights(lambda w: (w / largest).square()).linear(
-        torch.ones(1, *shape).double()
-    )
+def _row_sums(op: ops.Linear, source: Shape) -> Tensor:
+    return op.map_weights(torch.abs).linear(torch.ones(1, *source).double())
+
+
+def _frobenius(op: ops.Linear, source: Shape, largest: float) -> float:
+    squares = _row_sums(op.map_weights(lambda w: (w / largest).square()), source)
     return largest * math.sqrt(float(squares.sum())) * (1 + gamma(squares.numel() + op.terms))
 
 
-def _spectral(op: ops.Linear, source: Shape, shape: Shape, budget: Budget) -> float:
-    if isinstance(op, ops.Scale):
-        return float(op.weight.abs().max())
-    absolute = op.map_weights(torch.abs)
-    rows = float(absolute.linear(torch.ones(1, *source).double()).max())
-    columns = float(absolute.adjoint(torch.ones(1, *shape).double(), source)[0].max())
-    if isinstance(op, ops.Gather) and columns <= 1:
+def _schur(op: ops.Linear, node: Node, source: Shape) -> float:
+    """The root of the largest absolute row sum times the largest absolute column sum."""
+    rows, ones = float(_row_sums(op, source).max()), torch.ones(1, *node.shape).double()
+    columns = float(op.map_weights(torch.abs).adjoint(ones, source)[0].max())
+    if not op.terms and columns <= 1:  # Values only move, and none is repeated.
         return columns
-    bound = math.sqrt(rows) * math.sqrt(columns) * (1 + gamma(math.prod(shape) + op.terms))
-    if isinstance(op, ops.Dense):
-        work = 4 * op.weight.numel() * min(op.weight.shape)
-        if work < 1e8 + _FLOPS_A_SECOND * budget.seconds_left:
-            return min(bound, spectral_norm(op.weight, gamma(1) * _length(op.weight)))
-    elif isinstance(op, ops.Conv):
-        tight = _convolution_norm(op, source, shape, budget)
-        return min(bound, tight if tight < math.inf else _unfolded_norm(op))
-    elif isinstance(op, ops.Resample) and source[op.axis] * len(op.index) <= _DENSE_VALUES:
-        matrix = op.weight.new_zeros(len(op.index), source[op.axis]).scatter_add(
-            1, op.index, op.weight
-        )
-        return min(bound, spectral_norm(matrix, gamma(op.terms) * bound))
-    return bound
+    return math.sqrt(rows) * math.sqrt(columns) * (1 + gamma(node.size + op.terms))
+
+
+def _dense(op: ops.Dense, node: Node, source: Shape, budget: Budget) -> float:
+    bound = _schur(op, node, source)
+    if 8 * op.weight.numel() * min(op.weight.shape) >= _QUICK_WORK + budget.operations_left:
+        return bound
+    return min(bound, spectral_norm(op.weight, gamma(1) * _length(op.weight)))
+
+
+def _convolution(op: ops.Conv, node: Node, source: Shape, budget: Budget) -> float:
+    tight = _convolution_norm(op, source, node.shape, budget)
+    return min(_schur(op, node, source), tight if tight < math.inf else _unfolded_norm(op))
+
+
+def _resample(op: ops.Resample, node: Node, source: Shape, _: Budget) -> float:
+    bound = _schur(op, node, source)
+    if source[op.axis] * len(op.index) > _DENSE_VALUES:
+        return bound
+    matrix = op.weight.new_zeros(len(op.index), source[op.axis]).scatter_add(1, op.index, op.weight)
+    return min(bound, spectral_norm(matrix, gamma(op.terms) * bound))
+
+
+_SPECTRAL = Rules[float](
+    "spectral norms",
+    {
+        ops.Scale: lambda op, node, source, _: float(op.weight.abs().max()),
+        ops.Gather: lambda op, node, source, _: _schur(op, node, source),
+        ops.Dense: _dense,
+        ops.Conv: _convolution,
+        ops.Resample: _resample,
+    },
+)
+_FROBENIUS = Rules[float](
+    "Frobenius norms",
+    {
+        ops.Gather: lambda op, _, source: _frobenius(op, source, 1.0),
+        Weighted: lambda op, _, source: _frobenius(op, source, float(op.weight.abs().max())),
+        ops.Resample: lambda op, _, source: _length(_row_sums(op, source)),  # Taps may repeat.
+    },
+)
 
 
 def _unfolded_norm(conv: ops.Conv) -> float:
@@ -172,8 +204,8 @@ def _convolution_norm(conv: ops.Conv, source: Shape, shape: Shape, budget: Budge
     error = symbol_error(conv) * _length(conv.weight.abs().flatten(2).sum(2))
     entries = math.prod(conv.weight.shape[:2]) * math.prod(conv.strides)
     bound = 0.0
-    for part in turns.split(max(1, CHUNK_VALUES // entries)):
-        if budget.is_spent:
+    for part in turns.split(batch_length(entries, CACHE_VALUES)):
+        if not budget.step():
             return math.inf
         bound = spectral_norm(symbols(conv, part), at_least=bound)
     return bound + error

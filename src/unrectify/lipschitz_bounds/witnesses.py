@@ -1,6 +1,5 @@
 """The lower end: searching for two inputs with a large gain."""
 
-import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,11 +15,13 @@ from unrectify.graph.arrays import as_tensor
 from unrectify.graph.network import Network, Node
 from unrectify.graph.ops import flat
 from unrectify.lipschitz_bounds.metric import Metric
+from unrectify.propagation.walkers import Rules, forward
 from unrectify.propagation.zeros import evaluate_with_errors
 from unrectify.support.budget import Budget
 
 _STEPS = 60
 _HALVINGS = 14
+_LENGTHS = 48
 _ROUNDS_WITHOUT_GAIN = 10
 _WALKED_DIMENSIONS = 32
 _INSIDE = 1 - 1e-4
@@ -28,6 +29,13 @@ _POPULATION_WORK = 2e7
 # The share of an output's tolerance that is allowed for its rounding. It is still many times the
 # typical error, because the search would pick the luckiest pair.
 _ROUNDING_SHARE = 1 / 16
+
+_EVALUATION: dict[type, Callable[..., Tensor]] = {
+    ops.Operation: lambda op, _, *inputs: op(*inputs),
+    # The first of tied candidates takes the whole gradient.
+    ops.Max: lambda op, n, x: (op.sign * (op.sign * op.pick(x)).max(1)[0]).reshape(-1, *n.shape),
+}
+_TRUE_SLOPES = Rules("the witness search", _EVALUATION)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,34 +84,30 @@ class WitnessSearch:
     def _inputs(self, points: np.ndarray) -> np.ndarray:
         return self.domain.points(points) if self.domain else points
 
-    def offer(self, point: np.ndarray, change: np.ndarray, lengths: int = 48) -> None:
+    def offer(self, point: np.ndarray, change: np.ndarray, lengths: int) -> None:
         """Try pairs near a point along a change of the coordinates, at halving distances."""
         reach = max(1.0, np.abs(point).max()) * 16
         if self.domain:
             reach = np.min(self.domain.half[change != 0] / np.abs(change[change != 0]))
-        steps = reach * np.geomspace(1, 2.0**-47, lengths)[:, None] * change
+        steps = reach * np.geomspace(1, 2.0 ** (1 - _LENGTHS), lengths)[:, None] * change
         ends = np.vstack([point[None], point + steps, point - steps])
         ends = self._inputs(ends.clip(self.domain.low, self.domain.high) if self.domain else ends)
-        values, ahead, behind = (
-            self.net(ends),
-            np.arange(lengths) + 1,
-            np.arange(lengths) + 1 + lengths,
-        )
-        first, second = (
-            np.concatenate([0 * ahead, behind, behind]),
-            np.concatenate([ahead, 0 * ahead, ahead]),
-        )
+        values, ahead = self.net(ends), np.arange(lengths) + 1
+        first = np.concatenate([0 * ahead, ahead + lengths, ahead + lengths])
+        second = np.concatenate([ahead, 0 * ahead, ahead])
         noise = self._rounding(ends)
         with np.errstate(all="ignore"):
             distances = self.metric.length(ends[first] - ends[second])
             gains = self.metric.length(values[first] - values[second]) / distances
-            doubt = self.metric.length(noise[first] + noise[second])
-            assured = gains - doubt / distances
+            assured = gains - self.metric.length(noise[first] + noise[second]) / distances
         assured[~np.isfinite(assured)] = -math.inf
         if assured[best := assured.argmax()] > self.best.assured:
-            self.best = Witness(
-                ends[[first[best], second[best]]], float(gains[best]), float(assured[best])
-            )
+            pair = ends[[first[best], second[best]]]
+            self.best = Witness(pair, float(gains[best]), float(assured[best]))
+
+    def offer_slope(self, point: np.ndarray, matrix: np.ndarray, lengths: int = _LENGTHS) -> None:
+        """Try pairs near a point, along the change that its Jacobian ``matrix`` magnifies most."""
+        self.offer(point, self.metric.steepest(matrix), lengths)
 
     def _rounding(self, inputs: np.ndarray) -> np.ndarray:
         """An estimate of how far rounding has moved each output at the inputs of an ``offer``."""
@@ -132,9 +136,9 @@ class WitnessSearch:
             for move in plans[self._rounds % len(plans)]:
                 pool = move(pool, budget)
                 if pool.slopes[0] > self.best.assured and pool.slopes[0] > 0:
-                    change = self.metric.steepest(pool.gradients[:1].numpy())
                     place = self._coordinates(pool.points[0]).numpy()
-                    self.offer(place, change, 48 if self.population > 1 else 3)
+                    lengths = _LENGTHS if self.population > 1 else 3
+                    self.offer_slope(place, pool.gradients[:1].numpy(), lengths)
                 if budget.is_spent:
                     return
             idle = 0 if self.best.assured > before + 1e-4 * abs(before) else idle + 1
@@ -150,9 +154,7 @@ class WitnessSearch:
         """Points, and the scale of each."""
         if self.domain:
             return 2 * self._uniform(count, self.size) - 1, torch.ones(count, 1).double()
-        scales = 10 ** (
-            3 * self._uniform(count, 1) - 1.5 if count > 1 else torch.zeros(1, 1).double()
-        )
+        scales = 10 ** (3 * self._uniform(count, 1) - 1.5) if count > 1 else as_tensor([[1]])
         return scales * self._normal(count, self.size), scales
 
     def _as_mixes(self, weights: Tensor) -> Tensor:
@@ -160,7 +162,7 @@ class WitnessSearch:
             return weights
         return torch.nn.functional.one_hot(weights.abs().argmax(1), weights.shape[1]).double()
 
-    def _bisect(self, _: _Candidates | None, budget: Budget) -> _Candidates:
+    def _bisect(self, pool: _Candidates | None, budget: Budget) -> _Candidates:
         """Keep the half of each segment that rises more. That finds cliffs, however narrow."""
 
         def outputs(points: Tensor) -> Tensor:
@@ -171,18 +173,15 @@ class WitnessSearch:
         b = b.clamp(-1, 1) if self.domain else b
         at_a, at_b = outputs(a), outputs(b)
         for _halving in range(_HALVINGS):
-            if budget.is_spent:
+            if not budget.step():
                 break
             middle = (a + b) / 2
             at_middle = outputs(middle)
-            first = (at_middle - at_a).norm(dim=1, keepdim=True) > (at_b - at_middle).norm(
-                dim=1, keepdim=True
-            )
+            first = (at_middle - at_a).norm(2, 1, True) > (at_b - at_middle).norm(2, 1, True)
             a, at_a = a.where(first, middle), at_a.where(first, at_middle)
             b, at_b = middle.where(first, b), at_middle.where(first, at_b)
-        return self._measure(a, self._as_mixes(at_b - at_a), None)[0].top(
-            max(1, self.population // 4)
-        )
+        seen, _ = self._measure(a, self._as_mixes(at_b - at_a))
+        return seen.top(max(1, self.population // 4))
 
     def _climb(self, pool: _Candidates | None, budget: Budget) -> _Candidates:
         """Gradient ascent on the slope, from random points or from around the best so far."""
@@ -192,24 +191,22 @@ class WitnessSearch:
         if pool is not None:
             picks = torch.arange(count) % min(4, len(pool.slopes))
             scales = self._step_sizes(pool.points[picks], 1.5)
-            points, mixes = (
-                pool.points[picks] + scales * self._normal(*points.shape) / 2,
-                pool.mixes[picks],
-            )
+            points = pool.points[picks] + scales * self._normal(*points.shape) / 2
+            mixes = pool.mixes[picks]
+        # This is Adam. The first use of torch.optim imports torch's compiler, which takes a second
+        # of the budget, and it has one learning rate where each point needs its own.
         momentum, spread, best = torch.zeros_like(points), torch.zeros_like(points), None
         softness = 10 ** (-self._uniform(count, 1)) if count > 1 else 0.5
         widths: dict[int, Tensor] = {}
         for step in range(_STEPS):
             cooling = 0.5 * (1 + math.cos(math.pi * step / _STEPS))
-            soften = functools.partial(self._softened, widths, softness * (0.1 + 0.9 * cooling))
-            seen, uphill = self._measure(points, mixes, soften)
+            rules = self._softened(widths, softness * (0.1 + 0.9 * cooling))
+            seen, uphill = self._measure(points, mixes, rules)
             best = seen if best is None else best.each_best(seen)
-            if budget.is_spent:
+            if not budget.step():
                 break
-            momentum, spread = (
-                momentum.lerp(uphill, 0.3),
-                spread.lerp(uphill.square(), max(0.05, 1 / (step + 1))),
-            )
+            momentum = momentum.lerp(uphill, 0.3)
+            spread = spread.lerp(uphill.square(), max(0.05, 1 / (step + 1)))
             stride = scales * (0.01 + 0.25 * cooling) * momentum / (spread.sqrt() + 1e-300)
             points, mixes = seen.points + stride, seen.mixes
         assert best is not None
@@ -224,16 +221,15 @@ class WitnessSearch:
         assert pool is not None
         count = len(pool.slopes)
         for _ in range(2 * _STEPS):
-            if budget.is_spent:
+            if not budget.step():
                 break
             points = pool.points.repeat(4, 1)
             # Steep regions are often thin. The way to another good point tends to stay in them.
             across = points[torch.randperm(len(points), generator=self.random)] - points
             moves = self._step_sizes(points, 3) * self._normal(*points.shape)
-            moves[:count] = (
-                across[:count] * self._normal(count, 1) * 10 ** (-2 * self._uniform(count, 1))
-            )
-            seen, _ = self._measure(points + moves, pool.mixes.repeat(4, 1), None)
+            moves[:count] = across[:count] * self._normal(count, 1)
+            moves[:count] *= 10 ** (-2 * self._uniform(count, 1))
+            seen, _ = self._measure(points + moves, pool.mixes.repeat(4, 1))
             for start in range(0, len(points), count):
                 pool = pool.each_best(_Candidates(*(part[start : start + count] for part in seen)))
             # The worst few start again from the best.
@@ -241,22 +237,19 @@ class WitnessSearch:
         return pool
 
     def _measure(
-        self, points: Tensor, mixes: Tensor, soften: Callable[[Node, list[Tensor]], Tensor] | None
+        self, points: Tensor, mixes: Tensor, softened: Rules[Tensor] | None = None
     ) -> tuple[_Candidates, Tensor]:
-        """The slopes of some mixes of the outputs, and the way uphill if ``soften`` shows it."""
-        points = (
-            (points.clamp(-_INSIDE, _INSIDE) if self.domain else points).detach().requires_grad_()
-        )
+        """The slopes of some mixes of the outputs, and the way uphill if ``softened`` shows it."""
+        points = points.clamp(-_INSIDE, _INSIDE) if self.domain else points
+        points = points.detach().requires_grad_()
         mixes = torch.nn.functional.normalize(mixes).requires_grad_()
         with torch.enable_grad():
             places = self._coordinates(points)
             rows = self.net.shaped(self._rows(places))
-            outputs = flat(
-                self.net.walk(rows, soften or functools.partial(self._softened, {}, None))
-            )
+            outputs = flat(forward(self.net, softened or _TRUE_SLOPES, rows))
             (gradients,) = torch.autograd.grad((outputs * mixes).sum(), places, create_graph=True)
             slopes = self._dual_norms(gradients).nan_to_num(0, 0)
-            wanted = (mixes, points) if soften else (mixes,)
+            wanted = (mixes, points) if softened else (mixes,)
             better, *uphill = torch.autograd.grad(slopes.sum(), wanted, materialize_grads=True)
         slopes, size = slopes.detach(), better.abs().amax(1, keepdim=True)
         if self.metric.norm == 2:  # One step of power iteration.
@@ -265,11 +258,9 @@ class WitnessSearch:
         return seen, (uphill[0] / slopes[:, None]).nan_to_num(0, 0, 0) if uphill else slopes
 
     def _coordinates(self, points: Tensor) -> Tensor:
-        return (
-            as_tensor(self.domain.middle) + points * as_tensor(self.domain.half)
-            if self.domain
-            else points
-        )
+        if self.domain is None:
+            return points
+        return as_tensor(self.domain.middle) + points * as_tensor(self.domain.half)
 
     def _dual_norms(self, gradients: Tensor) -> Tensor:
         changes = self.metric.changes
@@ -283,32 +274,23 @@ class WitnessSearch:
             return places
         origin = as_tensor(self.domain.origin)
         if isinstance(self.domain, Box):
-            return origin.repeat(len(places), 1).index_copy(
-                1, torch.from_numpy(self.domain.axes), places
-            )
+            axes = torch.from_numpy(self.domain.axes)
+            return origin.repeat(len(places), 1).index_copy(1, axes, places)
         return origin + places @ as_tensor(self.domain.directions)
 
-    def _softened(
-        self,
-        widths: dict[int, Tensor],
-        softness: Tensor | float | None,
-        node: Node,
-        inputs: list[Tensor],
-    ) -> Tensor:
-        """A node's true values and slopes, though to autograd the slopes vary smoothly."""
-        op = node.op
-        if isinstance(op, ops.Max):  # The first of tied candidates takes the whole gradient.
-            return (op.sign * (op.sign * op.pick(inputs[0])).max(1).values).reshape(-1, *node.shape)
-        if softness is None or not isinstance(op, ops.Piecewise):
-            return op(*inputs)
-        z = flat(inputs[0])
-        breaks, slopes, _ = op.tables(node.shape)
-        if self.domain and len(z) > 3:
-            width = widths.setdefault(node.index, z.detach().std(0))
-        else:
-            width = z.detach().abs().mean(1, keepdim=True)
-        slope = slopes[0]
-        for at, jump in zip(breaks, slopes.diff(dim=0)):
-            soft = torch.sigmoid((z - at) / (softness * width + 1e-300))
-            slope = slope + jump * ((z > at) + (soft - soft.detach()))
-        return op(inputs[0].detach()) + ((z - z.detach()) * slope).reshape(-1, *node.shape)
+    def _softened(self, widths: dict[int, Tensor], softness: Tensor | float) -> Rules[Tensor]:
+        """Rules that give the true values and slopes, though to autograd slopes vary smoothly."""
+
+        def piecewise(op: ops.Piecewise, node: Node, x: Tensor) -> Tensor:
+            z, (breaks, slopes, _) = flat(x), op.tables(node.shape)
+            if self.domain and len(z) > 3:
+                width = widths.setdefault(node.index, z.detach().std(0))
+            else:
+                width = z.detach().abs().mean(1, keepdim=True)
+            slope = slopes[0]
+            for at, jump in zip(breaks, slopes.diff(dim=0)):
+                soft = torch.sigmoid((z - at) / (softness * width + 1e-300))
+                slope = slope + jump * ((z > at) + (soft - soft.detach()))
+            return op(x.detach()) + ((z - z.detach()) * slope).reshape(-1, *node.shape)
+
+        return Rules("the witness search", _EVALUATION | {ops.Piecewise: piecewise})

@@ -10,7 +10,7 @@ from unrectify.graph.network import Network, Node, check_network
 from unrectify.graph.refinement import refinement_graph
 from unrectify.graph.scores import scores_of
 from unrectify.graph.structure import is_piecewise_linear, levels
-from unrectify.lipschitz_bounds.methods.arc_norms import constant_of
+from unrectify.lipschitz_bounds.node_constants import constant_of
 from unrectify.propagation.intervals import input_ranges
 from unrectify.support.errors import ModelError
 from unrectify.support.summary import Field, Presentable, Summary, Table

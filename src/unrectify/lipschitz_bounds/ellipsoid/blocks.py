@@ -1,31 +1,40 @@
-"""The ellipsoid bound on a whole network, stretch by stretch where it is too wide for one."""
+"""The ellipsoid bound on a whole network, block by block where it is too wide for one recursion."""
 
 import dataclasses
+import functools
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from unrectify.domains.domain import Box, Domain
 from unrectify.graph import ops
-from unrectify.graph.network import Network
+from unrectify.graph.arrays import as_tensor
+from unrectify.graph.draft import Draft
+from unrectify.graph.network import Network, Port
+from unrectify.lipschitz_bounds.arcs import ArcBounds, times
 from unrectify.lipschitz_bounds.ellipsoid.plans import Plan, dense_plan, spectral_plan
-from unrectify.lipschitz_bounds.ellipsoid.solver import (
-    Ellipsoid,
-    Ends,
-    Problem,
-    Solution,
-    proof_seconds,
-)
-from unrectify.lipschitz_bounds.methods.arc_norms import ArcBounds, Ranges, times
+from unrectify.lipschitz_bounds.ellipsoid.solver import Ellipsoid, Ends, Problem, Solution
+from unrectify.lipschitz_bounds.metric import DECOMPOSITION_ROUNDINGS, longest_change
+from unrectify.lipschitz_bounds.node_constants import Ranges
 from unrectify.numerics.rounding import gamma
+from unrectify.propagation.intervals import input_ranges
 from unrectify.support.budget import Budget
 
-_REFINED_OUTPUTS = 32
+# Shares of the budget.
+_ARCS_SHARE = 0.7
+_COMMON_SHARE = 0.4  # In ℓ∞, for the multipliers that all outputs have in common.
+_OUTPUT_SHARE = 1 / 8  # The least for an output that then gets its own.
+_OVERRUN_SHARE, _OVERRUN_SECONDS = 0.05, 0.1  # For a proof, which is worthless if cut short.
+
+_REFINED_OUTPUTS, _REFINING_EVALUATIONS = 32, 150
+_LEAST_PROOF_SECONDS = 1e-3
 
 
-@dataclass(frozen=True)
-class Stretch:
+class Block(NamedTuple):
     """The nodes after ``start`` up to ``end``. Every path passes both."""
 
     start: int
@@ -33,131 +42,147 @@ class Stretch:
     plan: Plan | None
 
 
-def bottlenecks(arcs: ArcBounds) -> list[int]:
-    """The ends of arcs that every path from input to output passes."""
-    ends, found, reach = {0, *(measured.arc.target for measured in arcs.arcs)}, [], 0
-    for node in arcs.net.nodes:
-        if reach <= node.index and node.index in ends:
-            found.append(node.index)
-        reach = max([reach, *arcs.net.consumers[node.index]])
-    return found
+class Tuned(NamedTuple):
+    """One dense recursion that takes the whole network of ``arcs``, with its solution."""
+
+    arcs: ArcBounds
+    problem: Problem
+    bound: float
+    parameters: Tensor
 
 
-def plan_stretches(
-    arcs: ArcBounds, ranges: Ranges, plain_start: bool, seconds: float
-) -> list[Stretch]:
-    """Join blocks into the longest stretches that one recursion can take in the time."""
-    net = arcs.net
+class EllipsoidBound(NamedTuple):
+    value: float
+    method: str
+    tuned: Tuned | None
+
+
+def ellipsoid_bound(
+    net: Network, domain: Domain | None, ends: Ends, budget: Budget, arcs: ArcBounds | None = None
+) -> EllipsoidBound:
+    """Bound the tensors, measure the arcs, choose blocks, and multiply each block's best bound.
+
+    ``arcs`` are those of the network on the domain, if they have been measured already.
+    """
+    ranges = arcs.ranges if arcs else input_ranges(net, domain)
+    net, ranges, ends = _on_coordinates(net, domain, ranges, ends)
+    if arcs is None or arcs.net is not net:
+        arcs = ArcBounds(net, ranges, budget.share(_ARCS_SHARE))
+    blocks = _choose_blocks(arcs, ends.is_plain, budget)
+    bounds = {0: 1.0} | {b.start: arcs.along_arcs(b.start, b.end)[b.end] for b in blocks}
+    bounds[0] = times(bounds[0], _longest_change(net, ends))
+    methods, tuned = dict.fromkeys(bounds, "norms along arcs"), None
+    deadline = budget.moment + _OVERRUN_SECONDS + _OVERRUN_SHARE * budget.seconds_left
+    useful = [(b.plan, b) for b in blocks if b.plan and _can_gain(net, b, ends)]
+    useful.sort(key=lambda pair: pair[0].work)
+    for place, (plan, block) in enumerate(useful):
+        if not (share := _share_of_first([later for later, _ in useful[place:]], budget)):
+            break
+        own_ends = ends if block.start == 0 else Ends(2, ends.output_norm)
+        if block.end < len(net.nodes) - 1 or not plan.is_dense:
+            own_ends = dataclasses.replace(own_ends, output_norm=2)
+        problem = Problem(plan, own_ends)
+        solution = _solve(problem, net.output_size, budget.share(share), deadline)
+        if solution.bound < bounds[block.start]:
+            bounds[block.start], methods[block.start] = solution.bound, plan.method
+        if len(blocks) == 1 and plan.is_dense and solution.parameters is not None:
+            tuned = Tuned(arcs, problem, solution.bound, solution.parameters)
+    total = functools.reduce(times, bounds.values())
+    return EllipsoidBound(total, " + ".join(sorted(set(methods.values()))), tuned)
+
+
+def _on_coordinates(
+    net: Network, domain: Domain | None, ranges: Ranges, ends: Ends
+) -> tuple[Network, Ranges, Ends]:
+    """The network as a function of the domain's coordinates, so that no other change counts."""
+    if domain is None or (isinstance(domain, Box) and domain.dimension == net.input_size):
+        return net, ranges, ends
+    draft = Draft((domain.dimension,), "coordinates")
+    if isinstance(domain, Box):
+        positions = np.full(net.input_size, -1)
+        positions[domain.axes] = np.arange(domain.dimension)
+        inputs = draft.gather(draft.input, positions, domain.origin)
+    else:
+        ends = dataclasses.replace(ends, directions=torch.from_numpy(domain.directions))
+        placing = ops.Dense(as_tensor(domain.directions.T), bias=as_tensor(domain.origin))
+        inputs = draft.node(placing, draft.input)
+    values = draft.insert(net, inputs)
+    result = draft.finish(values[-1:], [Port("coordinates", (1, domain.dimension))])
+    return result, {values[index].index: bounds for index, bounds in ranges.items()}, ends
+
+
+def _choose_blocks(arcs: ArcBounds, plain_start: bool, budget: Budget) -> list[Block]:
+    """The longest blocks that one recursion can take in the time."""
 
     def dense(start: int, end: int) -> Plan | None:
-        plan = dense_plan(net, start, end, ranges, plain_start or start > 0)
-        return plan if plan and proof_seconds(plan) < seconds else None
+        plan = dense_plan(arcs.net, start, end, arcs.ranges, plain_start or start > 0)
+        return plan if plan and plan.proof_seconds < budget.seconds_left else None
 
     def spectral(start: int, end: int) -> Plan | None:
-        return spectral_plan(net, start, end, ranges) if plain_start or start > 0 else None
+        return spectral_plan(arcs.net, start, end, arcs.ranges) if plain_start or start else None
 
-    cuts, stretches, first = bottlenecks(arcs), [], 0
-    while first < len(cuts) - 1:
-        last, plan = first + 1, None
-        for planner in (dense, spectral):
-            # Double the length while it works, then halve the step.
-            reach, step, found = first, 1, None
-            while step:
-                trial = (
-                    planner(cuts[first], cuts[reach + step]) if reach + step < len(cuts) else None
-                )
-                reach, step, found = (
-                    (reach + step, 2 * step, trial) if trial else (reach, step // 2, found)
-                )
-            if found and (plan is None or reach > last):
-                last, plan = reach, found
-        stretches.append(Stretch(cuts[first], cuts[last], plan))
-        first = last
-    return stretches
+    cuts, blocks = arcs.bottlenecks(), []
+    while len(cuts) > 1:
+        found = [_longest_block(cuts, planner) for planner in (dense, spectral)]
+        blocks.append(max(found, key=lambda block: (block.end, block.plan is not None)))
+        cuts = cuts[cuts.index(blocks[-1].end) :]
+    return blocks
 
 
-def bound_by_stretches(
-    arcs: ArcBounds, stretches: list[Stretch], ends: Ends, budget: Budget
-) -> tuple[float, str, Solution | None]:
-    """The product of each stretch's best bound, the methods used, and a lone stretch's solution.
-
-    ``ends`` gives the norms at the network's two ends.
-    """
-    net, bounds, methods, solution = arcs.net, {0: 1.0}, {0: "norms along arcs"}, None
-    for stretch in stretches:
-        bounds[stretch.start] = arcs.along_arcs(stretch.start, stretch.end)[stretch.end]
-        methods[stretch.start] = "norms along arcs"
-    bounds[0] = times(bounds[0], _longest_change(net, ends))
-    # A proof that is cut short is worth nothing, so one may run slightly over.
-    last_moment = budget.shifted(0.1 + 0.05 * budget.seconds_left)
-    useful = [s for s in stretches if s.plan and _can_gain(net, s, ends)]
-    useful.sort(key=lambda stretch: stretch.plan.work)  # type: ignore[union-attr]
-    for place, stretch in enumerate(useful):
-        assert stretch.plan
-        # Set aside the time of the proofs that will fit, and share out the rest for tuning.
-        costs = np.array([proof_seconds(s.plan) for s in useful[place:] if s.plan]) + 1e-3
-        costs = costs[costs.cumsum() < budget.seconds_left]
-        if not len(costs):
-            break
-        spare = (budget.seconds_left - costs.sum()) * np.sqrt(costs[0]) / np.sqrt(costs).sum()
-        share = 1.0 if len(costs) == 1 else (costs[0] + spare) / max(budget.seconds_left, 1e-9)
-        is_first, is_last = stretch.start == 0, stretch.end == len(net.nodes) - 1
-        is_dense = stretch.plan.method == "ellipsoid"
-        own_ends = Ends(
-            ends.input_norm if is_first else 2,
-            ends.output_norm if is_last and is_dense else 2,
-            ends.directions if is_first else None,
-        )
-        solution = _solve(
-            Problem(stretch.plan, own_ends), net.output_size, budget.share(share), last_moment
-        )
-        if solution.bound < bounds[stretch.start]:
-            bounds[stretch.start], methods[stretch.start] = solution.bound, stretch.plan.method
-    total = 1.0
-    for bound in bounds.values():
-        total = times(total, bound)
-    method = " + ".join(sorted(set(methods.values())))
-    return total, method, solution if len(stretches) == 1 else None
+def _longest_block(cuts: list[int], planner: Callable[[int, int], Plan | None]) -> Block:
+    """From the first cut, double the stride while there is a plan, and halve it otherwise."""
+    block, reach, stride = Block(cuts[0], cuts[1], None), 0, 1
+    while stride:
+        if reach + stride < len(cuts) and (plan := planner(cuts[0], cuts[reach + stride])):
+            reach += stride
+            block, stride = Block(cuts[0], cuts[reach], plan), 2 * stride
+        else:
+            stride //= 2
+    return block
 
 
-def _can_gain(net: Network, stretch: Stretch, ends: Ends) -> bool:
+def _share_of_first(plans: list[Plan], budget: Budget) -> float:
+    """Set aside the time of the proofs that will fit, and share out the rest for tuning."""
+    left = budget.seconds_left
+    costs = np.array([plan.proof_seconds for plan in plans]) + _LEAST_PROOF_SECONDS
+    costs = costs[costs.cumsum() < left]
+    if budget.is_spent or not len(costs):
+        return 0.0
+    return costs[0] / left + (1 - costs.sum() / left) * np.sqrt(costs[0]) / np.sqrt(costs).sum()
+
+
+def _can_gain(net: Network, block: Block, ends: Ends) -> bool:
     """A single arc's own norm is already the best that the recursion could find in ℓ2."""
-    nodes = net.nodes[stretch.start + 1 : stretch.end + 1]
-    is_one_arc = (
-        all(isinstance(node.op, ops.Affine) for node in nodes[:-1]) and len(nodes[-1].inputs) == 1
-    )
-    is_alone = stretch.start == 0 and stretch.end == len(net.nodes) - 1
-    return is_alone or not is_one_arc or (stretch.start == 0 and ends.input_norm != 2)
+    *chain, last = net.nodes[block.start + 1 : block.end + 1]
+    is_one_arc = len(last.inputs) == 1 and all(isinstance(node.op, ops.Affine) for node in chain)
+    return not is_one_arc or (block.start == 0 and (last is net.nodes[-1] or ends.input_norm != 2))
 
 
 def _longest_change(net: Network, ends: Ends) -> float:
     """The largest ℓ2 length, at the first node, of a change of norm 1."""
-    size = net.input_size if ends.directions is None else ends.directions.shape[1]
-    length = 1.0 if ends.input_norm == 2 else math.sqrt(size) * (1 + gamma(1))
     if ends.directions is None:
-        return length
-    values = torch.linalg.svdvals(ends.directions)
-    least = float(values[-1] - gamma(8 * size) * values[0])
-    return length / least if least > 0 else math.inf
+        return longest_change(net.input_size, ends.input_norm)
+    size, values = ends.directions.shape[1], torch.linalg.svdvals(ends.directions)
+    least = float(values[-1] - gamma(DECOMPOSITION_ROUNDINGS * size) * values[0])
+    return longest_change(size, ends.input_norm) / least if least > 0 else math.inf
 
 
-def _solve(problem: Problem, outputs: int, tuning: Budget, budget: Budget) -> Solution:
+def _solve(problem: Problem, outputs: int, budget: Budget, deadline: float) -> Solution:
     """In the ℓ∞ norm, outputs share multipliers at first. Then the largest get their own."""
-    solver = Ellipsoid(problem)
     if problem.ends.output_norm == 2 or outputs == 1:
-        return solver.solve(tuning, budget)
-    shared = solver.solve(tuning.share(0.4), budget)
-    if shared.by_row is None:
-        return shared
-    by_row = shared.by_row
+        return Ellipsoid(problem, deadline).solve(budget)
+    common = Ellipsoid(problem, deadline).solve(budget.share(_COMMON_SHARE))
+    if (by_row := common.by_row) is None:
+        return common
     refined: set[int] = set()
+    # Another output needs the time of a proof, and of an evaluation with its gradient.
+    starting = budget.shifted(-3 * problem.plan.proof_seconds - 0.02)
     while (row := int(by_row.argmax())) not in refined and len(refined) < _REFINED_OUTPUTS:
-        if tuning.seconds_left < 3 * proof_seconds(problem.plan) + 0.02:
+        if starting.is_spent:
             break
+        share = budget.share(max(_OUTPUT_SHARE, 1 / (outputs - len(refined))))
         refined.add(row)
-        share = tuning.share(1 / max(1, min(8, len(by_row) - len(refined) + 1)))
-        own = Ellipsoid(dataclasses.replace(problem, rows=[row])).solve(
-            share, budget, shared.parameters, 150
-        )
+        solver = Ellipsoid(dataclasses.replace(problem, rows=[row]), deadline)
+        own = solver.solve(share, common.parameters, _REFINING_EVALUATIONS)
         by_row = by_row if own.by_row is None else torch.minimum(by_row, own.by_row)
-    return Solution(float(by_row.max()), by_row, shared.parameters)
+    return Solution(float(by_row.max()), by_row, common.parameters)

@@ -4,10 +4,11 @@ For any input change of norm 1, the stacked change v of the live tensors has v v
 steps act on Σ exactly. A nonlinear step takes multipliers, and every feasible choice is valid.
 
 Blocks of Σ carry a leading axis of frequencies, of length 1 for a dense network. In a proof, each
-step also covers its rounding: an error with |E_ij| <= γ s_i s_j, among N rows, is at most
-N γ diag(s²), which is added to Σ.
+step also covers its rounding. By Cauchy-Schwarz, an error with |E_ij| <= γ s_i s_j, among N rows,
+has E ⪯ N γ diag(s²), which is added to Σ. We call s the spreads.
 """
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,7 +20,10 @@ from torch import Tensor
 from unrectify.numerics.rounding import gamma
 from unrectify.numerics.spectra import diagonal, plus_diagonal
 
-_UNDERFLOW = 1e-290
+_UNDERFLOW = 1e-290  # Far more than all products in a step can lose by underflow.
+_COMPLEX = 2  # A sum of n complex products is, in each part, a sum of 2n real ones.
+_MAX_INVERSE_ERROR = 0.01  # Below this, doubling a first-order bound covers the higher orders.
+_MAX_DRIFT = 6  # A tensor is rescaled once its size is so many powers of two away from 1.
 _SCRATCH = -1
 
 
@@ -65,9 +69,10 @@ class BallStep:
     factor: ClassVar[float] = 1.0
 
 
-Step = LinearStep | SlopeStep | BallStep
+Nonlinear = SlopeStep | BallStep
+Step = LinearStep | Nonlinear
 # Given a step, the units that need one, their G and its log scale, chooses the diagonal D ≻ G.
-Chooser = Callable[[SlopeStep | BallStep, Tensor, Tensor, float], Tensor]
+Chooser = Callable[[Nonlinear, Tensor, Tensor, float], Tensor]
 
 
 class _InverseGap(torch.autograd.Function):
@@ -94,6 +99,36 @@ class _InverseGap(torch.autograd.Function):
         return -diagonal(both).sum(0), both
 
 
+def ellipsoid_of(directions: Tensor, weights: Tensor | None) -> Tensor:
+    """Σ ⪰ M⁻¹, where M = V diag(weights) Vᵀ for one or two directions V. It holds cᵀ M c <= 1."""
+    metric = (directions if weights is None else directions * weights) @ directions.T
+    # Four stages each act as an error in M with the spreads √M_ii: forming M, shifting it,
+    # Cholesky, and inverting a factor of at most two rows. None rounds more than `few` times beyond
+    # the sum over the inputs, and nor does the last product, whose spreads are √Σ_ii.
+    stages, few = 4, 16
+    slack = stages * len(metric) * gamma(directions.shape[1] + few) * metric.diagonal()
+    lower, failed = torch.linalg.cholesky_ex(plus_diagonal(metric, -slack))
+    if failed or len(metric) > 2:
+        raise InfeasibleError
+    block = torch.cholesky_inverse(lower)
+    return plus_diagonal(block, gamma(few) * block.diagonal())
+
+
+def _proven_inverse_gap(d: Tensor, g: Tensor) -> Tensor:
+    """K ⪰ (D - G)⁻¹, although the Cholesky factor L and its inverse X are rounded."""
+    n = len(d)
+    # L Lᴴ is off by an error with the spreads √d, from sums of n products. So many more terms
+    # cover the subtraction and the roots. Lowering D by that error leaves L Lᴴ ⪯ D - G.
+    k = _InverseGap.apply(d * (1 - n * gamma(2 * _COMPLEX * n)), g)
+    # To first order, column j of X is off by γ κ √K_jj, where κ = ‖D^(-1/2) L‖ ‖X D^(1/2)‖ in
+    # Frobenius norms is at most √(n trace(K D)). So Xᴴ X is off by γ (2κ + 1) √(K_ii K_jj).
+    condition = math.sqrt(n * (diagonal(k) * d).sum(-1).max())
+    error = 2 * gamma(_COMPLEX * n) * (2 * condition + 1)
+    if not error < _MAX_INVERSE_ERROR:
+        raise InfeasibleError
+    return plus_diagonal(k, n * error * diagonal(k))
+
+
 class Gram:
     """Σ as blocks. Tensor t is stored divided by 2 ** exponents[t], so nothing overflows."""
 
@@ -105,8 +140,8 @@ class Gram:
         self.like, self.is_proof = like, is_proof
 
     def copy(self) -> "Gram":
-        twin = Gram.__new__(Gram)
-        vars(twin).update({k: dict(v) if isinstance(v, dict) else v for k, v in vars(self).items()})
+        twin = copy.copy(self)
+        twin.blocks, twin.exponents = dict(self.blocks), dict(self.exponents)
         return twin
 
     def _raw(self, a: int, b: int) -> Tensor | None:
@@ -138,11 +173,9 @@ class Gram:
         if not math.isfinite(largest):
             raise InfeasibleError
         shift = math.frexp(largest)[1] // 2
-        if abs(shift) > 6 and largest > 100 * _UNDERFLOW:
-            own, cross = (
-                own * 2.0**-shift * 2.0**-shift,
-                {t: c * 2.0**-shift for t, c in cross.items()},
-            )
+        if abs(shift) > _MAX_DRIFT and largest > 100 * _UNDERFLOW:  # Exact, so any rule would do.
+            own = own * 2.0**-shift * 2.0**-shift
+            cross = {t: block * 2.0**-shift for t, block in cross.items()}
             exponent += shift
         self.blocks = {pair: b for pair, b in self.blocks.items() if set(pair) <= cross.keys()}
         self.blocks |= {(t, target): block for t, block in cross.items()} | {(target, target): own}
@@ -175,56 +208,49 @@ class Gram:
         is_rounded = self.is_proof and step.error > 0
         if is_rounded:
             spreads = {t: self._deviations(t) for t in others}
-            reach = step.magnitudes(
-                [f * self._deviations(s)[:, None] for f, s in zip(factors, step.sources)]
-            )
+            sizes = [f * self._deviations(s)[:, None] for f, s in zip(factors, step.sources)]
+            reach = step.magnitudes(sizes)
         self._store(step.target, own, {t: cross[t] for t in others}, exponent)
         if is_rounded:
             spreads[step.target] = reach[:, 0] * 2.0 ** (exponent - self.exponents[step.target])
+            # The map is applied on both sides of Σ, and (1 + e)² - 1 <= 3e.
             self._cover(spreads, 3 * step.error)
 
-    def units_of(self, step: SlopeStep | BallStep) -> Tensor:
+    def units_of(self, step: Nonlinear) -> Tensor:
         """The units that need a multiplier."""
         if isinstance(step, BallStep):
             return torch.arange(self.sizes[step.sources[0]])
         return (step.most - step.least).to(self.like.real.dtype).nonzero()[:, 0]
 
-    def g_of(self, step: SlopeStep | BallStep, units: Tensor) -> Tensor:
+    def g_of(self, step: Nonlinear, units: Tensor) -> Tensor:
         own = self.block(step.sources[0], step.sources[0])
         return step.factor**2 * (own if len(units) == own.shape[-1] else own[:, units][..., units])
 
     def _widen(
-        self,
-        step: SlopeStep | BallStep,
-        units: Tensor,
-        others: list[int],
-        choose: Chooser,
+        self, step: Nonlinear, units: Tensor, others: list[int], choose: Chooser
     ) -> tuple[Tensor, Tensor, dict[int, Tensor], dict[int, Tensor]]:
         """The part that both nonlinear steps share. With H = factor·z on some units, G = Σ[H, H].
 
         Every other tensor gains C K Cᴴ, where C = Σ[t, H] and K ⪰ (D - G)⁻¹. Returns D, K, each
         tensor's C K and, in a proof, the spreads that bound the rounding of these products.
         """
-        (z,), count, factor = step.sources, len(units), step.factor
-        is_all = count == self.sizes[z]
+        (z,), factor = step.sources, step.factor
+        is_all = len(units) == self.sizes[z]
         columns = {t: self.block(t, z) if is_all else self.block(t, z)[..., units] for t in others}
         g = self.g_of(step, units)
         d = choose(step, units, g, 2 * math.log(2) * self.exponents[z])
-        k = _InverseGap.apply(d * (1 - count * gamma(4 * count)) if self.is_proof else d, g)
-        spreads = {}
-        if self.is_proof:  # The inverse's error grows with the condition of D^(-1/2) L.
-            error = gamma(2 * count) * (4 * math.sqrt(count * (diagonal(k) * d).sum(-1).max()) + 2)
-            if not error < 0.01:
-                raise InfeasibleError
-            k = plus_diagonal(k, count * error * diagonal(k))
+        k, spreads = (_proven_inverse_gap if self.is_proof else _InverseGap.apply)(d, g), {}
+        if self.is_proof:  # |K_ij| <= √(K_ii K_jj), so |C| |K| |C|ᵀ has the spreads |C| √diag(K).
             roots = factor * diagonal(k).sqrt()[..., None]
             spreads = {t: self._deviations(t) + (columns[t].abs() @ roots)[..., 0] for t in others}
         weighted = {t: factor * (columns[t] @ k) for t in others}
         for a, b in [pair for pair in self.blocks if set(pair) <= set(others)]:
-            self.blocks[a, b] = torch.baddbmm(
-                self.block(a, b), weighted[a], columns[b].mH, alpha=factor
-            )
+            self.blocks[a, b] = self.block(a, b).baddbmm(weighted[a], columns[b].mH, alpha=factor)
         return d, k, weighted, spreads
+
+    def _cover_widening(self, spreads: dict[int, Tensor], target: int, units: int) -> None:
+        if self.is_proof:  # C K Cᴴ is two products, each a sum over the units.
+            self._cover(spreads | {target: self._deviations(target)}, gamma(2 * _COMPLEX * units))
 
     def _slopes(self, step: SlopeStep, keep: set[int], choose: Chooser) -> None:
         """y = least·z + (most - least)·w, where w has slopes in [0, 1]."""
@@ -239,22 +265,19 @@ class Gram:
             d, k, weighted, spreads = self._widen(step, units, others, choose)
             w, cross = step.target if is_plain else _SCRATCH, {t: weighted[t] * d for t in others}
             self._store(w, k * d.outer(d), cross, self.exponents[z])
-            if self.is_proof:
-                self._cover(spreads | {w: self._deviations(w)}, gamma(4 * len(units)))
+            self._cover_widening(spreads, w, len(units))
         if is_plain:
             return
         sources = (z,) * passes + (_SCRATCH,) * bool(len(units))
 
         def combine(blocks: Sequence[Tensor], least: Tensor = least) -> Tensor:
-            result = (
-                blocks[0] * least if passes else blocks[0].new_zeros(*blocks[0].shape[:2], size)
-            )
+            first = blocks[0]
+            result = first * least if passes else first.new_zeros(*first.shape[:2], size)
             return result.index_add(2, units, blocks[-1] * width[units]) if len(units) else result
 
-        self._linear(
-            LinearStep(sources, step.target, combine, lambda s: combine(s, least.abs()), gamma(4)),
-            keep,
-        )
+        error = gamma(4)  # The width, two products and their sum are rounded.
+        last = LinearStep(sources, step.target, combine, lambda s: combine(s, least.abs()), error)
+        self._linear(last, keep)
 
     def _ball(self, step: BallStep, keep: set[int], choose: Chooser) -> None:
         """‖y‖ <= c‖z‖. A scalar multiplier δ leaves y a separate ball of radius c√δ."""
@@ -263,5 +286,4 @@ class Gram:
         own = torch.diag_embed((step.constant**2 * d[0]).expand(1, step.size))
         cross = {t: own.new_zeros(1, self.sizes[t], step.size) for t in others}
         self._store(step.target, own, cross, self.exponents[z])
-        if self.is_proof:
-            self._cover(spreads | {step.target: self._deviations(step.target)}, gamma(4 * len(d)))
+        self._cover_widening(spreads, step.target, len(d))

@@ -1,1 +1,1 @@
-"""The methods that bound a Lipschitz constant from above, one in each file."""
+"""The methods that bound a Lipschitz constant, one in each file. Each is a ``task.Method``."""

@@ -14,18 +14,22 @@ from unrectify.graph.network import Network, Node
 from unrectify.graph.subgraphs import level_function
 from unrectify.lipschitz_bounds.bracket import EXACT_GAP
 from unrectify.lipschitz_bounds.metric import Metric, checked_norm
+from unrectify.lipschitz_bounds.task import Bound, Task
 from unrectify.lipschitz_bounds.witnesses import WitnessSearch
 from unrectify.numerics.rounding import gamma
 from unrectify.propagation.patterns import push_forms
 from unrectify.regions.partition import Partition
-from unrectify.regions.partitioning import compile_kernels, partition_in_time, try_partition
+from unrectify.regions.partitioning import compile_kernels, partition_in_time
 from unrectify.regions.proofs import rational
 from unrectify.regions.proofs.cover import compile_cover, cover
 from unrectify.support.budget import Budget, BudgetSpentError
 from unrectify.support.errors import LimitError, PrecisionError
+from unrectify.support.sizes import CACHE_VALUES, batch_length
 from unrectify.support.torch_modes import in_plain_torch
 
-_CHUNK_VALUES = 1 << 20
+_PARTITION_SHARE = 0.3
+_REGIONS_A_STEP = 100
+_TIES_COMPARED = 200
 _OFFERS = 3
 _SEARCHED_RADII = (2.0, 200.0)
 # A bound within this factor of a slope that is reached gains nothing from exact arithmetic.
@@ -34,7 +38,10 @@ _TIGHT = 1 + EXACT_GAP / 20
 
 @in_plain_torch
 def region_constants(regions: Partition, level: int | None = None, norm: float = 2) -> np.ndarray:
-    """Each region's own Lipschitz constant, of the output or of the function of a level."""
+    """The Lipschitz constant on each of the ``regions``, in the ``norm`` 2 or ``math.inf``.
+
+    It is that of the output or, given a ``level``, of that level's function.
+    """
     metric, domain = Metric(regions.domain, checked_norm(norm)), regions.domain
     if level is None:
         batches = regions.tree.batches()
@@ -43,16 +50,13 @@ def region_constants(regions: Partition, level: int | None = None, norm: float =
         )
     upto = dataclasses.replace(regions, network=level_function(regions.network, level))
     centres, forms, result = domain.to_unit(regions.centres), as_tensor(domain.unit_forms()), []
-    for start in range(0, len(centres), step := _chunk(upto)):
+    widest = max(node.size for node in upto.network.nodes)
+    step = batch_length(widest * (domain.dimension + 1), CACHE_VALUES)
+    for start in range(0, len(centres), step):
         part = centres[start : start + step]
         maps = push_forms(upto.network, forms.expand(len(part), -1, -1), upto.states_at(part))
         result.append(metric.norms(maps[:, :-1].mT.numpy() / domain.half))
     return np.concatenate(result)
-
-
-def _chunk(regions: Partition) -> int:
-    widest = max(node.size for node in regions.network.nodes)
-    return max(1, _CHUNK_VALUES // (widest * (regions.domain.dimension + 1)))
 
 
 def prepare_kernels(domain: Domain | None) -> None:
@@ -61,32 +65,32 @@ def prepare_kernels(domain: Domain | None) -> None:
         compile_cover()
 
 
-def bound_by_regions(net: Network, search: WitnessSearch, budget: Budget) -> float:
+def regions(task: Task, budget: Budget) -> Bound:
     """On a domain the regions give the constant. Without one they only suggest witnesses."""
-    net, domain = pool_first(net), search.domain
-    if domain is None:
+    net, search = pool_first(task.net), task.search
+    if task.domain is None:
         for radius in _SEARCHED_RADII:
             corner = np.full(net.input_size, radius)
-            if regions := try_partition(net, Box(-corner, corner), budget):
-                offer_steepest(regions, search)
-        return math.inf
-    try:
-        # The partition is far quicker than the proof, so it tells whether that stands a chance.
-        with contextlib.suppress(PrecisionError):
-            offer_steepest(partition_in_time(net, domain, budget.share(0.3)), search)
-        return proven_largest_slope(net, domain, search, budget)
-    except LimitError:
-        return math.inf
+            with contextlib.suppress(LimitError, PrecisionError):
+                _offer_steepest(net, Box(-corner, corner), search, budget)
+        return Bound()
+    # The partition is far quicker than the proof. If it runs out of budget, so would the proof.
+    with contextlib.suppress(PrecisionError):
+        _offer_steepest(net, task.domain, search, budget.share(_PARTITION_SHARE))
+    return Bound(_proven_largest_slope(net, task.domain, search, budget), "exact partition")
 
 
-def offer_steepest(regions: Partition, search: WitnessSearch) -> None:
-    """Give the search the steepest regions."""
-    slopes = region_constants(regions, norm=search.metric.norm)
-    tied = np.flatnonzero(slopes >= slopes.max() * (1 - 1e-9))[:200]
-    roomy = sorted(tied.tolist(), key=lambda index: -regions[index].volume)[:_OFFERS]
-    for index in {*roomy, *np.argsort(slopes)[-_OFFERS:].tolist()}:
-        region = regions[index]
-        search.offer(region.vertices.mean(0), search.metric.steepest(region.matrix))
+def _offer_steepest(net: Network, domain: Domain, search: WitnessSearch, budget: Budget) -> None:
+    """Give the search the steepest regions, and the largest of those that tie for steepest."""
+    budget.check()
+    # How the partition divides its work depends on the cores, so steps limit only its regions.
+    limit = _REGIONS_A_STEP * budget.steps_left
+    found = partition_in_time(net, domain, Budget(budget.moment), limit)
+    slopes = region_constants(found, norm=search.metric.norm)
+    tied = np.flatnonzero(slopes >= slopes.max() * (1 - 1e-9))[:_TIES_COMPARED]
+    largest = sorted(tied.tolist(), key=lambda index: -found[index].volume)[:_OFFERS]
+    for index in {*largest, *np.argsort(slopes)[-_OFFERS:].tolist()}:
+        search.offer_slope(found[index].vertices.mean(0), found[index].matrix)
 
 
 def pool_first(net: Network) -> Network:
@@ -109,13 +113,13 @@ def pool_first(net: Network) -> Network:
     return derive(net, rewrite=rewrite, draft=draft)
 
 
-def proven_largest_slope(
+def _proven_largest_slope(
     net: Network, domain: Domain, search: WitnessSearch, budget: Budget
 ) -> float:
     """A proven Lipschitz constant of a piecewise-linear network, from a cover of the domain.
 
-    A cell's bound is loose where rounding leaves some unit's state open, since a steep sliver could
-    hide there. The cells that matter are partitioned in exact arithmetic, while the time lasts.
+    A cell's bound is loose where rounding hides a unit's state, since a steep sliver could lie
+    there. The cells that matter are partitioned in exact arithmetic, while the budget lasts.
     """
     metric, bound, reached = search.metric, 0.0, 0.0
     loose: list[tuple[float, np.ndarray]] = []
@@ -124,6 +128,7 @@ def proven_largest_slope(
             x[:, :-1].mT.numpy() / domain.half for x in (outputs.forms, outputs.errors)
         )
         slopes = metric.norms(matrices)
+        # The half-widths were rounded, and so was the division by them.
         bounds = metric.proven_norms(matrices, radii + gamma(2) * np.abs(matrices))
         is_tight = (bounds <= _TIGHT * slopes) & (bounds < math.inf)
         reached = max(reached, slopes[is_tight].max(initial=0))
@@ -131,7 +136,7 @@ def proven_largest_slope(
         bound = max(bound, bounds[~is_loose].max(initial=0))
         loose += [(bounds[cell], cells.planes_of(int(cell))) for cell in np.flatnonzero(is_loose)]
         if slopes[top := np.where(is_tight, slopes, -1).argmax()] > _TIGHT * search.best.gain:
-            search.offer(domain.from_unit(cells.centres[top]), metric.steepest(matrices[top]))
+            search.offer_slope(domain.from_unit(cells.centres[top]), matrices[top])
     loose.sort(key=lambda cell: cell[0])
     exact = rational.ExactNetwork(net, domain, budget)
     with contextlib.suppress(BudgetSpentError):
@@ -145,8 +150,9 @@ def _exact_slope(exact: rational.ExactNetwork, planes: np.ndarray, search: Witne
     if not (pieces := list(exact.slopes(planes))):
         return 0.0
     matrices, centres = map(np.array, zip(*pieces))
+    # The exact slopes were rounded to float64, and then divided by rounded half-widths.
     bounds = search.metric.proven_norms(matrices, gamma(3) * np.abs(matrices))
     for index in np.argsort(bounds)[-_OFFERS:]:
         if bounds[index] > _TIGHT * search.best.gain:
-            search.offer(centres[index], search.metric.steepest(matrices[index]))
+            search.offer_slope(centres[index], matrices[index])
     return float(bounds.max())

@@ -1,0 +1,48 @@
+"""What the methods share while they bracket one Lipschitz constant."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from unrectify.domains.domain import Domain
+from unrectify.graph.network import Network
+from unrectify.lipschitz_bounds.arcs import ArcBounds
+from unrectify.lipschitz_bounds.ellipsoid.blocks import Tuned
+from unrectify.lipschitz_bounds.metric import Metric, longest_change
+from unrectify.lipschitz_bounds.witnesses import WitnessSearch
+from unrectify.propagation.intervals import input_ranges
+from unrectify.propagation.jacobians import UnitSlopes
+from unrectify.support.budget import Budget
+
+# Branching goes on until the two ends agree to this factor, well within an exact bracket's gap.
+_AGREEMENT = 1 + 1e-9
+
+
+class Bound(NamedTuple):
+    """A proven upper bound, and the name under which a result shows its method."""
+
+    value: float = math.inf
+    method: str = "none"
+
+
+class Task:
+    """``budget`` limits the measuring of the arcs. Methods give their witnesses to ``search``."""
+
+    def __init__(self, net: Network, domain: Domain | None, norm: float, budget: Budget) -> None:
+        self.net, self.domain, self.norm = net, domain, norm
+        self.metric = Metric(domain, norm)
+        self.arcs = ArcBounds(net, input_ranges(net, domain), budget)
+        self.units = UnitSlopes(net, self.arcs.ranges)
+        self.search = WitnessSearch(net, self.metric)
+        self.is_free = domain.reach > 0 if domain else np.ones(net.input_size, bool)
+        self.length = longest_change(int(self.is_free.sum()), norm)
+        self.upper = Bound()  # The best so far.
+        self.tuned: Tuned | None = None  # What the ellipsoid leaves for branching to start from.
+
+    def is_reached(self, bound: float) -> bool:
+        return bound <= self.search.best.gain * _AGREEMENT
+
+
+Method = Callable[[Task, Budget], Bound]
