@@ -155,8 +155,61 @@ def test_a_large_output_does_not_blur_the_small_ones(kink, floor):
 def test_an_output_that_cancels_is_zero():
     net = chain([([[0.1, 1], [0.2, 1], [0.3, 2]], [5, 5, 10]), ([[1, 1, -1]], [0])])
     regions = ur.partition(net, cube(2))
-    assert (regions.output_range.lower[0], regions.output_range.upper[0]) == (0, 0)
+    assert np.abs([regions.output_range.lower, regions.output_range.upper]).max() < 1e-15
     assert regions.class_shares.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(("radius", "scale"), [(1, 1), (1e-6, 1), (1, 1e9), (1e3, 1e-9)])
+def test_a_network_less_itself_is_zero_at_any_scale(radius, scale):
+    net, builder = mlp("mlp-2-16x3-1"), ur.Builder(2)
+    copies = [builder.scale(builder.series(builder.input, net), s) for s in (scale, -scale)]
+    regions = ur.partition(builder.build(builder.add(*copies)), cube(2, radius))
+    assert len(regions) == ur.count_regions(net, cube(2, radius))
+    assert np.abs(regions.tree.maps).max() <= 1e-14 * scale * max(1, radius)
+
+
+@pytest.mark.parametrize("radius", [1e14, 1e20, 3e38])
+@pytest.mark.parametrize("breakpoints", [CLIP, [(0, 0), (6, 6)]])
+def test_a_bounded_activation_on_a_huge_box_is_refused_but_still_decided(breakpoints, radius):
+    builder = ur.Builder(1)
+    net = builder.build(builder.piecewise(builder.input, breakpoints, name="clip"))
+    with pytest.raises(ur.PrecisionError, match="'clip'"):
+        ur.partition(net, cube(1, radius * 10))
+    for level, holds in ((0.5, False), (6.5, True)):
+        prop = dataclasses.replace(above(net, level, False), box=cube(1, radius * 10))
+        assert ur.verify(net, prop).holds is holds
+
+
+@pytest.mark.parametrize(("height", "bias"), [(1, 0), (1e-8, 0), (1, 1e4)])
+def test_neither_a_large_input_nor_a_bias_excuses_a_lost_spike(height, bias):
+    builder = ur.Builder(2)
+    spike = builder.series(builder.dense(builder.input, [[1, 0]]), narrow_spike(0.25))
+    net = builder.build(builder.dense(spike, [[height]], [bias]))
+    with pytest.raises(ur.PrecisionError):
+        ur.partition(net, ur.Box([-1, 0], [1, 1e9]))
+
+
+def test_classes_behind_a_large_common_offset():
+    net = chain([([[1.0], [-1]], [0, 0]), ([[1.0, -1], [0, 0]], [1e13, 1e13 + 0.5])])
+    np.testing.assert_allclose(ur.partition(net, cube(1)).class_shares, [0.25, 0.75])
+
+
+@pytest.mark.parametrize(("weight", "layers"), [(1e-170, 2), (1e-60, 6), (1e-40, 9)])
+def test_underflow_on_the_way_is_refused_and_falsifies_no_proof(weight, layers):
+    net = chain([([[w]], [0]) for w in np.repeat([weight, 1 / weight], layers)])
+    with pytest.raises(ur.PrecisionError, match="underflow"):
+        ur.partition(net, cube(1))
+    assert ur.verify(net, above(net, 0.5, False)).holds is False
+    for domain in (None, cube(1)):
+        assert ur.lipschitz(net, domain, seconds=600).upper >= 1 - 1e-12
+
+
+def test_a_census_sees_through_noise_behind_averaging_layers():
+    random = np.random.default_rng(0)
+    layers = [(random.uniform(0, 2 / 64, (64, size)), np.zeros(64)) for size in (2, *[64] * 10)]
+    twice = np.tile(random.uniform(0, 1, 64), (2, 1)) * [[3], [5]]
+    net = chain([*layers, (twice, [0, 0]), ([[5, -3]], [0]), ([[1]], [0])])
+    assert ur.census(net, random.uniform(1, 2, (200, 2)))[-1].regions == 1
 
 
 @pytest.mark.parametrize(

@@ -99,6 +99,13 @@ def test_a_violation_between_two_floats_says_so():
     assert "float64 cannot hold" in str(verdict)
 
 
+def test_a_touching_ridge_gives_a_counterexample_that_float64_holds():
+    net = chain([([[3.0, -1], [-3, 1]], [0, 0]), ([[-1.0, -1]], [0])])
+    prop = Property(ur.Box([0, -1], [1, 2]), unsafe(2, [1, 0, False]).unsafe)
+    verdict = ur.verify(net, prop)
+    assert (verdict.holds, verdict.outputs[0], verdict.notes) == (False, 0, ())
+
+
 def test_a_spike_that_the_regions_drop_still_violates():
     builder = ur.Builder(1)
     distance = builder.piecewise(builder.dense(builder.input, [[1]], [-0.25]), [(0, 0)], -1, 1)

@@ -22,6 +22,11 @@ def lifted(values: Tensor) -> Tensor:
     return values.abs().clamp(min=TINY).masked_fill(values == 0, 0)
 
 
+def lifted_weights(weights: Tensor) -> Tensor:
+    """Magnitudes, raised where not zero so that they make no ``lifted`` value underflow."""
+    return weights.abs().clamp(min=1e-50).masked_fill(weights == 0, 0)
+
+
 def diagonal(matrices: Tensor) -> Tensor:
     return matrices.diagonal(dim1=-2, dim2=-1).real
 

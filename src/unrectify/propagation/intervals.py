@@ -18,7 +18,7 @@ from unrectify.graph.network import Network, Node
 from unrectify.graph.ops import flat
 from unrectify.graph.ops.product import Range, magnitude
 from unrectify.numerics.rounding import gamma
-from unrectify.numerics.spectra import lifted
+from unrectify.numerics.spectra import lifted, lifted_weights
 
 _MAX_VALUES = 1 << 24  # In one tensor's generators.
 _MAX_WORK = 1e10  # Multiply-adds for all generators, and again for tightening.
@@ -241,7 +241,9 @@ def _linear(op: ops.Linear, inputs: list[_Enclosure]) -> _Enclosure:
     generators = op.linear(*(_padded(x.generators, count) for x in inputs))
     bias = generators.new_zeros(()) if op.bias is None else op.bias
     error = gamma(op.terms) if op.terms else 0.0
-    spread = op.map_weights(torch.abs).linear(*(x.radius + error * lifted(x.size) for x in inputs))
+    spread = op.map_weights(lifted_weights).linear(
+        *(x.radius + error * lifted(x.size) for x in inputs)
+    )
     radius = (spread + error * abs(bias)) * (1 + error)
     # With positive and negative weights apart, a sum of non-negative terms keeps its bound of 0.
     ends = [torch.cat([x.lower, x.upper, lifted(x.lower), lifted(x.upper)]) for x in inputs]

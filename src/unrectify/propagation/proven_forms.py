@@ -11,7 +11,7 @@ from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
 from unrectify.graph.network import Network, Node
 from unrectify.numerics.rounding import gamma
-from unrectify.numerics.spectra import TINY, lifted
+from unrectify.numerics.spectra import TINY, lifted, lifted_weights
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def through_linear(
         return ProvenForms(forms, applied(op, [x.errors for x in inputs]))
     rounding = gamma(op.terms + len(forms[0]))
     spreads = [lifted(torch.add(x.errors, x.sizes, alpha=rounding)) for x in inputs]
-    errors = applied(op.map_weights(torch.abs), spreads) * (1 + rounding)
+    errors = applied(op.map_weights(lifted_weights), spreads) * (1 + rounding)
     if op.bias is not None:
         bias, forms = op.bias.expand(shape).flatten(), forms.clone()
         forms[:, -1] += bias
@@ -83,7 +83,7 @@ def on_pieces(node: Node, x: ProvenForms, pieces: Tensor) -> ProvenForms:
         return ProvenForms(x.forms.where(slope > 0, 0), x.errors.where(slope > 0, 0))
     offset, rounding = offsets.gather(0, pieces), gamma(x.forms.shape[1])
     forms = x.forms * slope
-    errors = slope.abs() * lifted(x.errors + rounding * x.sizes) * (1 + rounding)
+    errors = lifted_weights(slope) * lifted(x.errors + rounding * x.sizes) * (1 + rounding)
     forms[:, -1] += offset
     errors[:, -1] += rounding * offset.abs()
     return ProvenForms(forms, errors)

@@ -29,7 +29,9 @@ def screening_widths(net: Network) -> dict[int, Tensor]:
         if isinstance(op, ops.Switching):
             widths[node.index] = (_MARGIN * squares.sqrt()).nan_to_num(_WIDEST, _WIDEST)
         if isinstance(op, ops.Linear):
-            result = op.map_weights(torch.square).linear(*inputs).clone()
+            # Weights of one sign, as in an average, add up in step and not at random.
+            in_step = op.linear(*(x.sqrt() for x in inputs)).square()
+            result = torch.maximum(op.map_weights(torch.square).linear(*inputs), in_step)
             result[1] += 0 if op.bias is None else op.bias.square()
         elif isinstance(op, ops.Piecewise):
             _, slopes, offsets = op.tables(node.shape)

@@ -33,6 +33,8 @@ _MAX_PATTERN_VALUES = 4e9
 _OUTPUTS_SHOWN = 12
 # A region's centre lies nearer to a boundary than the vertex that showed the cut to be real.
 _CENTRE_SHARE = 1 / 16
+# A false tie between outputs can move a whole region, and a missed one only a sliver.
+_COMPARISON_SHARE = 1 / 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -233,7 +235,10 @@ class Partition(Presentable):
             return both.max(1), both.argmax(1) + batch.start
 
         values, regions = map(np.stack, zip(*self.map_batches(reach)))
-        values[np.abs(values) <= self.tolerances] = 0
+        # An end that is zero but for rounding is given as zero, unless the whole range is as small.
+        values[
+            np.abs(values) <= np.minimum(self.tolerances, NEARLY_EQUAL * values.max(0).sum(0))
+        ] = 0
         best = np.take_along_axis(regions, values.argmax(0)[None], 0)[0]
         places = np.empty((*best.shape, self.domain.dimension))
         for region in np.unique(best):
@@ -252,7 +257,7 @@ class Partition(Presentable):
         cells: Cells,
         matter: Callable[[Cells, np.ndarray, np.ndarray], np.ndarray],
     ) -> np.ndarray:
-        """Each output's tolerance on each of some regions.
+        """Each output's tolerance for comparisons, on each of some regions.
 
         An output can be far smaller on one region than its tolerance on the whole domain. It then
         gets the region's own, if ``matter(cells, maps, tolerances)`` says that it matters there.
@@ -262,7 +267,7 @@ class Partition(Presentable):
         tolerances = np.where(sizes > 0, self.tolerances, 0.0)
         is_coarse = tolerances > NEARLY_EQUAL * sizes
         if not is_coarse.any():
-            return tolerances
+            return _COMPARISON_SHARE * tolerances
         (chosen,) = np.nonzero((is_coarse & matter(cells, maps, tolerances)).any(1))
         corners = cells.points[np.stack([cells.starts[chosen], cells.starts[chosen + 1] - 1])]
         places = (corners + cells.centres[chosen]) / 2
@@ -271,7 +276,7 @@ class Partition(Presentable):
             found = evaluate_with_errors(self.network, *self._inputs_at(unit)).tolerances
             own, part = found.unflatten(0, (2, -1)).amax(0).numpy(), chosen[start : start + step]
             tolerances[part] = np.where(is_coarse[part], own, tolerances[part])
-        return tolerances
+        return _COMPARISON_SHARE * tolerances
 
     def _scores(self, batch: slice, cells: Cells) -> classes.Scores:
         decision = required(self.network.decision, "class shares or decision boundary")

@@ -43,7 +43,7 @@ def partition(
     device: str = "cpu",
     max_regions: int = MAX_REGIONS,
     max_memory: float = MAX_MEMORY,
-    seconds: float = math.inf,
+    seconds: float | Budget = math.inf,
     progress: Progress = None,
 ) -> Partition:
     """Find every linear region of a network on a domain, with its affine map.
@@ -70,7 +70,7 @@ def count_regions(
     *,
     device: str = "cpu",
     max_regions: int = MAX_STREAMED_REGIONS,
-    seconds: float = math.inf,
+    seconds: float | Budget = math.inf,
     progress: Progress = None,
 ) -> int:
     """The exact number of regions, in memory that does not grow with it."""
@@ -120,7 +120,12 @@ def estimate_regions(net: Network, domain: Domain) -> float:
 
 @in_plain_torch
 def fit_domain(
-    net: Network, domain: Domain, regions: int, *, device: str = "cpu", seconds: float = math.inf
+    net: Network,
+    domain: Domain,
+    regions: int,
+    *,
+    device: str = "cpu",
+    seconds: float | Budget = math.inf,
 ) -> Domain:
     """The domain shrunk about its centre, if need be, to hold at most about so many regions."""
     linear, _ = _prepared(net, domain, regions)
@@ -149,7 +154,7 @@ def partition_in_time(
     return _collected(net, domain, (), _limited(net, domain, True, limit, None, resources))
 
 
-def _budget_after(seconds: float) -> Budget:
+def _budget_after(seconds: float | Budget) -> Budget:
     """A budget for a search, which starts once the search is compiled."""
     if Budget.of(seconds).seconds_left < math.inf:
         _compile_search()

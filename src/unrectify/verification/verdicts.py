@@ -23,13 +23,13 @@ from unrectify.regions.partitioning import compile_kernels, partition
 from unrectify.regions.proofs import rational
 from unrectify.regions.proofs.cover import compile_cover, cover, enclosing_parts
 from unrectify.support.budget import UNLIMITED, Budget, BudgetSpentError
-from unrectify.support.errors import DomainError, NotPiecewiseLinearError
+from unrectify.support.errors import DomainError, NotPiecewiseLinearError, PrecisionError
 from unrectify.support.summary import Presentable, Status, Summary
 from unrectify.support.torch_modes import in_plain_torch
 
 _BETWEEN_FLOATS = (
-    "The property fails only at inputs that float64 cannot hold. The counterexample is the nearest "
-    "one that it can, and misses the unsafe outputs by rounding."
+    "The property fails in exact arithmetic, at an input that float64 cannot hold. The "
+    "counterexample is that input rounded, and misses the unsafe outputs by rounding."
 )
 _TOO_WIDE = (
     "The outputs come within rounding of the unsafe set, and the network is too wide to settle "
@@ -42,7 +42,7 @@ class Verdict(Presentable):
     """``holds`` is proven either way, or is None if the property is undecided.
 
     ``share`` is the part of the domain that violates the property. It is 0 where the outputs only
-    touch the unsafe set, which is a violation too.
+    touch the unsafe set, which is a violation too, and None where float64 cannot resolve regions.
     """
 
     holds: bool | None
@@ -69,17 +69,23 @@ class Verdict(Presentable):
         return summary
 
 
-def verify(net: Network, prop: Property, *, seconds: float = math.inf, **options: Any) -> Verdict:
+def verify(
+    net: Network, prop: Property, *, seconds: float | Budget = math.inf, **options: Any
+) -> Verdict:
     """Decide a property on its whole box. The options are those of ``partition``.
 
     If the regions are found in ``seconds`` but the proof is not, the verdict is undecided.
     """
     check_decidable(net, prop)
-    if seconds < math.inf:
+    if Budget.of(seconds).seconds_left < math.inf:
         compile_kernels()
         compile_cover()
     budget = Budget.of(seconds)
-    return decide(partition(net, prop.box, seconds=seconds, **options), prop, budget)
+    try:
+        regions = partition(net, prop.box, seconds=budget, **options)
+    except PrecisionError:  # The proof needs no regions. Only the share stays unknown.
+        return _decide(net, prop.box, prop, None, budget)
+    return decide(regions, prop, budget)
 
 
 def check_decidable(net: Network, prop: Property) -> None:
@@ -99,10 +105,15 @@ def check_decidable(net: Network, prop: Property) -> None:
         )
 
 
-@in_plain_torch
 def decide(regions: Partition, prop: Property, budget: Budget = UNLIMITED) -> Verdict:
     """The verdict on the domain of some regions, which may be a part of the property's box."""
-    net, domain = regions.network, regions.domain
+    return _decide(regions.network, regions.domain, prop, regions, budget)
+
+
+@in_plain_torch
+def _decide(
+    net: Network, domain: Domain, prop: Property, regions: Partition | None, budget: Budget
+) -> Verdict:
     scope = prop.scope if domain is prop.box else "the zoomed box only"
     exact = rational.ExactNetwork(net, domain, budget) if rational.can_take(net) else None
 
@@ -110,7 +121,7 @@ def decide(regions: Partition, prop: Property, budget: Budget = UNLIMITED) -> Ve
         return Verdict(False, share, point, net(point[None])[0], scope, notes)
 
     try:
-        share, point = _violating_part(regions, prop, budget)
+        share, point = _violating_part(regions, prop, budget) if regions else (None, None)
         if point is not None and is_counterexample(net, prop, point, exact):
             return violated(point)
         between_floats = None

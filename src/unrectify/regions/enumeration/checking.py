@@ -12,6 +12,7 @@ from unrectify.regions.geometry.tree import CutTree
 from unrectify.support.errors import InconsistencyError, PrecisionError
 
 _POINTS = 256
+_OF_TERMS = 1e-8  # The share of a sum's terms that still counts as its rounding.
 # The forward passes of the check take this many multiply-adds, or else there are only a few.
 _FORWARD_WORK, _FEWEST_FORWARD = 1e7, 4
 # A map may differ from the forward pass by both of their errors, which sampled sizes only estimate.
@@ -20,23 +21,33 @@ _TOLERANCES_APART, _SHARE_APART = 16, 1e-9
 
 @dataclass(frozen=True, eq=False)
 class Resolution:
-    """For each output, its tolerance on some cells, and the largest magnitude seen on them.
+    """For each output on some cells: its tolerance, the terms of its last sum, and its range.
 
     ``swamped`` is the first node whose tolerance was a visible share of its values, if any was.
     """
 
     tolerances: np.ndarray
-    magnitudes: np.ndarray
+    terms: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
     swamped: int | None
 
     @property
     def is_blurred(self) -> np.ndarray:
-        return ~(self.tolerances <= VISIBLE * self.magnitudes) | np.isinf(self.magnitudes)
+        """Whether a tolerance is a visible share of the range, and not just one sum's rounding.
+
+        A constant has no range, and neither has the difference of two equal networks.
+        """
+        with np.errstate(invalid="ignore"):
+            allowed = np.maximum(VISIBLE * (self.upper - self.lower), _OF_TERMS * self.terms)
+        return ~(self.tolerances <= allowed) | np.isinf(allowed)
 
     def merged(self, other: "Resolution") -> "Resolution":
         return Resolution(
             np.maximum(self.tolerances, other.tolerances),
-            np.maximum(self.magnitudes, other.magnitudes),
+            np.maximum(self.terms, other.terms),
+            np.minimum(self.lower, other.lower),
+            np.maximum(self.upper, other.upper),
             min(filter(None, (self.swamped, other.swamped)), default=None),
         )
 
@@ -45,7 +56,7 @@ class PartitionCheck:
     """Takes the parts of a partition as they are found, and refuses a whole that is not sound.
 
     Random points must each lie in a region, whose map must equal the forward pass there. No
-    output's tolerance may be a visible share of its magnitude.
+    output's tolerance may be a visible share of its range.
     """
 
     def __init__(self, net: Network, domain: Domain) -> None:
@@ -68,7 +79,11 @@ class PartitionCheck:
 
     def finish(self) -> None:
         assert self.resolution is not None
-        tolerances, magnitudes = self.resolution.tolerances, self.resolution.magnitudes
+        tolerances, lower, upper = (
+            self.resolution.tolerances,
+            self.resolution.lower,
+            self.resolution.upper,
+        )
         swamped = self.resolution.swamped
         node = self.net.nodes[swamped or -1].name
         only_cancels = (tolerances <= negligible_error(self.domain)) & (swamped is None)
@@ -76,7 +91,7 @@ class PartitionCheck:
             raise unresolved(
                 node,
                 f"Rounding may move output {output} by {tolerances[output]:.2g}, and its values "
-                f"reach only {magnitudes[output]:.2g}",
+                f"span only {upper[output] - lower[output]:.2g}",
             )
         if not self.has_maps:
             return
@@ -84,7 +99,7 @@ class PartitionCheck:
             raise InconsistencyError("The regions that were found leave a part of the domain out")
         places = self.domain.from_unit(self.points[: len(self.mapped)])
         expected = self.net(self.domain.points(places))
-        sizes = np.maximum(magnitudes, np.abs(expected).max(0))
+        sizes = np.abs([lower, upper, *expected]).max(0)
         gaps = np.abs(self.mapped - expected).max(0)
         allowed = _TOLERANCES_APART * tolerances + _SHARE_APART * sizes
         for output in np.flatnonzero(~(gaps <= allowed) | np.isinf(sizes))[:1]:

@@ -120,7 +120,8 @@ def run_job(task: Task, job: Job) -> Outcome:
         leaves = np.flatnonzero(kinds == REGION)
         tree = CutTree(found.planes[:nodes].copy(), spans, leaves, found.maps[:regions].copy())
         if resolution.is_blurred.any():
-            resolution = dataclasses.replace(resolution, magnitudes=tree.largest_magnitudes())
+            lower, upper = tree.output_bounds()
+            resolution = dataclasses.replace(resolution, lower=lower, upper=upper)
         return Outcome(regions, tree if task.with_maps else None, jobs, resolution)
 
 

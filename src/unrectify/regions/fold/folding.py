@@ -93,17 +93,21 @@ def fold(
     With ``is_local``, tolerances follow the inputs' sizes in this cell, which must be exact.
     """
     switches = Switches(as_tensor(corners, net.device))
-    folder, terms = _Folder(domain, switches, limits), as_tensor(domain.unit_forms(), net.device)
+    folder, inputs = _Folder(domain, switches, limits), as_tensor(domain.unit_forms(), net.device)
     none = torch.zeros(0, dtype=torch.int64, device=net.device)
     errors = CellErrors.of_input(net, domain, corners, is_local)
     try:
-        end = net.walk(_Form(net.shaped(terms), none, errors), folder.step)
+        end = net.walk(_Form(net.shaped(inputs), none, errors), folder.step)
     except _IncompleteError:
         return System(switches.packed(None), switches.rows, None, folder.is_magnified)
     tolerances = end.errors.tolerances
-    sizes = tolerances.cpu().numpy(), end.errors.magnitudes.cpu().numpy()
-    resolution = Resolution(*sizes, folder.first_swamped)
-    # Where the sampled magnitudes are too small to excuse a tolerance, the maps give the true ones.
+    figures = tolerances, end.errors.sizes, *end.errors.values.aminmax(dim=0)
+    own, terms, lower, upper = (figure.flatten().cpu().numpy() for figure in figures)
+    resolution = Resolution(own, terms, lower, upper, folder.first_swamped)
+    has_grown = folder.growth > _MAX_DEEP_GROWTH and switches.rows >= limits.min_rows
+    if has_grown and resolution.is_blurred.any():  # Smaller cells may resolve the outputs.
+        return System(switches.packed(None), switches.rows, None, is_magnified=True)
+    # Where the sampled ranges are too small to excuse a tolerance, the maps give the true ones.
     outputs = slice(None if with_outputs or resolution.is_blurred.any() else 0)
     rows = switches.packed((flat(end.terms)[:, outputs], end.generators, tolerances[outputs]))
     return System(rows, switches.rows, resolution)
@@ -115,6 +119,7 @@ class _Folder:
         self.head = switches.corners.shape[1]
         self.negligible, self.is_magnified = negligible_error(domain), False
         self.first_swamped: int | None = None
+        self.growth = 0.0
 
     @property
     def is_deep(self) -> bool:
@@ -124,10 +129,11 @@ class _Folder:
         self.limits.budget.check()
         try:
             form = self._apply(node, inputs)
-        except OverflowError:
-            raise unresolved(node.name, "Its values overflow") from None
+        except FloatingPointError as error:
+            raise unresolved(node.name, str(error)) from None
         if self.first_swamped is None and form.errors.is_swamped(self.negligible):
             self.first_swamped = node.index
+        self.growth = max(self.growth, form.errors.growth)
         max_growth = _MAX_DEEP_GROWTH if self.is_deep else _MAX_GROWTH
         if form.errors.growth > max_growth and self.switches.rows >= self.limits.min_rows:
             self.is_magnified = True

@@ -47,7 +47,7 @@ class Switches:
             middle, swing = halves @ weights, halves @ weights.abs()
             lower[part], upper[part] = low + (middle - swing), high + (middle + swing)
         if not (upper - lower).isfinite().all():
-            raise OverflowError
+            raise FloatingPointError("Its values overflow")
         if levels is None or tolerance is None or not len(generators):
             return lower, upper
         (doubtful,) = (

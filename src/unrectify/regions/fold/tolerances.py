@@ -19,11 +19,12 @@ from unrectify.graph.network import Network, Node
 from unrectify.graph.ops import flat
 from unrectify.propagation.zeros import TOLERANCE, random_factors, summed_magnitudes
 
-# A tolerance above this share of a value's magnitude is no longer mere rounding.
+# A tolerance above this share of a value's range is no longer mere rounding.
 VISIBLE = 1e-3
-# A value that all but cancels has no magnitude of its own. Its tolerance counts as rounding while
-# it is under this share of the inputs' magnitude.
-_NEGLIGIBLE = 1e-8
+# Unless it is under this share of the inputs' magnitude, and of 1.
+_NEGLIGIBLE = 1e-10
+# A tolerance under this magnitude has lost digits to underflow.
+_LEAST_ERROR = 1e-300
 _DRIFTING = 1e-6
 _SAMPLES = 3
 _WIDE = 8
@@ -32,7 +33,7 @@ _SMALLEST_REACH = 2.0**-30
 
 
 def negligible_error(domain: Domain) -> float:
-    return _NEGLIGIBLE * float(domain.extent.max())
+    return _NEGLIGIBLE * min(1.0, float(domain.extent.max()))
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,12 @@ class CellErrors:
     """A tensor's values at a few points of the cell, and then its error in each trial.
 
     ``growth`` is how many times its own rounding the largest error is, where a node sums terms.
+    ``terms`` is the summed magnitude of the terms of the last sum, if no switch has followed it.
     """
 
     rows: Tensor
     growth: float = 0.0
+    terms: Tensor | None = None
 
     @classmethod
     def of_input(
@@ -73,6 +76,11 @@ class CellErrors:
     def tolerances(self) -> Tensor:
         return self.errors.abs().amax(0).flatten()
 
+    @property
+    def sizes(self) -> Tensor:
+        """What each value's own last rounding is in proportion to, as a batch of one."""
+        return self.values.abs().amax(0, keepdim=True) if self.terms is None else self.terms
+
     def drift(self, ours: Tensor | slice = slice(None), theirs: Tensor | None = None) -> Tensor:
         """How far errors may carry some values, or their leads over others, across a boundary.
 
@@ -89,13 +97,20 @@ class CellErrors:
 
 def after_linear(node: Node, op: ops.Linear, inputs: list[CellErrors]) -> CellErrors:
     rows = op.linear(*(x.rows for x in inputs))
-    sizes = summed_magnitudes(op, [x.values.abs().amax(0, keepdim=True) for x in inputs])
+    magnitudes = [x.values.abs().amax(0, keepdim=True) for x in inputs]
+    sizes = summed_magnitudes(op, magnitudes)
     if sizes is None:
-        return CellErrors(rows)
+        return CellErrors(rows, 0.0, op.linear(*(x.sizes for x in inputs)))
+    own = TOLERANCE * float(sizes.max())
+    if own < _LEAST_ERROR:
+        reads = op.map_weights(lambda weight: weight.sign().abs())
+        if reads.linear(*(size.sign() for size in magnitudes)).any():
+            raise FloatingPointError("Its values underflow")
     values = rows[:_SAMPLES] if op.bias is None else rows[:_SAMPLES] + op.bias
     errors = torch.addcmul(rows[_SAMPLES:], random_factors(node, rows), sizes, value=TOLERANCE)
-    own = TOLERANCE * float(sizes.max())
-    return CellErrors(torch.cat([values, errors]), float(errors.abs().max()) / own if own else 0.0)
+    growth = float(errors.abs().max()) / own if own else 0.0
+    terms = sizes if op.terms > 1 else summed_magnitudes(op, [x.sizes for x in inputs])
+    return CellErrors(torch.cat([values, errors]), growth, terms)
 
 
 def after_piecewise(

@@ -12,7 +12,7 @@ from unrectify.propagation.zeros import NEARLY_EQUAL, NEARLY_TIED, TOLERANCE
 from unrectify.regions.geometry.cells import Cells
 
 # A facet lies on a tie if the scores agree on it to within so many tolerances.
-_TIE_TOLERANCES = 4
+_TIE_TOLERANCES = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class Scores:
         order = decision.precedence
         own = tolerances[:, decision.score_outputs]
         if decision.threshold is not None:
-            own[:, 0] = TOLERANCE * abs(decision.threshold)
+            own[:, 0] = 0
         return cls(decision.score_forms(maps)[:, order], own[:, order], order)
 
     def against_leaders(self, cells: Cells) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -172,7 +172,7 @@ def clause_forms(clause: Clause, maps: np.ndarray) -> np.ndarray:
 
 
 def _clause_tolerances(clause: Clause, tolerances: np.ndarray) -> np.ndarray:
-    return tolerances @ np.abs(clause.matrix).T + TOLERANCE * np.abs(clause.offset)
+    return tolerances @ np.abs(clause.matrix).T
 
 
 def outputs_near_conditions(

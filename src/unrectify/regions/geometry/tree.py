@@ -81,10 +81,11 @@ class CutTree:
         regions[self.leaves] = np.arange(len(self.leaves), dtype=np.int32)
         return regions
 
-    def largest_magnitudes(self) -> np.ndarray:
-        """Of each output, over all regions."""
-        ranges = (self.cells(batch).extremes(self.maps[batch]) for batch in self.batches())
-        return np.max([np.abs(ends).max((0, 1)) for ends in ranges], axis=0)
+    def output_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each output's least and largest value, over all regions."""
+        ranges = [self.cells(batch).extremes(self.maps[batch]) for batch in self.batches()]
+        least, most = map(np.concatenate, zip(*ranges))
+        return least.min(0), most.max(0)
 
     def locate(self, points: np.ndarray, avoid: np.ndarray | None = None) -> np.ndarray:
         """The region of each point, or -1. On a facet, ``avoid`` one region to get the other."""

@@ -213,14 +213,17 @@ class ExactNetwork:
             yield _rounded(forms[:, :-1], below) / self.domain.half, self._coordinates(cell.centre)
 
     def inputs_meeting(self, clauses: Sequence[Clause], planes: np.ndarray) -> Iterator[np.ndarray]:
-        """Rounded inputs of a cell whose outputs meet a clause: one for each piece that has any."""
+        """Rounded inputs of a cell whose outputs meet a clause, a few from each piece."""
         assert self.domain is not None
         for cell, outputs in self._pieces(planes):
             for clause in clauses:
                 forms = _conditions(clause, outputs)
                 # A strict row holds somewhere on the closed part only if it does at its centre.
                 if (part := cell.where(forms)) and _are_met(clause, forms @ part.centre):
-                    yield self.domain.points(self._coordinates(part.centre))
+                    corners = [[Fraction(x, point[-1]) for x in point] for point in part.points]
+                    for unit in (part.centre, *np.array(corners)):
+                        if _are_met(clause, forms @ unit):
+                            yield self.domain.points(self._coordinates(unit))
 
     def _coordinates(self, unit: np.ndarray) -> np.ndarray:
         assert self.domain is not None
