@@ -21,21 +21,21 @@ import unrectify as ur
 from unrectify.zoo import seeded
 
 RESNET_RADIUS = 0.065
-# Each row's threads, its target in multiples of Y, and its target in GB.
-ROWS = {
-    "mlp-2-64x4-1": (1, None, None),
-    "mlp-2-128x6-1": (1, None, None),
-    "mlp-2-256x8-1": (1, 10, 1),
-    "mlp-2-256x8-1 (two threads)": (2, None, None),
-    "mlp-3-32x3-1": (1, 0.75, None),
-    "mlp-4-16x3-1": (1, 0.75, None),
-    "mlp-5-16x2-1": (1, 0.75, None),
-    "mlp-6-12x3-1": (1, 14, 1.5),
-    "acasxu_1_1": (1, 2, None),
-    "cifar_resnet_2b": (1, 1, None),
-    "resnet18 (two threads)": (2, 300, 8),
-}
-BESIDE_PEER = {"mlp-2-64x4-1": 5, "mlp-2-128x6-1": 25}
+# Each row's network and threads.
+ROWS = [
+    ("mlp-2-64x4-1", 1),
+    ("mlp-2-128x6-1", 1),
+    ("mlp-2-256x8-1", 1),
+    ("mlp-2-256x8-1", 2),
+    ("mlp-3-32x3-1", 1),
+    ("mlp-4-16x3-1", 1),
+    ("mlp-5-16x2-1", 1),
+    ("mlp-6-12x3-1", 1),
+    ("acasxu_1_1", 1),
+    ("cifar_resnet_2b", 1),
+    ("resnet18", 2),
+]
+BESIDE_PEER = {"mlp-2-64x4-1", "mlp-2-128x6-1"}
 
 
 def best_of(repeats: int, work: Callable[[], int]) -> tuple[int, float, float]:
@@ -89,23 +89,17 @@ def apart(function: Callable, *arguments: object) -> tuple[int, float, float]:
 
 
 def main(folder: Path, wanted: list[str]) -> None:
-    y, seconds = apart(peer, "mlp-2-64x4-1")[1], {}
-    print(f"Y, regioncam's time on mlp-2-64x4-1, is {y:.3f} s.\n")
-    print("| Work | Regions | Seconds | Peak GB | Measured | Target |\n|---|---|---|---|---|---|")
-    for row, (threads, multiple, memory) in ROWS.items():
-        name = row.split()[0]
+    print("| Network | Threads | Regions | Seconds | Peak GB | regioncam, seconds | Ratio |")
+    print("|---" * 7 + "|")
+    for name, threads in ROWS:
         if wanted and name not in wanted:
             continue
-        regions, seconds[row], peak = apart(ours, name, threads, folder)
-        measured = f"{seconds[row] / y:.2f} Y"
-        target = f"{multiple} Y" + (f", {memory} GB" if memory else "")
+        regions, seconds, peak = apart(ours, name, threads, folder)
+        beside = "", ""
         if name in BESIDE_PEER:
-            theirs = y if name == "mlp-2-64x4-1" else apart(peer, name)[1]
-            measured = f"{theirs / seconds[row]:.1f}× regioncam ({theirs:.2f} s)"
-            target = f"{BESIDE_PEER[name]}×"
-        elif multiple is None:
-            measured, target = f"{seconds[name] / seconds[row]:.2f}× one thread", "1.6×"
-        cells = row, f"{regions:,}", f"{seconds[row]:.3f}", f"{peak:.2f}", measured, target
+            theirs = apart(peer, name)[1]
+            beside = f"{theirs:.3g}", f"{theirs / seconds:.1f}"
+        cells = name, str(threads), f"{regions:,}", f"{seconds:.3g}", f"{peak:.2f}", *beside
         print("|", " | ".join(cells), "|", flush=True)
 
 

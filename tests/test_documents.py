@@ -23,6 +23,32 @@ def test_python_blocks(page, tmp_path, monkeypatch):
     assert list(tmp_path.glob("*.png"))
 
 
+def test_the_analysis_in_the_architecture_is_short_and_right():
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    (code,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert len(code.splitlines()) < 40
+    exec(code, names := {})
+
+    builder = ur.Builder((1, 8, 8))
+    features = builder.relu(builder.conv(builder.input, np.ones((1, 1, 3, 3)), padding=1))
+    pooled = builder.max_pool(builder.add(builder.input, features), (2, 2))
+    field = names["receptive_field"](builder.build(pooled), 1)
+    assert field.inputs == np.arange(64).reshape(8, 8)[:3, 1:5].ravel().tolist()
+    assert re.search(r"at most +12 +proven bound", str(field))
+    with pytest.raises(ur.ModelError, match="no rule for .multiply"):
+        names["receptive_field"](builder.build(builder.multiply(pooled, pooled)), 0)
+
+
+def test_the_files_that_the_docs_name_exist():
+    files = [
+        path.as_posix() for top in ("src", "tests", "examples") for path in ROOT.glob(f"{top}/**/*")
+    ]
+    for page in ("architecture.md", "sources.md"):
+        text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+        for name in re.findall(r"`([\w/]+\.py|[\w/]+(?=/`))", text):
+            assert any(f"/{name}/" in f"{file}/" for file in files), f"{page}: {name}"
+
+
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
 def test_examples_draw_the_pictures_of_the_docs(script, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
