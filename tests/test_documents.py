@@ -35,7 +35,7 @@ def test_the_analysis_in_the_architecture_is_short_and_right():
     field = names["receptive_field"](builder.build(pooled), 1)
     assert field.inputs == np.arange(64).reshape(8, 8)[:3, 1:5].ravel().tolist()
     assert re.search(r"at most +12 +proven bound", str(field))
-    with pytest.raises(ur.ModelError, match="no rule for .multiply"):
+    with pytest.raises(ur.ModelError, match="no rule for 'multiply'"):
         names["receptive_field"](builder.build(builder.multiply(pooled, pooled)), 0)
 
 
