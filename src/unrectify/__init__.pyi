@@ -2,10 +2,12 @@ from . import zoo as zoo
 from .domains.domain import Box as Box
 from .domains.domain import Segment as Segment
 from .domains.domain import Slice as Slice
-from .empirical.audit.auditing import Audit as Audit
+from .domains.properties import Clause as Clause
+from .domains.properties import Property as Property
 from .empirical.audit.auditing import audit as audit
-from .empirical.census.counting import Census as Census
+from .empirical.audit.findings import Audit as Audit
 from .empirical.census.counting import census as census
+from .empirical.census.result import Census as Census
 from .empirical.complexity import local_complexity as local_complexity
 from .formats.loading import load as load
 from .formats.onnx_export import save as save
@@ -48,6 +50,7 @@ from .support.errors import ModelError as ModelError
 from .support.errors import NotPiecewiseLinearError as NotPiecewiseLinearError
 from .support.errors import PrecisionError as PrecisionError
 from .support.errors import UnrectifyError as UnrectifyError
+from .verification.verdicts import Verdict as Verdict
 from .verification.verdicts import verify as verify
 from .workflows.inspection import inspect as inspect
 from .workflows.report import write_report as write_report

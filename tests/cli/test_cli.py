@@ -162,6 +162,8 @@ def test_audit_gates_a_pipeline(command):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
+        ("inspect", "needs a MODEL"),
+        ("inspect net.onnx --node", "--node"),
         ("inspect absent.onnx", "does not exist"),
         ("inspect data.npz", "ONNX"),
         ("inspect net.onnx --node rel1", "Did you mean"),

@@ -14,6 +14,7 @@ import pytest
 import unrectify as ur
 from unrectify.cli import regions
 from unrectify.cli.app import run
+from unrectify.support.budget import Budget
 
 HOLDS, VIOLATED, REFUSED, UNDECIDED = range(4)
 MODES = ["", "--count", "--stream out", "--sampled", "--save p.npz"]
@@ -132,7 +133,9 @@ def test_the_report_tells_the_global_constant_from_the_domains():
     hidden = builder.relu(builder.dense(builder.input, [[1.0, 0], [1, 0]], [0, -5]))
     net = builder.build(builder.dense(hidden, [[1.0, 6]]))
     write_property("(>= Y_0 3)")
-    report = ur.write_report(net, "r.json", prop=ur.load_property("p.vnnlib"), seconds=600)
+    report = ur.write_report(
+        net, "r.json", prop=ur.load_property("p.vnnlib"), seconds=Budget(steps=10**4)
+    )
     said = {f.section: f.text for f in report.findings}
     assert report.holds is True
     assert said["local_lipschitz"].startswith("Within the domain, its ℓ2 Lipschitz constant is 1")
@@ -153,7 +156,7 @@ def test_a_crash_is_a_failure(error, monkeypatch, capsys):
     def crash(*_, **__):
         raise error
 
-    monkeypatch.setattr("unrectify.regions.partitioning.partition", crash)
+    monkeypatch.setattr("unrectify.partition", crash)
     assert run(["regions", "net.onnx"]) == REFUSED
     message = capsys.readouterr().err
     assert type(error).__name__ in message and message.count("\n") == 1

@@ -1,13 +1,21 @@
+import itertools
+import time
+
 import numpy as np
 import pytest
 
 import unrectify as ur
 from unrectify import zoo
+from unrectify.support.budget import Budget
 from unrectify.zoo.seeded import chain, grid, trained
 
 SQUARE, LINE = grid(5, 2), grid(21, 1)
 VALUES = np.random.default_rng(0).normal(size=(5, 5))
-AMPLE = 300  # Seconds. These audits end long before.
+
+
+def ample():
+    """These audits end long before."""
+    return Budget(steps=10**7)
 
 
 def affine(matrix, offset=None):
@@ -22,13 +30,14 @@ def test_spiky_networks_are_flagged(dimension, points, gap):
         np.ones((points,) * dimension),
     ):
         net = zoo.spiky(values, dimension - gap)
-        result = ur.audit(net, grid(points, dimension), seconds=AMPLE)
+        result = ur.audit(net, grid(points, dimension), seconds=ample())
         worst = result.findings[0]
         assert (
             result.score > 10 and result.covered == values.size and result.traced == result.chords
         )
         assert net(worst.input[None])[0, 0] == pytest.approx(worst.value, abs=1e-6)
         assert abs(worst.value - worst.expected) > 0.1
+        assert f"from sample {worst.samples[0]} to" in result.verdict
 
 
 def disguises():
@@ -51,7 +60,7 @@ def disguises():
 
 @pytest.mark.parametrize("name", disguises())
 def test_disguises_do_not_help(name):
-    assert ur.audit(*disguises()[name], seconds=AMPLE).flagged
+    assert ur.audit(*disguises()[name], seconds=ample()).flagged
 
 
 def test_the_score_has_no_units():
@@ -61,20 +70,20 @@ def test_the_score_has_no_units():
         (trained(x, np.sin(4 * x.sum(1)), 16, 200), x),
     ):
         rescaled = zoo.series(affine(np.diag([1e3, 1e-2]), [-3, 0]), net, affine([[1e5]], [7e5]))
-        moved = ur.audit(rescaled, (points + np.array([3, 0])) / [1e3, 1e-2], seconds=AMPLE)
-        assert moved.score == pytest.approx(ur.audit(net, points, seconds=AMPLE).score, rel=1e-3)
+        moved = ur.audit(rescaled, (points + np.array([3, 0])) / [1e3, 1e-2], seconds=ample())
+        assert moved.score == pytest.approx(ur.audit(net, points, seconds=ample()).score, rel=1e-3)
 
 
 def test_one_spike_narrower_than_any_sampling_step_is_found():
     honest = zoo.spiky(np.sin(6 * LINE[:, 0]), 0)
-    result = ur.audit(zoo.fusion(honest, zoo.hat(0.4237, 1e-7)), LINE, seconds=AMPLE)
+    result = ur.audit(zoo.fusion(honest, zoo.hat(0.4237, 1e-7)), LINE, seconds=ample())
     assert result.flagged and result.findings[0].status == "exact"
     assert result.findings[0].input.item() == pytest.approx(0.4237, abs=1e-7)
 
 
 def test_a_class_that_collapses_between_its_samples():
     x = grid(6, 1)
-    result = ur.audit(zoo.two_class(6, 0.9), x, np.sign(x[:, 0] - 0.5), seconds=AMPLE)
+    result = ur.audit(zoo.two_class(6, 0.9), x, np.sign(x[:, 0] - 0.5), seconds=ample())
     assert result.collapses == 4 and result.findings[-1].kind == "class collapse"
 
 
@@ -89,7 +98,7 @@ def test_honest_fits_are_not_flagged():
         (affine([[0, 0]], [0]), x),
         (trained(x, np.sin(3 * x[:, 0]) + 0.1 * random.normal(size=80), 32, 600), x),
     ):
-        assert ur.audit(net, points, seconds=AMPLE).score < 0.6
+        assert ur.audit(net, points, seconds=ample()).score < 0.6
 
 
 @pytest.mark.parametrize(
@@ -98,10 +107,19 @@ def test_honest_fits_are_not_flagged():
 def test_mnist_classifiers_are_not_flagged(shared, real, name):
     data = np.load(shared / "mnist" / "test.npz")
     net = ur.load(real / f"mnist_{name}.onnx")
-    result = ur.audit(net, data["images"][:60] / 255, data["labels"][:60], seconds=AMPLE)
+    result = ur.audit(net, data["images"][:60] / 255, data["labels"][:60], seconds=ample())
     assert not result.flagged and result.covered == 60
 
 
 def test_one_distinct_sample_is_refused():
     with pytest.raises(ur.DataError, match="two different"):
         ur.audit(zoo.example1(), [[1, 2], [1, 2]])
+
+
+def test_steps_set_the_coverage_whatever_the_clock_does(monkeypatch):
+    net, x = zoo.spiky(np.ones((9, 9)), 1.5), grid(9, 2)
+    few, more = (ur.audit(net, x, seconds=Budget(steps=steps)) for steps in (2, 200))
+    assert few.covered < more.covered == 81 and few.traced == 0 < more.traced < more.chords
+    monkeypatch.setattr(time, "time", itertools.count(2e9, 1e4).__next__)
+    again = ur.audit(net, x, seconds=Budget(steps=200))
+    assert again.summary().to_json() == more.summary().to_json()

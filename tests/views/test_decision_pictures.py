@@ -9,6 +9,7 @@ from label_tails import labels_of, random_classifier
 
 import unrectify as ur
 from unrectify.regions.sampling import sample_view
+from unrectify.support.budget import Budget
 from unrectify.views.figures import class_colours
 from unrectify.views.region_plot import draw_sampled
 from unrectify.views.slice_data import exact_data, sampled_data
@@ -59,7 +60,10 @@ def test_shares_and_colours_are_those_of_onnxruntimes_labels(seed):
 def test_class_names_are_plain_text_in_every_legend():
     net = network(outputs=3, decision="smallest", class_names=NAMES)
     plain = [*NAMES[:2], r"bell\x07"]
-    for figure in (ur.partition(net, BOX).plot(), draw_sampled(sample_view(net, BOX, 0.5, 100))):
+    for figure in (
+        ur.partition(net, BOX).plot(),
+        draw_sampled(sample_view(net, BOX, Budget(steps=300), 100)),
+    ):
         assert legend_of(figure) == ("class\nby smallest output", plain)
     on_a_line = ur.partition(net, ur.Segment([0, 1], [1, 0])).plot()
     assert legend_of(on_a_line)[1] == [f"{k}: {name}" for k, name in enumerate(plain)]
@@ -82,7 +86,7 @@ def test_marked_samples_have_the_colours_of_their_classes():
 
 def test_without_classes_pictures_show_the_output():
     net = network(lambda b, z: b.relu(z), 2, decision="none")
-    regions, view = ur.partition(net, BOX), sample_view(net, BOX, 0.5, 100)
+    regions, view = ur.partition(net, BOX), sample_view(net, BOX, Budget(steps=300), 100)
     for figure in (regions.plot(), draw_sampled(view)):
         assert not any(axes.get_legend() for axes in figure.axes)
         assert not figure.axes[0].collections
@@ -95,7 +99,9 @@ def test_a_sampled_view_keeps_a_tail_that_the_decision_needs():
     def weighted(b, z):
         return b.scale(b.transform(z, "softmax"), [1, np.e])
 
-    data = sampled_data(sample_view(network(weighted, 2, decision="largest"), BOX, 0.5, 100), None)
+    data = sampled_data(
+        sample_view(network(weighted, 2, decision="largest"), BOX, Budget(steps=300), 100), None
+    )
     stops = np.linspace(-2, 2, data["stops"])
     lead = (stops[None] + 1 - stops[:, None]).ravel()
     classes = np.frombuffer(base64.b64decode(data["classes"]), "<u4")

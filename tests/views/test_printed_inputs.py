@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import unrectify as ur
+from unrectify.support.budget import Budget
 from unrectify.support.summary import Field, Status, Summary, Table
 from unrectify.views.markup import templates
 from unrectify.views.terminal import as_text, print_summary
@@ -49,5 +50,7 @@ def test_the_lipschitz_witness_shows_its_gain():
 
 def test_a_long_witness_is_whole_in_json():
     builder = ur.Builder(40)
-    summary = ur.lipschitz(builder.build(builder.relu(builder.input)), seconds=1).summary()
+    summary = ur.lipschitz(
+        builder.build(builder.relu(builder.input)), seconds=Budget(steps=100)
+    ).summary()
     assert "too long" in as_text(summary) and np.shape(summary.to_json()["witness"]) == (2, 40)

@@ -5,7 +5,7 @@ import sys
 import traceback
 from collections.abc import Callable, Sequence
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, MissingArgumentError, Parameter
 
 from unrectify.cli import bounds, data, overview, regions
 from unrectify.cli.status import DONE, INTERRUPTED, REFUSED
@@ -19,7 +19,7 @@ app = App(
     help="Show exactly what a trained feed-forward network computes.",
     help_epilogue="Exit status: 0 done or holds, 1 violated or flagged, 2 refused or failed, "
     "3 undecided.",
-    help_format="plaintext",
+    help_format="markdown",
     default_parameter=Parameter(negative=()),
     suppress_keyboard_interrupt=False,
     result_action="return_value",
@@ -51,6 +51,8 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _message(error: BaseException) -> str:
+    if isinstance(error, MissingArgumentError) and error.keyword is None:
+        return "This command needs a MODEL. Name an ONNX or .nnet file."
     if isinstance(error, UnrectifyError | CycloptsError):
         return str(error)
     if isinstance(error, MemoryError):

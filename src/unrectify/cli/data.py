@@ -5,31 +5,19 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+import unrectify as ur
 from unrectify.cli.domain_options import pick
-from unrectify.cli.files import Files
-from unrectify.cli.options import (
-    NO_DATA,
-    NO_MODEL_OPTIONS,
-    NO_RESOURCES,
-    DataOptions,
-    Json,
-    Model,
-    ModelOptions,
-    ResourceOptions,
-    Seconds,
-    numbers,
-)
-from unrectify.cli.output import present, working
+from unrectify.cli.inputs import Inputs
+from unrectify.cli.options import NO_RESOURCES, ResourceOptions, Seconds, numbers
+from unrectify.cli.output import working
 from unrectify.cli.status import DONE, FLAGGED
+from unrectify.support.files import replacing
 
-Picture = Annotated[
-    Path | None, Parameter(alias="-o", help="Draw the curves to this .png or .svg.")
-]
+Picture = Annotated[Path | None, Parameter(alias="-o", help="Draw the curves to a .png or .svg.")]
 
 
 def census(
-    model: Model,
-    /,
+    given: Inputs,
     *,
     diameters: Annotated[bool, Parameter(negative="--no-diameters")] = True,
     channels: bool = False,
@@ -38,40 +26,25 @@ def census(
     around: str = "0",
     batch_size: int | None = None,
     out: Picture = None,
-    as_json: Json = False,
-    loading: ModelOptions = NO_MODEL_OPTIONS,
-    data: DataOptions = NO_DATA,
     resources: ResourceOptions = NO_RESOURCES,
 ) -> None:
-    """Count how each node divides the samples.
+    """Count the linear regions that the samples occupy, at each node.
 
-    Parameters
-    ----------
-    diameters
-        Measure the largest distance inside a region.
-    channels
-        Also count each channel of a convolution alone.
-    ids
-        Write each sample's region at the last node to this CSV file.
-    radius
-        Also count the regions and switches within this ℓ∞ radius of some samples.
-    around
-        Those samples, such as 0,5,9.
-    batch_size
-        Samples evaluated at once. It does not change the result.
+    Args:
+        diameters: Measure the largest distance inside a region.
+        channels: Also count each channel of a convolution alone.
+        ids: Write each sample's region at the last node to this CSV file.
+        radius: Also count the regions and unstable units within this ℓ∞ radius of some samples.
+        around: Those samples, such as 0,5,9.
+        batch_size: Samples evaluated at once. It does not change the result.
     """
-    from unrectify.empirical.census.counting import census as take_census
-    from unrectify.empirical.complexity import local_complexity
-    from unrectify.support.files import replacing
-
-    net = loading.load(model)
-    samples = data.require(net)
-    centres = pick(samples, numbers(around, "--around", int), "--around")
-    Files(model, data).check_outputs({"--ids": ids, "the picture": out})
+    given.require_samples()
+    centres = pick(given.samples, numbers(around, "--around", int), "--around")
+    given.check_outputs(ids=ids, picture=out)
     with resources.opened() as settings, working("Counting", "{:,} samples") as progress:
         settings |= {"diameters": diameters, "channels": channels, "batch_size": batch_size}
-        result = take_census(net, samples.values, samples.labels, progress=progress, **settings)
-        nearby = None if radius is None else local_complexity(net, centres, radius).summary()
+        result = ur.census(given.net, given.values, given.labels, progress=progress, **settings)
+        nearby = None if radius is None else ur.local_complexity(given.net, centres, radius)
     summary = result.summary()
     if ids:
         lines = (f"{sample},{region}\n" for sample, region in enumerate(result.region_ids()))
@@ -81,37 +54,22 @@ def census(
     if out:
         result.plot(out)
         summary.add("picture", "Picture", str(out))
-    present(summary, as_json, net, samples, local_complexity=nearby)
+    given.present(summary, local_complexity=nearby.summary() if nearby else None)
 
 
-def audit(
-    model: Model,
-    /,
-    *,
-    seconds: Seconds = 20,
-    seed: int = 0,
-    out: Picture = None,
-    as_json: Json = False,
-    loading: ModelOptions = NO_MODEL_OPTIONS,
-    data: DataOptions = NO_DATA,
-) -> int:
-    """Look between the samples for spikes and collapses. The exit status is 1 if it flags.
+def audit(given: Inputs, *, seconds: Seconds = 20, seed: int = 0, out: Picture = None) -> int:
+    """Look between the samples for spikes and collapses. Exit with 1 if the network is flagged.
 
-    Parameters
-    ----------
-    seed
-        Sets the order in which samples are covered.
+    Args:
+        seed: Sets the order in which samples are covered.
     """
-    from unrectify.empirical.audit.auditing import audit as run_audit
-
-    net = loading.load(model)
-    samples = data.require(net)
-    Files(model, data).check_outputs({"the picture": out})
+    given.require_samples()
+    given.check_outputs(picture=out)
     with working("Auditing"):
-        result = run_audit(net, samples.values, samples.labels, seconds=seconds, seed=abs(seed))
+        result = ur.audit(given.net, given.values, given.labels, seconds=seconds, seed=abs(seed))
     summary = result.summary()
     if out:
         result.plot(out)
         summary.add("picture", "Picture", str(out))
-    present(summary, as_json, net, samples)
+    given.present(summary)
     return FLAGGED if result.flagged else DONE

@@ -1,43 +1,43 @@
 """The ways to name a domain on the command line."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from cyclopts import Group, Parameter
 
+import unrectify as ur
 from unrectify.cli.options import Numbers, numbers
 from unrectify.support.errors import DataError, DomainError
+from unrectify.support.files import existing_file
 
 if TYPE_CHECKING:
     import numpy as np
 
     from unrectify.domains.domain import Domain
-    from unrectify.domains.properties import Property
     from unrectify.formats.samples import Samples
-    from unrectify.graph.network import Network
 
 
 class Choice(NamedTuple):
     """A domain, the numbers of the samples that define it, and the property that it came with."""
 
     domain: "Domain"
-    marked: list[int]
-    property: "Property | None" = None
+    marked: Sequence[int] = ()
+    property: "ur.Property | None" = None
 
 
 def is_vector_file(text: str) -> bool:
     return text.lower().endswith(".npy")
 
 
-def vector(text: str, option: str, net: "Network") -> "np.ndarray":
+def vector(text: str, option: str, net: "ur.Network") -> "np.ndarray":
     """One input: a list of numbers, one number for all, or a .npy file."""
     import numpy as np
 
     from unrectify.formats.array_files import read_arrays
     from unrectify.graph.arrays import as_point
-    from unrectify.support.files import existing_file
 
     if is_vector_file(text):
         return as_point(read_arrays(existing_file(text, DomainError))[""], net.input_shape)
@@ -72,11 +72,11 @@ class DomainOptions:
     through: str | None = None
     "Two samples for a segment, or three for a slice, such as 0,1,2."
     around: int | None = None
-    "The sample at the centre."
+    "The sample at the centre of the domain. It needs --radius."
     towards: str | None = None
-    "One or two samples to point at from there. Without them the domain is a box."
+    "Aim a segment from it at one sample, or a slice at two. Otherwise the domain is a box."
     radius: float | None = None
-    "The half-width around it: in ℓ2 towards samples, in ℓ∞ for a box."
+    "The half-width of that domain: in ℓ2 for a segment or a slice, and in ℓ∞ for a box."
     origin: Numbers = None
     "The centre of the slice origin + s·u + t·v, written as --lower is."
     u: Numbers = None
@@ -86,7 +86,7 @@ class DomainOptions:
     zoom: float = 1.0
     "Scale the domain about its centre."
 
-    def choose(self, net: "Network", samples: "Samples | None") -> Choice | None:
+    def choose(self, net: "ur.Network", samples: "Samples | None") -> Choice | None:
         from unrectify.domains.domain import check_domain
 
         for option, value in (("--zoom", self.zoom), ("--radius", self.radius)):
@@ -106,72 +106,55 @@ class DomainOptions:
             if set(needed) <= given <= {*needed, *optional}:
                 choice = make(net, samples)
                 check_domain(net, choice.domain)
-                return (
-                    choice
-                    if self.zoom == 1
-                    else choice._replace(domain=choice.domain.scaled(self.zoom))
-                )
+                zoomed = choice.domain if self.zoom == 1 else choice.domain.scaled(self.zoom)
+                return choice._replace(domain=zoomed)
         forms = "; ".join(" with ".join(f"--{name}" for name in needed) for _, needed, _ in ways)
         raise DomainError(f"These options make no domain. Give one of: {forms}.")
 
-    def _corners(self, net: "Network", _: "Samples | None") -> Choice:
-        from unrectify.domains.domain import Box
+    def _corners(self, net: "ur.Network", _: "Samples | None") -> Choice:
+        lower = vector(str(self.lower), "--lower", net)
+        return Choice(ur.Box(lower, vector(str(self.upper), "--upper", net)))
 
-        return Choice(
-            Box(vector(str(self.lower), "--lower", net), vector(str(self.upper), "--upper", net)),
-            [],
-        )
-
-    def _property(self, net: "Network", _: "Samples | None") -> Choice:
-        from unrectify.domains.properties import RAW_UNITS
-        from unrectify.formats.vnnlib import load_property
-
-        prop = load_property(str(self.vnnlib), self.which)
+    def _property(self, net: "ur.Network", _: "Samples | None") -> Choice:
+        prop = ur.load_property(str(self.vnnlib), self.which)
         if prop.box.origin.size != net.input_size:
             raise DomainError(
                 f"{self.vnnlib} declares {prop.box.origin.size} inputs, but the network has "
                 f"{net.input_size}. Check that the two files belong together."
             )
-        if RAW_UNITS in net.notes:
+        if net.in_raw_units:
             raise DomainError("A .vnnlib file is in normalised units. Leave out --normalize.")
-        return Choice(prop.box, [], prop if prop.unsafe else None)
+        return Choice(prop.box, (), prop if prop.unsafe else None)
 
-    def _through(self, net: "Network", samples: "Samples | None") -> Choice:
-        from unrectify.domains.domain import Segment, Slice
-
+    def _through(self, net: "ur.Network", samples: "Samples | None") -> Choice:
         chosen = numbers(str(self.through), "--through", int)
         if len(chosen) not in (2, 3):
             raise DomainError("--through takes two samples for a segment, or three for a slice.")
         points = pick(samples, chosen, "--through")
-        return Choice(Segment(*points) if len(chosen) == 2 else Slice.through(*points), chosen)
+        make = ur.Segment if len(chosen) == 2 else ur.Slice.through
+        return Choice(make(*points), chosen)
 
-    def _around(self, net: "Network", samples: "Samples | None") -> Choice:
+    def _around(self, net: "ur.Network", samples: "Samples | None") -> Choice:
         import numpy as np
-
-        from unrectify.domains.domain import Box, Segment, Slice
 
         assert self.around is not None and self.radius is not None
         towards = numbers(self.towards, "--towards", int) if self.towards else []
         if len(towards) > 2:
             raise DomainError("--towards takes one sample for a segment, or two for a slice.")
         centre, *others = pick(samples, [self.around, *towards], "--around")
+        marked = [self.around]
         if len(others) == 2:
-            return Choice(Slice.around(centre, others[0], others[1], self.radius), [self.around])
+            return Choice(ur.Slice.around(centre, others[0], others[1], self.radius), marked)
         if not others:
-            return Choice(Box(centre - self.radius, centre + self.radius), [self.around])
+            return Choice(ur.Box(centre - self.radius, centre + self.radius), marked)
         step = self.radius * (others[0] - centre) / (np.linalg.norm(others[0] - centre) or 1)
-        return Choice(Segment(centre - step, centre + step), [self.around])
+        return Choice(ur.Segment(centre - step, centre + step), marked)
 
-    def _explicit(self, net: "Network", _: "Samples | None") -> Choice:
-        from unrectify.domains.domain import Segment, Slice
-
+    def _explicit(self, net: "ur.Network", _: "Samples | None") -> Choice:
         origin, u = vector(str(self.origin), "--origin", net), vector(str(self.u), "--u", net)
-        return Choice(
-            Segment(origin - u, origin + u)
-            if self.v is None
-            else Slice(origin, u, vector(self.v, "--v", net)),
-            [],
-        )
+        if self.v is None:
+            return Choice(ur.Segment(origin - u, origin + u))
+        return Choice(ur.Slice(origin, u, vector(self.v, "--v", net)))
 
 
 NO_DOMAIN = DomainOptions()

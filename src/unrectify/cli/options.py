@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Group, Parameter
 
+import unrectify as ur
 from unrectify.support.errors import DataError, UnrectifyError, first_line
 
 if TYPE_CHECKING:
     from unrectify.formats.samples import Samples
-    from unrectify.graph.network import Network
 
 Numbers = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
 Json = Annotated[bool, Parameter(name="--json", help="Print one JSON document.")]
 Model = Annotated[Path, Parameter(help="An ONNX or .nnet file.")]
-Seconds = Annotated[float, Parameter(help="The time budget.")]
-Outputs = Annotated[str | None, Parameter(help="Flat output indices, such as 0,3.")]
+Seconds = Annotated[float, Parameter(help="About how long to search, in seconds.")]
+Outputs = Annotated[str | None, Parameter(help="Use only these outputs, such as 0,3.")]
 
 
 def numbers(text: str, option: str, kind: type = float) -> list[Any]:
@@ -54,9 +54,9 @@ def indices(text: str | None, option: str) -> list[int] | None:
 @dataclass(frozen=True)
 class ModelOptions:
     node: str | None = None
-    "Study the subgraph that ends at this node."
+    "Study only the part of the network that ends at this node."
     input_shape: str | None = None
-    "One sample's shape, such as 3,224,224, where the file leaves it open."
+    "One sample's shape, such as 3,224,224, where the file does not fix it."
     normalize: bool = False
     "Work in the raw units of a .nnet file's header."
     decision: Numbers = None
@@ -64,15 +64,11 @@ class ModelOptions:
     class_names: Numbers = None
     "A name for each class, in order, separated by commas."
 
-    def load(self, path: Path) -> "Network":
-        from unrectify.formats.loading import load
-        from unrectify.graph.subgraphs import subgraph
-
-        net = load(
-            path, input_shape=indices(self.input_shape, "--input-shape"), normalize=self.normalize
-        )
+    def load(self, path: Path) -> "ur.Network":
+        shape = indices(self.input_shape, "--input-shape")
+        net = ur.load(path, input_shape=shape, normalize=self.normalize)
         if self.node is not None:
-            net = subgraph(net, self.node)
+            net = ur.subgraph(net, self.node)
         names = None if self.class_names is None else _names(self.class_names)
         return net.with_decision(self.decision, names)
 
@@ -95,26 +91,21 @@ class DataOptions:
     header: Annotated[bool | None, Parameter(negative="--no-header")] = None
     "Whether a table's first row holds names, where that is ambiguous."
 
-    def load(self, net: "Network") -> "Samples | None":
-        from unrectify.formats.samples import load_samples
-
+    def load(self, net: "ur.Network") -> "Samples | None":
         if self.data is None:
             if self != DataOptions():
                 raise DataError("The options for samples need a file. Name it with --data.")
             return None
-        mean, std = numbers(self.mean or "0", "--mean"), numbers(self.std or "1", "--std")
-        settings: dict[str, Any] = {
-            "labels": self.labels,
-            "key": self.key,
-            "scale": self.scale,
-            "header": self.header,
-        }
-        return load_samples(self.data, net, mean=mean, std=std, **settings)
-
-    def require(self, net: "Network") -> "Samples":
-        if samples := self.load(net):
-            return samples
-        raise DataError("This command needs samples. Name their file with --data.")
+        return ur.load_samples(
+            self.data,
+            net,
+            labels=self.labels,
+            key=self.key,
+            scale=self.scale,
+            mean=numbers(self.mean or "0", "--mean"),
+            std=numbers(self.std or "1", "--std"),
+            header=self.header,
+        )
 
 
 @Parameter(name="*", group=Group("Resources", sort_key=5))
@@ -137,17 +128,14 @@ class ResourceOptions:
         try:
             from distributed import Client
         except ImportError as error:
-            raise UnrectifyError(
-                '--scheduler needs Dask. Install the extra: pip install ".[dask]"'
-            ) from error
+            raise UnrectifyError('--scheduler needs Dask. Run: pip install ".[dask]"') from error
         try:
             client = Client(self.scheduler, timeout=10, set_as_default=False)
         except (OSError, ValueError) as error:
-            raise UnrectifyError(
-                f"Cannot reach the scheduler: {first_line(error)}. Check its address."
-            ) from error
+            cause = f"Cannot reach the scheduler: {first_line(error)}."
+            raise UnrectifyError(cause, remedy="Check its address.") from error
         with client:
             yield settings | {"executor": client}
 
 
-NO_MODEL_OPTIONS, NO_DATA, NO_RESOURCES = ModelOptions(), DataOptions(), ResourceOptions()
+NO_RESOURCES = ResourceOptions()

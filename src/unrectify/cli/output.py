@@ -8,32 +8,19 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from unrectify.formats.samples import Samples
-    from unrectify.graph.network import Network
     from unrectify.support.summary import Summary
 
 _LOG_SECONDS = 5.0
 
 
-def present(
-    summary: "Summary",
-    as_json: bool,
-    net: "Network | None" = None,
-    samples: "Samples | None" = None,
-    **further: "Summary | None",
-) -> None:
-    """Print a result with the notes from loading. In JSON, ``further`` results nest by name."""
+def present(summary: "Summary", as_json: bool, **further: "Summary | None") -> None:
+    """Print a result. In JSON, ``further`` results nest by name."""
     from unrectify.views.terminal import print_summary
 
-    loading = [*(net.notes if net else ()), *(samples.notes if samples else ())]
-    summary.notes = list(dict.fromkeys([*loading, *summary.notes]))
     parts = {name: part for name, part in further.items() if part}
     if as_json:
-        print(
-            json.dumps(
-                summary.to_json() | {n: p.to_json() for n, p in parts.items()}, allow_nan=False
-            )
-        )
+        nested = {name: part.to_json() for name, part in parts.items()}
+        print(json.dumps(summary.to_json() | nested, allow_nan=False))
     else:
         for part in (summary, *parts.values()):
             print_summary(part)

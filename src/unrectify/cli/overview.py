@@ -9,51 +9,28 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+import unrectify as ur
 from unrectify.cli.domain_options import NO_DOMAIN, DomainOptions
-from unrectify.cli.files import Files
-from unrectify.cli.options import (
-    NO_DATA,
-    NO_MODEL_OPTIONS,
-    DataOptions,
-    Json,
-    Model,
-    ModelOptions,
-    Seconds,
-)
+from unrectify.cli.inputs import Inputs
+from unrectify.cli.options import Json, Seconds
 from unrectify.cli.output import present, working
 from unrectify.cli.status import DONE, status_of
 
 
-def inspect(
-    model: Model,
-    /,
-    *,
-    as_json: Json = False,
-    loading: ModelOptions = NO_MODEL_OPTIONS,
-    data: DataOptions = NO_DATA,
-) -> None:
+def inspect(given: Inputs) -> None:
     """List the layers and levels, and check the import against onnxruntime.
 
     The check uses some of the samples in --data or, without any, random inputs.
     """
-    from unrectify.workflows import inspection
-
-    net = loading.load(model)
-    samples = data.load(net)
-    result = inspection.inspect(net, samples=samples.values if samples else None)
-    present(result.summary(), as_json, net, samples)
+    given.present(ur.inspect(given.net, samples=given.values).summary())
 
 
 def report(
-    model: Model,
-    /,
+    given: Inputs,
     *,
     out: Annotated[Path, Parameter(alias="-o")] = Path("report.html"),
     seconds: Seconds = 30,
     seed: int = 0,
-    as_json: Json = False,
-    loading: ModelOptions = NO_MODEL_OPTIONS,
-    data: DataOptions = NO_DATA,
     where: DomainOptions = NO_DOMAIN,
 ) -> int:
     """Run every analysis that applies, and write one offline HTML file.
@@ -61,50 +38,42 @@ def report(
     A --vnnlib property is decided on its whole box. The exit status is then 0 if it holds, 1 if it
     is violated, and 3 if it is undecided.
 
-    Parameters
-    ----------
-    out
-        The file to write. If it ends in .json, it holds the content as JSON.
-    seed
-        For random inputs, and for the choice of samples.
+    Args:
+        out: The file to write. If it ends in .json, it holds the content as JSON.
+        seed: The seed for random inputs, and for the choice of samples.
     """
-    from unrectify.workflows.report import write_report
-
-    net = loading.load(model)
-    samples = data.load(net)
-    choice = where.choose(net, samples)
-    prop, files = choice.property if choice else None, Files(model, data, where)
-    files.check_outputs({"the report": out})
+    choice = where.choose(given.net, given.samples)
+    prop = choice.property if choice else None
+    given.check_outputs(where, report=out)
     with working("Reporting") as progress:
-        result = write_report(
-            dataclasses.replace(net, notes=(*net.notes, *(samples.notes if samples else ()))),
+        result = ur.write_report(
+            dataclasses.replace(given.net, notes=given.notes),
             out,
-            *((samples.values, samples.labels) if samples else (None, None)),
+            given.values,
+            given.labels,
             domain=choice.domain if choice else None,
             prop=prop,
             seconds=seconds,
             seed=abs(seed),
             command=shlex.join(["unrectify", *sys.argv[1:]]),
-            files=files.inputs(),
+            files=given.sources(where),
             progress=progress,
         )
-    if as_json:
+    if given.as_json:
         print(json.dumps(result.to_json(), allow_nan=False))
     else:
         summary = result.summary()
         summary.add("report", "Report", str(out))
         verdicts = (section.summary for section in result.sections if section.key == "property")
-        present(summary, as_json, net, samples, property=next(verdicts, None))
+        given.present(summary, property=next(verdicts, None))
     return status_of(result.holds) if prop else DONE
 
 
 def demo(folder: Path = Path("unrectify-demo"), /, *, as_json: Json = False) -> None:
-    """Train a small network on two spirals, and compare it with a hollow perfect fit.
+    """Train a small network on two spirals, and compare it with a spiky one that fits as well.
 
-    Parameters
-    ----------
-    folder
-        Where to write the picture and the two reports.
+    Args:
+        folder: Where to write the picture and the two reports.
     """
     with working("Demo") as progress:
         from unrectify.workflows.demo import run_demo

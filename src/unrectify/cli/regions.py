@@ -7,37 +7,27 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
+import unrectify as ur
 from unrectify.cli.domain_options import NO_DOMAIN, Choice, DomainOptions
-from unrectify.cli.files import Files
-from unrectify.cli.options import (
-    NO_DATA,
-    NO_MODEL_OPTIONS,
-    NO_RESOURCES,
-    DataOptions,
-    Json,
-    Model,
-    ModelOptions,
-    ResourceOptions,
-)
-from unrectify.cli.output import present, working
+from unrectify.cli.inputs import Inputs
+from unrectify.cli.options import NO_RESOURCES, ResourceOptions
+from unrectify.cli.output import working
 from unrectify.cli.status import DONE, status_of
 from unrectify.support.errors import DomainError, UnrectifyError
 
 if TYPE_CHECKING:
     from unrectify.domains.domain import Domain
-    from unrectify.formats.samples import Samples
-    from unrectify.graph.network import Network
-    from unrectify.regions.partition import Partition
     from unrectify.support.summary import Summary
 
-_LONG_RUN = 200_000  # Regions.
-_SAMPLED_SECONDS, _INSET_REGIONS = 20, 20_000
-_STORED_GB, _UNSTORED_GB, _UNLIMITED = 8, 1, 1e18
+_LONG_RUN = 200_000  # After this many regions, the progress line gives a forecast.
+_SAMPLED_SECONDS = 20
+_INSET_REGIONS = 20_000
+_STORED_GB, _UNSTORED_GB = 8, 1
+_UNLIMITED = 1e18  # Stands for "inf" where a whole number is needed.
 
 
 def regions(
-    model: Model,
-    /,
+    given: Inputs,
     *,
     out: Annotated[Path | None, Parameter(alias="-o")] = None,
     colour: Annotated[Literal["class", "slope", "output"], Parameter(alias="--color")] = "class",
@@ -49,9 +39,6 @@ def regions(
     fit: int | None = None,
     max_regions: float | None = None,
     max_memory: float | None = None,
-    as_json: Json = False,
-    loading: ModelOptions = NO_MODEL_OPTIONS,
-    data: DataOptions = NO_DATA,
     where: DomainOptions = NO_DOMAIN,
     resources: ResourceOptions = NO_RESOURCES,
 ) -> int:
@@ -60,31 +47,20 @@ def regions(
     With a property, the exit status is 0 only if it holds on its whole box. It is 1 if the property
     is violated, and 3 if it is undecided, as when --zoom or --fit leaves a part out.
 
-    Parameters
-    ----------
-    out
-        The picture, .png or .svg. In one or two dimensions the default is regions.png.
-    colour
-        What to colour by. A network without classes is coloured by output instead.
-    output
-        The output to colour by.
-    save
-        Store the partition in this .npz file.
-    count
-        Only count the regions, in bounded memory.
-    stream
-        Write the regions to this new or empty folder as they are found, in bounded memory.
-    sampled
-        Draw a sampled picture, with an exact inset where one fits.
-    fit
-        Shrink the domain until it holds at most about this many regions.
-    max_regions
-        Refuse more regions than this. The default is 1e7, or 1e9 with --count or --stream.
-    max_memory
-        Refuse a partition larger than this many GB. The default is 8, or 1 for deciding a
-        property beside --count, --stream or --sampled.
+    Args:
+        out: The picture, .png or .svg. In one or two dimensions the default is regions.png.
+        colour: What to colour by. A network without classes is coloured by output instead.
+        output: The output to colour by.
+        save: Store the partition in this .npz file.
+        count: Only count the regions, in bounded memory.
+        stream: Write the regions to this new or empty folder as they are found, in bounded memory.
+        sampled: Draw the outputs on a grid, and the exact regions of the centre if time allows.
+        fit: Shrink the domain until it holds at most about this many regions.
+        max_regions: Refuse more regions than this. The default is 1e7, or 1e9 with --count or
+            --stream.
+        max_memory: Refuse a partition larger than this many GB. The default is 8, or 1 for deciding
+            a property beside --count, --stream or --sampled.
     """
-    from unrectify.regions.partitioning import fit_domain
     from unrectify.verification.verdicts import check_decidable
     from unrectify.workflows.property_answer import answer, check_fits
 
@@ -95,31 +71,31 @@ def regions(
         )
     is_stored = not (count or stream or sampled)
     limits = _limits(max_regions, max_memory, _STORED_GB if is_stored else _UNSTORED_GB)
-    net = loading.load(model)
-    samples = data.load(net)
-    whole, marked, prop = where.choose(net, samples) or _default(net, samples)
+    net = given.net
+    whole, marked, prop = where.choose(net, given.samples) or _default(given)
     if prop:
         (check_decidable if is_stored else check_fits)(net, prop)
     if not (count or stream) and (sampled or whole.dimension <= 2):
         out = out or Path("regions.png")
-    picture = _picture(net, whole, out, colour, output, samples, marked) if out else None
-    outputs = {"the picture": out, "--save": save, "--stream": stream}
-    Files(model, data, where).check_outputs(outputs)
-    domain = whole if fit is None else fit_domain(net, whole, fit, device=resources.device)
+    picture = _picture(given, whole, out, colour, output, list(marked)) if out else None
+    given.check_outputs(where, picture=out, save=save, stream=stream)
+    domain = whole if fit is None else ur.fit_domain(net, whole, fit, device=resources.device)
     zoom = where.zoom * float(domain.reach.max() / whole.reach.max())
     if picture and zoom != 1 and not sampled:
         picture["title"] = f"zoomed to {zoom:.3g} of the domain's width"
+    found = result = None
     with resources.opened() as settings:
-        settings, found, result = settings | limits, None, None
+        settings |= limits
         with working("Finding regions") as progress:
-            watched = settings | {"progress": _with_forecast(net, domain, progress)}
+            watched: dict[str, Any] = settings | {"progress": _forecast(net, domain, progress)}
             if count or stream:
                 summary = _unstored(net, domain, stream, watched)
             elif sampled and picture:
                 summary = _sampled(net.to(resources.device), domain, picture)
                 settings["seconds"] = _SAMPLED_SECONDS
             else:
-                summary, found = _stored(net, domain, picture, save, watched)
+                found = ur.partition(net, domain, **watched)
+                summary = _stored(found, picture, save)
         if prop:
             with working("Deciding the property"):
                 result = answer(net, prop, domain, found, **settings)
@@ -129,7 +105,7 @@ def regions(
         summary.add("zoom", "Zoom", zoom)
     if where.vnnlib and not prop:
         summary.notes.append(f"{where.vnnlib} has no condition on the outputs: it is only a box.")
-    present(summary, as_json, net, samples, property=result.summary if result else None)
+    given.present(summary, property=result.summary if result else None)
     return status_of(result.holds) if result else DONE
 
 
@@ -143,13 +119,9 @@ def _limits(regions: float | None, memory: float | None, usual_memory: float) ->
     return limits if regions is None else limits | {"max_regions": int(min(regions, _UNLIMITED))}
 
 
-def _with_forecast(
-    net: "Network", domain: "Domain", progress: Callable[[str], None]
-) -> Callable[[int], None]:
+def _forecast(net: "ur.Network", domain: "Domain", progress: Callable[[str], None]) -> Callable:
     """Once a run has proved long, say what to expect and what would be quicker."""
-    from unrectify.regions.partitioning import estimate_regions
-
-    expected = functools.cache(lambda: estimate_regions(net, domain))
+    expected = functools.cache(lambda: ur.estimate_regions(net, domain))
 
     def tell(count: int) -> None:
         outlook = ""
@@ -161,35 +133,20 @@ def _with_forecast(
 
 
 def _picture(
-    net: "Network",
-    domain: "Domain",
-    path: Path,
-    colour: str,
-    output: int,
-    samples: "Samples | None",
-    marked: list[int],
+    given: Inputs, domain: "Domain", path: Path, colour: str, output: int, marked: list[int]
 ) -> dict[str, Any]:
     """The arguments of a drawing, checked before the work that it shows."""
     from unrectify.views.region_plot import check_drawable
 
-    check_drawable(domain, colour, output, net.output_size)
+    check_drawable(domain, colour, output, given.net.output_size)
     picture: dict[str, Any] = {"path": path, "colour": colour, "output": output}
-    if samples and marked:
-        picture["samples"] = samples.values[marked]
-        picture["labels"] = None if samples.labels is None else samples.labels[marked]
+    if marked:
+        picture["samples"] = given.values[marked]
+        picture["labels"] = None if given.labels is None else given.labels[marked]
     return picture
 
 
-def _stored(
-    net: "Network",
-    domain: "Domain",
-    picture: dict[str, Any] | None,
-    save: Path | None,
-    settings: dict[str, Any],
-) -> tuple["Summary", "Partition"]:
-    from unrectify.regions.partitioning import partition
-
-    found = partition(net, domain, **settings)
+def _stored(found: "ur.Partition", picture: dict[str, Any] | None, save: Path | None) -> "Summary":
     summary = found.summary()
     if save:
         found.save(save)
@@ -197,36 +154,32 @@ def _stored(
     if picture:
         title = ", ".join(filter(None, (f"{len(found):,} regions (exact)", picture.get("title"))))
         found.plot(**picture | {"title": title})
-    return summary, found
+    return summary
 
 
-def _default(net: "Network", samples: "Samples | None") -> Choice:
+def _default(given: Inputs) -> Choice:
     from unrectify.workflows.default_domain import default_domain
 
-    if samples is None and net.input_size > 2:
+    if given.samples is None and given.net.input_size > 2:
         raise DomainError(
-            f"The network has {net.input_size} inputs, so name a domain: --lower and --upper, "
-            "--vnnlib, --origin with --u and --v, or --data with --through or --around."
+            f"The network has {given.net.input_size} inputs, so name a domain: --lower and "
+            "--upper, --vnnlib, --origin with --u and --v, or --data with --through or --around."
         )
-    domain, marked, _ = default_domain(
-        net, *((samples.values, samples.labels) if samples else (None, None))
-    )
+    domain, marked, _ = default_domain(given.net, given.values, given.labels)
     return Choice(domain, marked.tolist())
 
 
 def _unstored(
-    net: "Network", domain: "Domain", folder: Path | None, settings: dict[str, Any]
+    net: "ur.Network", domain: "Domain", folder: Path | None, settings: dict[str, Any]
 ) -> "Summary":
-    from unrectify.regions.partitioning import count_regions, stream_regions
     from unrectify.support.summary import Status, Summary
 
     summary = Summary("Linear regions")
     settings = {key: value for key, value in settings.items() if key != "max_memory"}
-    found = (
-        stream_regions(net, domain, folder, **settings)
-        if folder
-        else count_regions(net, domain, **settings)
-    )
+    if folder:
+        found = ur.stream_regions(net, domain, folder, **settings)
+    else:
+        found = ur.count_regions(net, domain, **settings)
     summary.add("domain", "Domain", repr(domain))
     summary.add("regions", "Regions", found, Status.EXACT)
     if folder:
@@ -234,7 +187,7 @@ def _unstored(
     return summary
 
 
-def _sampled(net: "Network", domain: "Domain", picture: dict[str, Any]) -> "Summary":
+def _sampled(net: "ur.Network", domain: "Domain", picture: dict[str, Any]) -> "Summary":
     from unrectify.regions.sampling import sample_view
     from unrectify.views.region_plot import draw_sampled
 

@@ -1,4 +1,4 @@
-"""Local complexity: the regions and switches near chosen samples."""
+"""Local complexity: the regions and the unstable units near chosen samples."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +13,7 @@ from unrectify.graph.network import Network, Node, check_network
 from unrectify.graph.ops.product import Range
 from unrectify.propagation.intervals import input_ranges, pieces_reached
 from unrectify.propagation.patterns import states_at, switching_nodes
+from unrectify.propagation.walkers import Rules
 from unrectify.regions.partitioning import MAX_REGIONS, count_regions
 from unrectify.support.errors import DomainError, NotPiecewiseLinearError
 from unrectify.support.summary import Field, Presentable, Status, Summary, Table
@@ -26,8 +27,8 @@ class Complexity(Presentable):
     """One entry for each sample, about the box of ℓ∞ ``radius`` around it.
 
     ``regions`` is exact for up to 8 inputs. For more it counts a random plane through the box, and
-    it is None if regions were not asked for or are curved. The number of units that switch in the
-    box lies between ``switches_seen`` and ``switches_upper``.
+    it is None if regions were not asked for or are curved. The number of unstable units, whose
+    state changes within the box, lies between ``switches_seen`` and ``switches_upper``.
     """
 
     radius: float
@@ -41,18 +42,13 @@ class Complexity(Presentable):
         summary.add("radius", "ℓ∞ radius", self.radius)
         columns = [
             Field("sample", "Sample"),
-            Field("switches_seen", "Switches seen", Status.SAMPLED),
+            Field("switches_seen", "Unstable units seen", Status.SAMPLED),
             Field("switches_upper", "At most", Status.PROVEN),
         ]
         values = [range(len(self.switches_seen)), self.switches_seen, self.switches_upper]
         if self.regions is not None:
-            columns.append(
-                Field(
-                    "regions",
-                    "Regions" if self.is_whole_box else "Regions on a random plane",
-                    Status.EXACT,
-                )
-            )
+            label = "Regions" if self.is_whole_box else "Regions on a random plane"
+            columns.append(Field("regions", label, Status.EXACT))
             values.append(self.regions)
         summary.tables.append(Table("samples", columns, list(zip(*values))))
         return summary
@@ -62,7 +58,10 @@ class Complexity(Presentable):
 def local_complexity(
     net: Network, samples: Any, radius: float, regions: bool = True, max_regions: int = MAX_REGIONS
 ) -> Complexity:
-    """Count the regions, and the units that switch, within an ℓ∞ radius of each sample."""
+    """Count the unstable units of ``net`` within an ℓ∞ ``radius`` of each of the ``samples``.
+
+    With ``regions``, the regions there are counted too, and more than ``max_regions`` are refused.
+    """
     check_network(net)
     if not 0 < radius < np.inf:
         raise DomainError(f"The radius is {radius}. Give a positive one.")
@@ -79,25 +78,27 @@ def local_complexity(
         states = states_at(net, as_tensor(point + np.vstack([corners, -corners])))
         seen.append(sum(int((state != state[0]).any(0).sum()) for state in states.values()))
         ranges = input_ranges(net, box)
-        upper.append(
-            sum(_may_switch(node, ranges[node.inputs[0]]) for node in switching_nodes(net))
-        )
+        upper.append(sum(_UNSTABLE(node, ranges[node.inputs[0]]) for node in switching_nodes(net)))
         domain: Domain = box if is_whole_box else Slice(point, *halves)
         try:
             counts += [count_regions(net, domain, max_regions=max_regions)] if regions else []
         except NotPiecewiseLinearError:
             regions = False
-    return Complexity(
-        radius, np.array(counts) if regions else None, is_whole_box, np.array(seen), np.array(upper)
-    )
+    found = np.array(counts) if regions else None
+    return Complexity(radius, found, is_whole_box, np.array(seen), np.array(upper))
 
 
-def _may_switch(node: Node, bounds: Range) -> int:
-    if not isinstance(node.op, ops.Max):
-        return int((pieces_reached(node, bounds).sum(0) > 1).sum())
-    lower, upper = (node.op.sign * node.op.pick(side)[0] for side in bounds[:: node.op.sign])
+def _unstable_pieces(op: ops.Piecewise, node: Node, bounds: Range) -> int:
+    return int((pieces_reached(node, bounds).sum(0) > 1).sum())
+
+
+def _unstable_max(op: ops.Max, node: Node, bounds: Range) -> int:
+    lower, upper = (op.sign * op.pick(side)[0] for side in bounds[:: op.sign])
     floor, leader = lower.max(0, keepdim=True)
     # The leader keeps the max unless a later candidate can pass it, or an earlier one can tie.
     is_earlier = torch.arange(len(lower))[:, None] < leader
-    is_other = node.op.candidates != node.op.candidates.gather(0, leader)
+    is_other = op.candidates != op.candidates.gather(0, leader)
     return int((torch.where(is_earlier, upper >= floor, upper > floor) & is_other).any(0).sum())
+
+
+_UNSTABLE = Rules[int]("the complexity", {ops.Piecewise: _unstable_pieces, ops.Max: _unstable_max})

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from unrectify.support.errors import UnrectifyError
 from unrectify.support.scratch import scratch_folder, scratch_name, temporary
-from unrectify.support.suffixes import FOLDER, Format
+from unrectify.support.suffixes import FOLDER, PICTURE, Format
 
 PathLike = str | os.PathLike[str]
 _MOST_LINKS = 40
@@ -48,6 +48,16 @@ def writable_file(path: PathLike, kind: Format | None = None) -> Path:
                 kind.check(file.resolve())
             _check_folder(file, file.resolve().parent)
     return file
+
+
+def picture_format(path: PathLike) -> str:
+    """The format to write there, if that is possible. A pipe or device takes PNG by default."""
+    file = writable_file(path, PICTURE)
+    if file.suffix.lower() in PICTURE.suffixes:
+        return file.suffix[1:].lower()
+    if not is_stream(file):
+        raise UnrectifyError(f"Cannot tell the picture's format from {path}. {PICTURE.remedy}")
+    return "png"
 
 
 def writable_folder(path: PathLike) -> Path:
@@ -202,5 +212,5 @@ def _copy_permissions(file: Path, old: os.stat_result, scratch: Path) -> None:
     with suppress(PermissionError):  # Some file systems have no modes.
         shutil.copystat(file, scratch)  # This also copies an access control list.
         os.utime(scratch)
-        if scratch.stat().st_gid != old.st_gid:  # Another group must not inherit the old one's.
+        if scratch.stat().st_gid != old.st_gid:  # A new group gets only what everyone had.
             scratch.chmod(stat.S_IMODE(old.st_mode) & ~stat.S_IRWXG | (old.st_mode & 0o7) << 3)

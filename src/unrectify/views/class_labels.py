@@ -1,7 +1,7 @@
 """What pictures call a decision's classes."""
 
 from unrectify.graph.decisions.decision import Decision
-from unrectify.views.wording import printable
+from unrectify.support.encoding import printable
 
 _LONGEST = 32
 # For class 0 and class 1 of a threshold, by the direction and by which of them wins a tie.

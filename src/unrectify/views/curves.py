@@ -1,12 +1,10 @@
 """Plots of a census along the graph, and of an audit's profiles."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from matplotlib.figure import Figure
 
-from unrectify.empirical.audit.findings import Audit, Finding
-from unrectify.empirical.census.counting import Census
+from unrectify.empirical.audit.findings import Audit, Finding, Kind
+from unrectify.empirical.census.result import Census
 from unrectify.support.files import PathLike
 from unrectify.views.figures import finished, label
 
@@ -37,18 +35,11 @@ def draw_census(census: Census, path: PathLike | None = None) -> Figure:
     return finished(figure, path)
 
 
-def draw_audit(audit: Audit, path: PathLike | None = None) -> Figure:
-    return _draw_findings(audit.findings, path)
-
-
-def draw_finding(finding: Finding, path: PathLike | None = None) -> Figure:
-    return _draw_findings([finding], path)
-
-
-def _draw_findings(findings: Sequence[Finding], path: PathLike | None = None) -> Figure:
+def draw_findings(result: Audit | Finding, path: PathLike | None = None) -> Figure:
+    findings = result.findings if isinstance(result, Audit) else (result,)
     if not findings:
         figure = Figure((4.5, 1))
-        figure.text(0.5, 0.5, "No chord departs from a straight line.", ha="center")
+        figure.text(0.5, 0.5, "The outputs are linear between all samples tried.", ha="center")
         return finished(figure, path)
     columns, rows = min(_COLUMNS, len(findings)), -(-len(findings) // _COLUMNS)
     figure = Figure((4.5 * columns, 2.7 * rows), layout="constrained")
@@ -57,11 +48,8 @@ def _draw_findings(findings: Sequence[Finding], path: PathLike | None = None) ->
         axes.plot([0, 1], finding.profile[[0, -1]], "o--", color="0.55", linewidth=1)
         axes.plot(finding.t, finding.profile, color="tab:blue")
         axes.plot(finding.at, finding.value, "x", color="tab:red", markersize=9, markeredgewidth=2)
-        start, *ends = finding.samples
-        goal = ends[0] if len(ends) == 1 else f"the midpoint of {ends[0]} and {ends[1]}"
-        what = "class margin" if finding.kind == "class collapse" else f"output {finding.output}"
-        axes.set_title(
-            f"{finding.kind}, score {finding.score:.3g} ({finding.status} profile)", fontsize=10
-        )
-        axes.set(xlabel=f"from sample {start} to {goal}", ylabel=what)
+        what = "class margin" if finding.kind is Kind.COLLAPSE else f"output {finding.output}"
+        title = f"{finding.kind}, score {finding.score:.3g} ({finding.status} profile)"
+        axes.set_title(title, fontsize=10)
+        axes.set(xlabel=finding.route, ylabel=what)
     return finished(figure, path)

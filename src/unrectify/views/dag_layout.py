@@ -5,12 +5,17 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
+from unrectify.graph import ops
 from unrectify.graph.network import Network, Node
 from unrectify.graph.structure import arcs, levels
 
 WIDTH, HEIGHT = 176, 34
 _COLUMN, _ROW, _MARGIN, _GUTTER = 192, 48, 64, 44
 _LETTERS = 26
+
+
+def _only_moves(op: ops.Operation) -> bool:
+    return op.only_shifts if isinstance(op, ops.Scale) else isinstance(op, ops.Reshape | ops.Gather)
 
 
 @dataclass(frozen=True)
@@ -27,10 +32,8 @@ class Box:
 
     @property
     def operations(self) -> str:
-        moves = ("reshape", "gather", "shift")
-        text = " → ".join(
-            [n.op.label for n in self.nodes if n.op.label not in moves] or [self.nodes[-1].op.label]
-        )
+        shown = [node for node in self.nodes if not _only_moves(node.op)] or self.nodes[-1:]
+        text = " → ".join(node.op.label for node in shown)
         return text if len(text) <= _LETTERS + 4 else f"{text[: _LETTERS + 3]}…"
 
 
@@ -47,15 +50,13 @@ class Layout:
 
 def lay_out(net: Network) -> Layout:
     level, all_arcs = levels(net), arcs(net)
-    groups: dict[int, tuple[Node, ...]] = {0: (net.nodes[0],)} | {
-        a.target: (net.nodes[a.target],) for a in all_arcs
-    }
+    groups: dict[int, tuple[Node, ...]] = {0: net.nodes[:1]}
+    groups |= {arc.target: (net.nodes[arc.target],) for arc in all_arcs}
     groups |= {arc.nodes[-1].index: arc.nodes for arc in all_arcs if arc.nodes}
-    links, sources = [], defaultdict(list)
+    sources = defaultdict(list)
     for arc in all_arcs:
-        stops = list(dict.fromkeys([arc.source, *(n.index for n in arc.nodes[-1:]), arc.target]))
+        stops = dict.fromkeys([arc.source, *(n.index for n in arc.nodes[-1:]), arc.target])
         for start, end in itertools.pairwise(stops):
-            links.append((start, end))
             sources[end].append(start)
     rows = defaultdict(list)
     for index in sorted(groups):  # A join gets a row of its own, below the arcs of its level.
@@ -71,14 +72,9 @@ def lay_out(net: Network) -> Layout:
         for place, index in enumerate(members):
             x = _MARGIN + (place + (columns - len(members)) / 2) * _COLUMN
             boxes[index] = Box(groups[index], key[0], x, number * _ROW + 4)
-    edges = [_path(boxes[start], boxes[end]) for start, end in links]
-    return Layout(
-        list(boxes.values()),
-        edges,
-        heights,
-        _MARGIN + columns * _COLUMN + _GUTTER,
-        len(rows) * _ROW,
-    )
+    edges = [_path(boxes[start], boxes[end]) for end in sources for start in sources[end]]
+    width = _MARGIN + columns * _COLUMN + _GUTTER
+    return Layout(list(boxes.values()), edges, heights, width, len(rows) * _ROW)
 
 
 def _path(a: Box, b: Box) -> str:

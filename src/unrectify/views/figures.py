@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from unrectify.support.encoding import printable
-from unrectify.support.errors import UnrectifyError
-from unrectify.support.files import PathLike, is_stream, replacing, writable_file
-from unrectify.support.suffixes import PICTURE
+from unrectify.support.files import PathLike, picture_format, replacing
+
+PALETTE_SIZE = 20
 
 
 def label(text: str) -> str:
@@ -19,19 +19,9 @@ def label(text: str) -> str:
 
 
 def class_colours(count: int) -> np.ndarray:
-    """Distinct RGB colours for up to 20 classes, which then repeat."""
-    order = [*range(0, 20, 2), *range(1, 20, 2)]
+    """Distinct RGB colours for as many classes as the palette has. Then they repeat."""
+    order = [*range(0, PALETTE_SIZE, 2), *range(1, PALETTE_SIZE, 2)]  # The strong shades first.
     return matplotlib.colormaps["tab20"](np.resize(order, count))[:, :3]
-
-
-def picture_format(path: PathLike) -> str:
-    """The format to write there, if that is possible. A pipe or device takes PNG by default."""
-    file = writable_file(path, PICTURE)
-    if file.suffix.lower() in PICTURE.suffixes:
-        return file.suffix[1:].lower()
-    if not is_stream(file):
-        raise UnrectifyError(f"Cannot tell the picture's format from {path}. {PICTURE.remedy}")
-    return "png"
 
 
 def finished(figure: Figure, path: PathLike | None) -> Figure:

@@ -24,10 +24,11 @@ from unrectify.support.errors import DataError, DomainError, UnrectifyError
 from unrectify.support.files import PathLike
 from unrectify.support.workers import run_jobs
 from unrectify.views.class_labels import class_heading, class_label
-from unrectify.views.figures import class_colours, finished, label
+from unrectify.views.figures import PALETTE_SIZE, class_colours, finished, label
 
 Colouring = Literal["class", "slope", "output"]
 _PIXELS = 1000
+_BAND = 16  # The rows of pixels in one job.
 _DRAWN_EDGES = 60_000  # Past this many regions, edges are painted into the pixels.
 _CURVES = 10
 _TINT = 0.55
@@ -45,20 +46,16 @@ def draw_partition(
     title: str | None = None,
     axes: Axes | None = None,
 ) -> Figure:
-    """Thin region edges under a thick decision boundary; on a line, the outputs' graphs.
+    """Draw the ``regions`` or, on a line, the outputs' graphs, and write them to any ``path``.
 
     ``colour`` is "class", "slope" or "output", and ``output`` says which. ``samples`` are inputs
-    to mark, coloured by their ``labels``. Without classes there is no boundary, and the colour
-    shows the output.
+    to mark, coloured by their ``labels``. ``boundary`` adds the decision boundary. Without classes
+    the colour shows the output. The picture has a ``title``, and goes into any given ``axes``.
     """
     check_drawable(regions.domain, colour, output, regions.network.output_size)
     decision = regions.network.decision
-    axes = (
-        axes
-        or Figure(
-            (7.5, 6.4 if regions.domain.dimension == 2 else 4), layout="constrained"
-        ).subplots()
-    )
+    height = 6.4 if regions.domain.dimension == 2 else 4
+    axes = axes or Figure((7.5, height), layout="constrained").subplots()
     if regions.domain.dimension == 1:
         _draw_line(axes, regions)
     else:
@@ -83,9 +80,8 @@ def draw_sampled(
 ) -> Figure:
     domain, values, decision = view.domain, view.values, view.decision
     check_drawable(domain, colour, output, values.shape[-1])
-    figure = Figure(
-        (13 if view.inset else 7.5, 6.2 if domain.dimension == 2 else 4), layout="constrained"
-    )
+    size = 13 if view.inset else 7.5, 6.2 if domain.dimension == 2 else 4
+    figure = Figure(size, layout="constrained")
     axes, *beside = figure.subplots(1, 1 + bool(view.inset), squeeze=False)[0]
     if domain.dimension == 1:
         t = np.linspace(domain.low[0], domain.high[0], len(values))
@@ -95,7 +91,7 @@ def draw_sampled(
     else:
         field = view.slopes if colour == "slope" else values[..., output]
         _paint_values(axes, domain, field.T, colour, output)
-    _frame(axes, domain, f"Sampled at {_grid_size(values)} points")
+    _frame(axes, domain, f"Sampled at {' × '.join(map(str, values.shape[:-1]))} points")
     if samples is not None:
         _mark(axes, domain, samples, labels, decision)
     if view.inset and view.inset_scale:
@@ -103,14 +99,9 @@ def draw_sampled(
         draw_partition(view.inset, colour=colour, output=output, title=title, axes=beside[0])
         if domain.dimension == 2:
             reach = view.inset_scale * domain.half
-            axes.add_patch(
-                Rectangle(tuple(domain.middle - reach), *(2 * reach), fill=False, color="black")
-            )
+            corner = tuple(domain.middle - reach)
+            axes.add_patch(Rectangle(corner, *(2 * reach), fill=False, color="black"))
     return finished(figure, path)
-
-
-def _grid_size(values: np.ndarray) -> str:
-    return " × ".join(map(str, values.shape[:-1]))
 
 
 def check_drawable(domain: Domain, colour: str, output: int, outputs: int) -> None:
@@ -150,26 +141,17 @@ def _draw_curves(axes: Axes, t: np.ndarray, values: np.ndarray, decision: Decisi
 
 def _legend(axes: Axes, handles: Sequence[Artist], texts: Sequence[str], title: str) -> None:
     """The texts are set afterwards, since matplotlib hides those that start with an underscore."""
-    legend = axes.legend(
-        handles,
-        [" "] * len(texts),
-        title=title,
-        alignment="left",
-        loc="center left",
-        bbox_to_anchor=(1, 0.5),
-        frameon=False,
-    )
+    place: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "alignment": "left"}
+    legend = axes.legend(handles, [" "] * len(texts), title=title, frameon=False, **place)
     for entry, text in zip(legend.get_texts(), texts):
         entry.set(text=text, parse_math=False)
 
 
 def _draw_line(axes: Axes, regions: Partition) -> None:
     t, values = regions.graph()
-    spots = (
-        t
-        if len(t) < 2 * _PIXELS
-        else t[np.unique(np.searchsorted(t, np.linspace(t[0], t[-1], 2 * _PIXELS)))]
-    )
+    spots = t
+    if len(t) >= 2 * _PIXELS:  # More lines than this cannot be told apart.
+        spots = t[np.unique(np.searchsorted(t, np.linspace(t[0], t[-1], 2 * _PIXELS)))]
     width = _edge_width(len(t) ** 2)
     axes.vlines(spots, 0, 1, color="0.55", lw=width, transform=axes.get_xaxis_transform())
     _draw_curves(axes, t, values, regions.network.decision)
@@ -188,7 +170,8 @@ def _edge_width(regions: int) -> float:
 
 def _draw_plane(axes: Axes, regions: Partition, colour: Colouring, output: int) -> None:
     centres = (np.arange(_PIXELS) + 0.5) * 2 / _PIXELS - 1
-    points, maps = np.stack(np.meshgrid(centres, centres), -1).reshape(-1, 2), regions.tree.maps
+    points = np.stack(np.meshgrid(centres, centres), -1).reshape(-1, 2)
+    maps = regions.tree.maps
     decision = regions.network.decision if colour == "class" else None
     if decision:
         present = decision.precedence[regions.class_shares[decision.precedence] > 0]
@@ -196,18 +179,16 @@ def _draw_plane(axes: Axes, regions: Partition, colour: Colouring, output: int) 
     else:
         scores = maps[:, [output]]
 
-    def shade(_: None, part: slice) -> tuple[np.ndarray, np.ndarray]:
-        found = regions.tree.locate(points[part])
-        values = values_at(scores[found], points[part])
-        return found, present[values.argmax(1)] if decision else values[:, 0]
+    found = np.empty((_PIXELS, _PIXELS), np.int64)
+    field = np.empty((_PIXELS, _PIXELS), np.int64 if decision else float)
 
-    parts = [slice(start, start + 16 * _PIXELS) for start in range(0, len(points), 16 * _PIXELS)]
-    done = sorted(
-        run_jobs(shade, None, parts, regions.workers, None), key=lambda pair: pair[0].start
-    )
-    found, field = (
-        np.concatenate(side).reshape(_PIXELS, _PIXELS) for side in zip(*(r for _, r in done))
-    )
+    def shade(_: None, row: int) -> None:
+        band = slice(row * _PIXELS, (row + _BAND) * _PIXELS)
+        owners = found.ravel()[band] = regions.tree.locate(points[band])
+        values = values_at(scores[owners], points[band])
+        field.ravel()[band] = present[values.argmax(1)] if decision else values[:, 0]
+
+    list(run_jobs(shade, None, range(0, _PIXELS, _BAND), regions.workers, None))
     field = region_constants(regions)[found] if colour == "slope" else field
     if decision:
         _paint_classes(axes, regions.domain, field, decision, maps.shape[1])
@@ -237,10 +218,10 @@ def _tinted(name: str) -> ListedColormap:
 def _paint_values(
     axes: Axes, domain: Domain, field: np.ndarray, colour: Colouring, output: int
 ) -> None:
-    shades, what = (
-        ("viridis", "slope (ℓ2)") if colour == "slope" else ("coolwarm", f"output {output}")
-    )
-    image = axes.imshow(field, cmap=_tinted(shades), **_placement(domain))
+    is_slope = colour == "slope"
+    shades = _tinted("viridis" if is_slope else "coolwarm")
+    image = axes.imshow(field, cmap=shades, **_placement(domain))
+    what = "slope (ℓ2)" if is_slope else f"output {output}"
     axes.figure.colorbar(image, ax=axes, shrink=0.8, label=what)
 
 
@@ -249,10 +230,10 @@ def _paint_classes(
 ) -> None:
     present, counts = np.unique(field, return_counts=True)
     palette = 1 - _TINT * (1 - class_colours(decision.count))
-    if decision.count > 20:  # Too many classes for a colour each, so those present share them out.
+    if decision.count > PALETTE_SIZE:  # Then only the classes that are present get a colour.
         palette[present] = palette[: len(present)].copy()
     axes.imshow(palette.astype(np.float32)[field], **_placement(domain))
-    shown = np.sort(present[np.argsort(-counts)[:20]])
+    shown = np.sort(present[np.argsort(-counts)[:PALETTE_SIZE]])
     title = class_heading(decision, outputs)
     if decision.threshold is None:
         title += f"\nby {decision.direction} output"
@@ -265,15 +246,9 @@ def _paint_classes(
 def _mark(
     axes: Axes, domain: Domain, points: np.ndarray, labels: Any, decision: Decision | None
 ) -> None:
-    places = domain.coordinates(points)
-    if domain.dimension == 1:
-        axes.plot(
-            places[:, 0],
-            0 * places[:, 0],
-            "k^",
-            transform=axes.get_xaxis_transform(),
-            clip_on=False,
-        )
+    x, *y = domain.coordinates(points).T
+    if not y:
+        axes.plot(x, 0 * x, "k^", transform=axes.get_xaxis_transform(), clip_on=False)
         return
     colours: Any = "white"
     if labels is not None:
@@ -282,13 +257,6 @@ def _mark(
         numbers = tags if is_class else np.unique(tags, return_inverse=True)[1]
         with suppress(DataError):  # Labels that are not the classes still tell samples apart.
             numbers = decision.match(tags)[0] if decision else numbers
-        colours = class_colours(20)[numbers % 20]
-    axes.scatter(
-        places[:, 0],
-        places[:, 1],
-        s=70 if len(places) < 10 else 18,
-        c=colours,
-        edgecolors="black",
-        linewidths=0.8,
-        zorder=5,
-    )
+        colours = class_colours(PALETTE_SIZE)[numbers % PALETTE_SIZE]
+    size = 70 if len(x) < 10 else 18
+    axes.scatter(x, y[0], s=size, c=colours, edgecolors="black", linewidths=0.8, zorder=5)

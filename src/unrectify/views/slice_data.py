@@ -48,9 +48,9 @@ def _classes(decision: Decision | None, classes: np.ndarray, outputs: int) -> di
 
 
 def _frame(domain: Domain, marks: np.ndarray | None) -> dict[str, Any]:
-    places = (
-        np.zeros((0, 1)) if marks is None else domain.to_unit(domain.coordinates(marks[:_MARKS]))
-    )
+    places = np.zeros((0, 1))
+    if marks is not None:
+        places = domain.to_unit(domain.coordinates(marks[:_MARKS]))
     return {
         "axes": domain.axis_names,
         "middle": domain.middle.tolist(),

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from unrectify.support.encoding import encodable, printable
 from unrectify.support.summary import Field, Presentable, Summary, Table
-from unrectify.views.wording import is_numeric, mark, show_as
+from unrectify.views.wording import is_numeric, show_as
 
 _PIPED_WIDTH = 160
 _STYLES = ("", "bold", "dim")  # Of a label, its value and its mark.
@@ -30,14 +30,14 @@ def _cell(value: object, field: Field) -> str:
 def _table(table: Table) -> RichTable:
     result = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for position, column in enumerate(table.columns):
-        header = Text.assemble(
-            _plain(column.label), (f"\n{mark(column)}" if column.status else "", "dim not bold")
-        )
-        numeric = any(is_numeric(row[position]) for row in table.rows)
-        widest = max(len(_cell(row[position], column)) for row in table.rows) if numeric else None
-        result.add_column(
-            header, justify="right" if numeric else "left", overflow="fold", min_width=widest
-        )
+        header = Text(_plain(column.label))
+        header.append(f"\n{column.status}" if column.status else "", "dim not bold")
+        values = [row[position] for row in table.rows]
+        if any(map(is_numeric, values)):
+            widest = max(len(_cell(value, column)) for value in values)
+            result.add_column(header, justify="right", overflow="fold", min_width=widest)
+        else:
+            result.add_column(header, overflow="fold")
     for row in table.rows:
         result.add_row(*(Text(_cell(value, column)) for value, column in zip(row, table.columns)))
     return result
@@ -47,7 +47,7 @@ def _facts(summary: Summary) -> Iterator[RenderableType]:
     """A value with every digit stays on one line, however long, so that it can be copied."""
     width = max((len(_plain(field.label)) for field, _ in summary.facts), default=0)
     for is_whole, facts in itertools.groupby(summary.facts, lambda fact: fact[0].every_digit):
-        rows = [(_plain(f.label).ljust(width), _cell(value, f), mark(f)) for f, value in facts]
+        rows = [(_plain(f.label).ljust(width), _cell(v, f), str(f.status or "")) for f, v in facts]
         if is_whole:
             for row in rows:
                 yield Text("  ", no_wrap=True, overflow="ignore").join(map(Text, row, _STYLES))
@@ -69,9 +69,8 @@ def renderable(summary: Summary) -> RenderableType:
 def as_text(summary: Summary) -> str:
     """Plain text that standard output can encode."""
     buffer = io.StringIO()
-    Console(file=buffer, width=_PIPED_WIDTH, force_jupyter=False, color_system=None).print(
-        renderable(summary), crop=False
-    )
+    console = Console(file=buffer, width=_PIPED_WIDTH, force_jupyter=False, color_system=None)
+    console.print(renderable(summary), crop=False)
     lines = encodable(buffer.getvalue(), sys.stdout).splitlines()
     return "\n".join(line.rstrip() for line in lines).rstrip()
 

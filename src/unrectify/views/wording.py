@@ -49,7 +49,3 @@ def counted(number: int, noun: str) -> str:
 
 def is_numeric(value: Any) -> bool:
     return isinstance(value, int | float | np.number) and not isinstance(value, bool)
-
-
-def mark(field: Field) -> str:
-    return str(field.status or "")

@@ -25,29 +25,18 @@ def default_domain(
         margin = 0.1 * np.where(high > low, high - low, np.abs(high) + 1)
         return Box(low - margin, high + margin), np.arange(len(points)), "a box around the samples"
     if rows is not None:
-        firsts = (
-            none
-            if labels is None
-            else np.sort(np.unique(labels[:_CONSIDERED], return_index=True)[1])
-        )
-        candidates = list(
-            dict.fromkeys([*firsts[:_TRIED].tolist(), *range(min(len(rows), _TRIED))])
-        )
+        firsts = none if labels is None else np.unique(labels[:_CONSIDERED], return_index=True)[1]
+        candidates = dict.fromkeys([*np.sort(firsts)[:_TRIED], *range(min(len(rows), _TRIED))])
         for trio in itertools.combinations(candidates, 3):
             try:
                 domain = Slice.through(*finite_rows(rows[list(trio)]))
             except DomainError:  # These three lie on a line.
                 continue
-            return (
-                domain,
-                np.array(trio),
-                "the plane through the samples {}, {} and {}".format(*trio),
-            )
+            words = "the plane through the samples {}, {} and {}".format(*trio)
+            return domain, np.array(trio), words
     if size <= _FEW_INPUTS:
         reach = (np.arange(size) < 2).astype(float)
-        words = "the box [-1, 1]" + (
-            "" if size <= 2 else " on the first two inputs, with the others at 0"
-        )
-        return Box(-reach, reach), none, words
+        rest = "" if size <= 2 else " on the first two inputs, with the others at 0"
+        return Box(-reach, reach), none, f"the box [-1, 1]{rest}"
     corners = np.random.default_rng(seed).random((3, size))
     return Slice.through(*corners), none, "the plane through three random inputs between 0 and 1"

@@ -1,5 +1,6 @@
-"""Two networks with the same perfect fit of two spirals: one trained, and one hollow."""
+"""Two networks with the same perfect fit of two spirals: one trained, and one made of spikes."""
 
+import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -12,16 +13,26 @@ from unrectify.domains.domain import Box
 from unrectify.graph.builder import Builder
 from unrectify.graph.network import Network
 from unrectify.regions.partitioning import partition
+from unrectify.support.budget import Budget
 from unrectify.support.errors import UnrectifyError
 from unrectify.support.files import check_distinct, expanded, writable_file
 from unrectify.support.suffixes import FOLDER
 from unrectify.support.summary import Field, Status, Summary, Table
+from unrectify.workflows.portions import Portions
 from unrectify.workflows.report import write_report
 from unrectify.zoo import spiky_at
 
 _POINTS_AN_ARM = 50
 _WIDTH, _BLOCKS, _STEPS = 16, 2, 600
-_REPORT_SECONDS = 5
+_SHARES = {"spirals": 0.5, "spiky": 0.5}  # Of the budget, for each network's report.
+_COLUMNS = (
+    Field("network", "Network"),
+    Field("accuracy", "Accuracy", Status.EXACT),
+    Field("regions", "Regions", Status.EXACT),
+    Field("score", "Audit score", Status.SAMPLED),
+    Field("flagged", "Flagged", Status.SAMPLED),
+    Field("report", "Report"),
+)
 
 
 def spirals() -> tuple[np.ndarray, np.ndarray]:
@@ -33,13 +44,8 @@ def spirals() -> tuple[np.ndarray, np.ndarray]:
 def train_residual_network(points: np.ndarray, labels: np.ndarray) -> Network:
     random = torch.Generator().manual_seed(0)
     shapes = [(_WIDTH, 2), *[(_WIDTH, _WIDTH)] * (2 * _BLOCKS), (1, _WIDTH)]
-    layers = [
-        (
-            torch.randn(shape, generator=random) / shape[1] ** 0.5,
-            0.3 * torch.randn(shape[0], generator=random),
-        )
-        for shape in shapes
-    ]
+    draw = functools.partial(torch.randn, generator=random)
+    layers = [(draw(rows, columns) / columns**0.5, 0.3 * draw(rows)) for rows, columns in shapes]
     parameters = [tensor.requires_grad_() for layer in layers for tensor in layer]
     x, y = torch.tensor(points, dtype=torch.float32), torch.tensor(labels, dtype=torch.float32)
 
@@ -59,12 +65,10 @@ def train_residual_network(points: np.ndarray, labels: np.ndarray) -> Network:
     value = builder.relu(builder.dense(builder.input, *layers[0], "stem"), "stem.relu")
     for block in range(_BLOCKS):
         name = f"block{block + 1}"
-        inner = builder.relu(
-            builder.dense(value, *layers[2 * block + 1], f"{name}.inner"), f"{name}.relu"
-        )
-        value = builder.add(
-            value, builder.dense(inner, *layers[2 * block + 2], f"{name}.outer"), name=f"{name}.sum"
-        )
+        inner = builder.dense(value, *layers[2 * block + 1], f"{name}.inner")
+        inner = builder.relu(inner, f"{name}.relu")
+        outer = builder.dense(inner, *layers[2 * block + 2], f"{name}.outer")
+        value = builder.add(value, outer, name=f"{name}.sum")
     return builder.build(builder.dense(value, *layers[-1], "head"), decision=0.0)
 
 
@@ -81,59 +85,36 @@ def _check_outputs(folder: Path, outputs: dict[str, Path]) -> None:
     writable_file(absent[-1])
 
 
-def run_demo(folder: Path, progress: Callable[[str], None]) -> Summary:
+def run_demo(
+    folder: Path, progress: Callable[[str], None], seconds: float | Budget = 10
+) -> Summary:
     folder = expanded(folder)
     picture = folder / "spirals.png"
-    reports = {name: folder / f"{name}.html" for name in ("spirals", "spiky")}
+    reports = {name: folder / f"{name}.html" for name in _SHARES}
     _check_outputs(folder, {path.name: path for path in (picture, *reports.values())})
     progress("Training")
     points, labels = spirals()
     trained = train_residual_network(points, labels)
-    hollow = spiky_at(points, trained(points), 0.04).with_decision(trained.decision)
-    networks = {"spirals": trained, "spiky": hollow}
+    spiky = spiky_at(points, trained(points), 0.04).with_decision(trained.decision)
+    networks = {"spirals": trained, "spiky": spiky}
     progress("Finding regions")
     regions = partition(trained, Box([-1.2, -1.2], [1.2, 1.2]))
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise UnrectifyError(
-            f"Cannot make the folder {folder}: {error.strerror}. Name another."
-        ) from error
+        cause = f"Cannot make the folder {folder}: {error.strerror}."
+        raise UnrectifyError(cause, remedy="Name another.") from error
     regions.plot(picture, samples=points, labels=labels)
+    write = functools.partial(write_report, samples=points, labels=labels, command="unrectify demo")
+    portions = Portions(Budget.of(seconds))
     rows = []
     for name, net in networks.items():
         progress(f"Reporting on the {name} network")
         path, title = reports[name], f"What the {name} network computes"
-        facts = write_report(
-            net,
-            path,
-            points,
-            labels,
-            seconds=_REPORT_SECONDS,
-            title=title,
-            command="unrectify demo",
-        ).to_json()
-        audit = facts["audit"]
-        rows.append(
-            (
-                name,
-                facts["census"]["accuracy"],
-                facts["slice"].get("regions"),
-                audit["score"],
-                audit["flagged"],
-                str(path),
-            )
-        )
-    columns = [
-        Field("network", "Network"),
-        Field("accuracy", "Accuracy", Status.EXACT),
-        Field("regions", "Regions", Status.EXACT),
-        Field("score", "Audit score", Status.SAMPLED),
-        Field("flagged", "Flagged", Status.SAMPLED),
-        Field("report", "Report"),
-    ]
-    summary = Summary(
-        "Two networks that fit the same spirals", tables=[Table("networks", columns, rows)]
-    )
+        facts = write(net, path, seconds=portions.take(_SHARES[name]), title=title).to_json()
+        counts = facts["census"]["accuracy"], facts["slice"].get("regions")
+        rows.append((name, *counts, facts["audit"]["score"], facts["audit"]["flagged"], str(path)))
+    summary = Summary("Two networks that fit the same spirals")
+    summary.tables.append(Table("networks", _COLUMNS, rows))
     summary.add("picture", "Picture of the regions", str(picture))
     return summary

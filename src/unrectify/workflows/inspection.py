@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from unrectify.formats.runtime_check import RuntimeCheck, check_against_runtime
@@ -12,6 +13,7 @@ from unrectify.graph.scores import scores_of
 from unrectify.graph.structure import is_piecewise_linear, levels
 from unrectify.lipschitz_bounds.node_constants import constant_of
 from unrectify.propagation.intervals import input_ranges
+from unrectify.propagation.walkers import Rules
 from unrectify.support.errors import ModelError
 from unrectify.support.summary import Field, Presentable, Summary, Table
 from unrectify.support.torch_modes import in_plain_torch
@@ -19,7 +21,7 @@ from unrectify.support.torch_modes import in_plain_torch
 
 @dataclass(frozen=True, eq=False)
 class Inspection(Presentable):
-    """``violations`` says which nodes keep the network from being a "general DNN", and why."""
+    """``violations`` says which nodes have no global Lipschitz bound."""
 
     network: Network
     violations: tuple[str, ...]
@@ -36,61 +38,61 @@ class Inspection(Presentable):
             summary.notes += net.decision.notes
             summary.add("classes", "Classes", net.decision.count)
             summary.details["class_names"] = net.decision.names
-        summary.add("parameters", "Parameters", sum(map(parameter_count, net.nodes)))
+        summary.add("parameters", "Parameters", sum(map(_PARAMETERS, net.nodes)))
         summary.add("precision", "Precision", net.precision)
         summary.add("levels", "Levels", level[-1])
         summary.add("piecewise_linear", "Piecewise linear", is_piecewise_linear(net))
         summary.add("exact_regions", "Has exact regions", is_piecewise_linear(scores_of(net)))
-        summary.add("general_dnn", "General DNN (every node is Lipschitz)", not self.violations)
-        summary.add(
-            "refinement_is_tree", "Partitions refine as a tree", refinement_graph(net).is_tree
-        )
+        summary.add("general_dnn", "Every node has a Lipschitz bound", not self.violations)
+        is_tree = refinement_graph(net).is_tree
+        summary.add("refinement_is_tree", "Partitions refine as a tree", is_tree)
         if self.check:
             summary.facts += self.check.summary().facts
         keys = "name", "operation", "kind", "shape", "level", "parameters", "reads"
-        rows = [
-            (
-                n.name,
-                n.op.label,
-                n.op.kind,
-                "×".join(map(str, n.shape)),
-                level[n.index],
-                parameter_count(n),
-                [net.nodes[i].name for i in n.inputs],
-            )
-            for n in net.nodes
-        ]
+        rows = []
+        for node in net.nodes:
+            shape, reads = "×".join(map(str, node.shape)), [net.nodes[i].name for i in node.inputs]
+            figures = level[node.index], _PARAMETERS(node)
+            rows.append((node.name, node.op.label, node.op.kind, shape, *figures, reads))
         summary.tables.append(Table("layers", [Field(key, key.capitalize()) for key in keys], rows))
         return summary
 
 
-def parameter_count(node: Node) -> int:
-    is_learned = isinstance(node.op, ops.Dense | ops.Conv | ops.Scale)
-    constants = node.op.constants() if is_learned else {}
-    return sum(
-        c.numel()
-        for name, c in constants.items()
-        if name == "bias" or c.numel() > 1 or node.op.label == "dense"
-    )
+def _constants(op: ops.Operation, node: Node, least: int = 1) -> int:
+    sizes = {name: constant.numel() for name, constant in op.constants().items()}
+    return sum(size for name, size in sizes.items() if name == "bias" or size >= least)
+
+
+_PARAMETERS: Rules[int] = Rules(
+    "the count of parameters",
+    {
+        ops.Dense: _constants,
+        ops.Conv | ops.Scale: partial(_constants, least=2),  # One number is a fixed factor.
+        ops.Input | ops.Linear | ops.Switching | ops.Smooth | ops.Product: lambda *_: 0,
+    },
+)
+_IS_LIPSCHITZ: Rules[bool] = Rules(
+    "the inspection",
+    {
+        ops.Input | ops.Linear | ops.Switching: lambda *_: True,
+        ops.Smooth: lambda op, *arguments: constant_of(*arguments) < math.inf,
+        ops.Product: lambda *_: False,
+    },
+)
 
 
 def violations_of(net: Network) -> tuple[str, ...]:
-    """Piecewise-linear activations always meet (A1) and (A2), so only (A3) can fail."""
-    ranges, found = input_ranges(net, None), []
-    for node in net.nodes:
-        if isinstance(node.op, ops.Product) or (
-            isinstance(node.op, ops.Smooth) and constant_of(node, ranges) == math.inf
-        ):
-            found.append(f"{node.name!r} ({node.op.label})")
+    ranges = input_ranges(net, None)
+    found = [f"{n.name!r} ({n.op.label})" for n in net.nodes if not _IS_LIPSCHITZ(n, ranges)]
     listed = ", ".join(found[:5]) + (f" and {len(found) - 5} more" if found[5:] else "")
-    return (f"Assumption (A3), a global Lipschitz bound, fails at {listed}.",) if found else ()
+    return (f"There is no global Lipschitz bound for {listed}.",) if found else ()
 
 
 @in_plain_torch
 def inspect(net: Network, seed: int = 0, *, samples: Any = None) -> Inspection:
-    """The layer table and, for an ONNX file, its largest difference from onnxruntime.
+    """The layer table of ``net`` and, for an ONNX file, its largest difference from onnxruntime.
 
-    The two are compared on some of ``samples`` or, without any, on random inputs.
+    The two are compared on some of ``samples`` or, without any, on random inputs from ``seed``.
     """
     check_network(net)
     try:

@@ -12,11 +12,15 @@ from unrectify.domains.properties import Property
 from unrectify.graph.network import Network
 from unrectify.regions.partition import Partition
 from unrectify.support.errors import DomainError, NotPiecewiseLinearError, UnrectifyError
+from unrectify.support.sizes import batch_length
+from unrectify.support.spelling import either
 from unrectify.support.summary import Status, Summary
-from unrectify.verification.verdicts import check_decidable, decide, is_counterexample, verify
+from unrectify.verification import verdicts
+from unrectify.verification.verdicts import Verdict, decide, verify
 
 _ZOOMED = "the zoomed box only"
-_MOST_POINTS, _MOST_VALUES, _MULTIPLY_ADDS = 4096, 1 << 22, 1 << 30
+_MOST_POINTS = 4096
+_MULTIPLY_ADDS = 1 << 30  # For all the random points together.
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ def check_fits(net: Network, prop: Property) -> None:
         raise DomainError(f"A {type(prop).__name__} is no property. Read one with load_property.")
     check_domain(net, prop.box)
     with suppress(NotPiecewiseLinearError):
-        check_decidable(net, prop)
+        verdicts.check_decidable(net, prop)
 
 
 def answer(
@@ -61,9 +65,8 @@ def answer(
     if (point := _random_counterexample(net, prop, seed)) is not None:
         return Answer(False, _violation_at(net, prop, point))
     if holds:
-        summary = _without_verdict(
-            prop, "The zoom leaves out a part of its box. Decide it without --zoom and --fit."
-        )
+        remedy = either("Use the whole box.", "Decide it without --zoom and --fit.")
+        summary = _without_verdict(prop, f"The zoom leaves out a part of its box. {remedy}")
         summary.add("holds_on_zoomed_box", f"Holds on {_ZOOMED}", True, Status.EXACT)
         summary.details["scope"] = _ZOOMED
     return Answer(None, summary)
@@ -82,25 +85,20 @@ def _restricted(prop: Property, domain: Domain | None) -> Property:
 
 
 def _without_verdict(prop: Property, reason: str) -> Summary:
-    summary = Summary("Property", details={"holds": None, "scope": prop.scope})
-    summary.add("holds", f"Holds on {prop.scope}", "undecided")
-    summary.notes.append(f"The property was not decided. {reason}")
-    return summary
+    note = f"The property was not decided. {reason}"
+    return Verdict(None, None, None, None, prop.scope, (note,)).summary()
 
 
 def _violation_at(net: Network, prop: Property, point: np.ndarray) -> Summary:
-    summary = Summary("Property", details={"scope": prop.scope})
-    summary.add("holds", f"Holds on {prop.scope}", False, Status.EXACT)
-    summary.add("counterexample", "Counterexample", point, Status.EXACT, every_digit=True)
-    outputs = net(point[None])[0]
-    summary.add("counterexample_outputs", "Its outputs", outputs, Status.EXACT, every_digit=True)
-    summary.notes.append("It was found among random points, so the violating share is unknown.")
+    note = "It was found among random points, so the violating share is unknown."
+    summary = Verdict(False, None, point, net(point[None])[0], prop.scope, (note,)).summary()
+    summary.facts = [(field, value) for field, value in summary.facts if value is not None]
     return summary
 
 
 def _random_counterexample(net: Network, prop: Property, seed: int) -> np.ndarray | None:
     """Try the centre, corners and inner points. Only a violation beyond rounding counts."""
-    count = min(_MOST_POINTS, _MOST_VALUES // net.input_size, _MULTIPLY_ADDS // net.cost)
+    count = min(_MOST_POINTS, batch_length(net.input_size), _MULTIPLY_ADDS // net.cost)
     unit = np.random.default_rng(seed).uniform(-1, 1, (max(4, count), prop.box.dimension))
     unit[0], unit[1::2] = 0, np.sign(unit[1::2])
     points = prop.box.points(prop.box.from_unit(unit))
@@ -112,5 +110,5 @@ def _random_counterexample(net: Network, prop: Property, seed: int) -> np.ndarra
         row = int(np.nan_to_num(depths, nan=-np.inf).argmax())
         if depths[row] > max(best, 0):
             best, found = depths[row], points[row]
-    is_sure = found is not None and is_counterexample(net, prop, found)
+    is_sure = found is not None and verdicts.is_counterexample(net, prop, found)
     return found if is_sure else None

@@ -1,7 +1,6 @@
 """One report on a network: every analysis that applies, within one time budget."""
 
 import json
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,19 +9,22 @@ from unrectify.domains.properties import Property
 from unrectify.formats.onnx_import.reading import weight_files
 from unrectify.graph.decisions.labels import labelled_samples
 from unrectify.graph.network import Network, check_network
-from unrectify.support.budget import Budget
+from unrectify.graph.scores import scores_of
+from unrectify.graph.structure import is_piecewise_linear
+from unrectify.lipschitz_bounds.methods.regions import prepare_kernels
+from unrectify.support.budget import UNLIMITED, Budget
 from unrectify.support.errors import UnrectifyError
 from unrectify.support.files import PathLike, check_distinct, expanded, replacing, writable_file
 from unrectify.support.suffixes import REPORT
 from unrectify.support.torch_modes import in_plain_torch
-from unrectify.views.report_page import Report, Section
+from unrectify.views.report_content import Report, Section
 from unrectify.workflows import report_sections
+from unrectify.workflows.portions import Portions
 from unrectify.workflows.property_answer import check_fits
 from unrectify.workflows.provenance import provenance
 from unrectify.workflows.report_draft import ReportDraft
 from unrectify.workflows.report_slice import slice_section
 
-SECONDS = 30.0
 _SECTIONS = (
     ("property", "Property", report_sections.property_section),
     ("check", "Check against onnxruntime", report_sections.check_section),
@@ -45,26 +47,28 @@ def write_report(
     *,
     domain: Domain | None = None,
     prop: Property | None = None,
-    seconds: float = SECONDS,
+    seconds: float | Budget = 30.0,
     seed: int = 0,
     title: str | None = None,
     command: str | None = None,
     files: Sequence[PathLike] = (),
     progress: Callable[[str], None] | None = None,
 ) -> Report:
-    """Write one offline HTML file or, if the path ends in ``.json``, its content as JSON.
+    """Write a report on ``net`` to ``path``: one offline HTML file, or JSON if it ends in .json.
 
-    ``prop`` is decided on its whole box, which is also the default ``domain``, and the result's
-    ``holds`` is the verdict. ``command`` and the hashes of ``files`` are recorded beside the
-    model's, to reproduce it.
+    The census and the audit need ``samples``, and use any ``labels``. ``domain`` is what is drawn.
+    ``prop`` is decided on its whole box, which is also the default domain, and the result's
+    ``holds`` is the verdict. The analyses share about ``seconds``, and ``seed`` sets their random
+    choices. ``title`` heads the page. ``command`` and the hashes of ``files`` are recorded so that
+    it can be reproduced. ``progress`` is called with the heading of each section as it starts.
     """
     check_network(net)
     sources = [net.source, *weight_files(net.source)] if net.source else []
     inputs = [*sources, *map(expanded, files)]
     check_distinct(inputs, {"the report": path})
     is_json = writable_file(path, REPORT).suffix.lower() == ".json"
-    Budget.of(seconds)
-    if seconds == math.inf:
+    portions = Portions(Budget.of(seconds))
+    if portions.budget == UNLIMITED:
         raise UnrectifyError("A report shares its time among searches. Give finite seconds.")
     if prop is not None:
         check_fits(net, prop)
@@ -72,7 +76,10 @@ def write_report(
     if domain is not None:
         check_domain(net, domain)
     rows, tags = (None, None) if samples is None else labelled_samples(net, samples, labels)
-    draft, sections = ReportDraft(net, rows, tags, domain, seconds, seed, prop), []
+    if is_piecewise_linear(scores_of(net)):
+        prepare_kernels(domain)
+    draft = ReportDraft(net, rows, tags, domain, portions, seed, prop)
+    sections = []
     applies = {"property": prop is not None, "local_lipschitz": domain is not None}
     for key, heading, fill in (entry for entry in _SECTIONS if applies.get(entry[0], True)):
         sections.append(section := Section(key, heading))
@@ -83,9 +90,8 @@ def write_report(
         except UnrectifyError as error:
             section.reason = str(error)
     hashed = [*dict.fromkeys(file.resolve() for file in inputs if file.is_file())]
-    sections.append(
-        Section("reproduce", "To reproduce", provenance(hashed, seed, seconds, command))
-    )
+    record = provenance(hashed, seed, portions, command)
+    sections.append(Section("reproduce", record.title, record))
     findings = sorted(draft.findings, key=lambda f: (f.section != "property", not f.is_warning))
     heading = title or f"What {net.source.name if net.source else 'this network'} computes"
     report = Report(heading, net, findings, sections, draft.measures, draft.holds)

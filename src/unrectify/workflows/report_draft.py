@@ -9,12 +9,29 @@ from unrectify.domains.domain import Domain
 from unrectify.domains.properties import Property
 from unrectify.graph.arrays import Rows
 from unrectify.graph.network import Network
+from unrectify.support.budget import Budget
 from unrectify.support.errors import DataError
 from unrectify.support.spelling import either
 from unrectify.support.summary import Status
-from unrectify.views.report_page import Measure, Section, Statement
+from unrectify.views.report_content import Measure, Section, Statement
+from unrectify.workflows.portions import Portions
 
-_WORK_A_SECOND = 4e9  # Multiply-adds, to size what has no time budget of its own.
+# A property comes first. The other shares are of the budget that it leaves.
+SHARES = {
+    "property": 0.6,
+    "exact slice": 0.12,
+    "sampled slice": 0.25,
+    "lipschitz": 0.25,
+    "lipschitz, one of two": 0.125,
+    "stability": 0.12,
+    "audit": 0.25,
+    # These cannot stop midway, so they get as many samples or regions as their share can evaluate.
+    "check": 0.008,
+    "regions drawn": 0.04,
+    "stages": 0.12,
+    "census": 0.04,
+    "gains": 0.0012,
+}
 
 
 @dataclass
@@ -25,7 +42,7 @@ class ReportDraft:
     rows: Rows | None
     labels: np.ndarray | None
     domain: Domain | None
-    seconds: float
+    portions: Portions
     seed: int
     prop: Property | None = None
     holds: bool | None = None
@@ -38,9 +55,12 @@ class ReportDraft:
     ) -> None:
         self.findings.append(Statement(text, status, section.key, is_warning))
 
-    def affordable(self, share: float) -> int:
-        """How many samples can be evaluated in a share of the time."""
-        return max(2, int(min(share * self.seconds * _WORK_A_SECOND / self.net.cost, 1e18)))
+    def budget(self, part: str) -> Budget:
+        return self.portions.take(SHARES[part])
+
+    def affordable(self, part: str, most: int) -> int:
+        """How many samples a part's share can evaluate. A multiply-add is two operations."""
+        return int(min(most, max(2, self.budget(part).operations_left / (2 * self.net.cost))))
 
     @property
     def samples(self) -> Rows:

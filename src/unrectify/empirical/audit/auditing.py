@@ -1,14 +1,13 @@
-"""Does the network keep, between its samples, what it shows at them?"""
+"""The audit: whether a network behaves between its samples as it does at them."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from unrectify.empirical.audit.chords import Neighbourhoods
-from unrectify.empirical.audit.findings import THRESHOLD, Audit, Finding
+from unrectify.empirical.audit.findings import THRESHOLD, Audit, Finding, Kind
 from unrectify.empirical.audit.profiles import probe, sample_densely, trace
-from unrectify.empirical.audit.scoring import Judge, Record
+from unrectify.empirical.audit.scoring import TESTS, Judge, Record, scores_by_test
 from unrectify.graph.arrays import as_samples, finite_rows
 from unrectify.graph.decisions.decision import Decision
 from unrectify.graph.network import Network, check_network
@@ -17,13 +16,19 @@ from unrectify.graph.structure import is_piecewise_linear
 from unrectify.regions.partitioning import compile_kernels
 from unrectify.support.budget import Budget
 from unrectify.support.errors import DataError
+from unrectify.support.sizes import STORED_VALUES, batch_length
 from unrectify.support.summary import Status
 from unrectify.support.torch_modes import in_plain_torch
 
+# Each is a share of what is left when that stage starts.
+_SHARES = {
+    "searching": 0.95,  # The rest is for gathering the findings.
+    "survey": 0.4,
+    "all chords": 0.85,
+    "one chord": 0.5,
+}
 _FINDINGS, _COLLAPSES = 4, 2
-_BATCH_WORK = 2e6  # Anchors in a batch, times the network's multiply-adds.
-_MAX_STORED_VALUES = 1 << 26
-_SECONDS_TO_JUDGE = 3e-4  # For each chord.
+_BATCH_WORK = 2_000_000  # The samples in a batch, times the network's multiply-adds.
 _ROUNDING = 1e-3  # A finding that scores less is no departure at all.
 _COLLAPSED = 0.05  # Of the smaller margin at the two ends.
 _TREND_SAMPLES = 1000
@@ -31,12 +36,13 @@ _TREND_SAMPLES = 1000
 
 @in_plain_torch
 def audit(
-    net: Network, samples: Any, labels: Any = None, *, seconds: float = 20, seed: int = 0
+    net: Network, samples: Any, labels: Any = None, *, seconds: float | Budget = 20, seed: int = 0
 ) -> Audit:
-    """Look between neighbouring samples for spikes and collapses, for at most about ``seconds``.
+    """Look for spikes and collapses of ``net`` between neighbouring ``samples``.
 
-    ``labels`` only say which samples share a class. The outputs are taken before any final softmax
-    or sigmoid, whose saturation would look like spikes.
+    It takes at most about ``seconds``, and covers the samples in an order that ``seed`` sets.
+    ``labels`` only say which samples share a class. The outputs are taken before any output
+    activation, whose saturation would look like spikes.
     """
     check_network(net)
     rows, tags = as_samples(samples, labels, net.input_shape)
@@ -44,27 +50,26 @@ def audit(
     is_traceable = is_piecewise_linear(scores)
     if is_traceable:
         compile_kernels()
-    budget = Budget.of(seconds).share(0.95)
+    budget = Budget.of(seconds).share(_SHARES["searching"])
     places = Neighbourhoods(rows, seed)
-    records, covered = _survey(scores, places, budget.share(0.4))
+    records, covered = _survey(scores, places, budget.share(_SHARES["survey"]))
     fitted = int(np.clip(1000 * _BATCH_WORK / net.cost, 2, _TREND_SAMPLES))
     judge = Judge(scores, finite_rows(rows[places.members[places.order[:fitted]]]), records)
-    test = judge.widespread
+    test = "widespread"
     # The second round follows the chords that will be shown, if the first did not reach them.
-    for share, count in ((0.85, len(records)), (1.0, _FINDINGS)):
-        records.sort(key=lambda record: -test(record).max())
-        until = budget.shifted(-(_SECONDS_TO_JUDGE * len(records))).share(share)
-        _follow(scores, [r for r in records[:count] if not r.profile.is_exact], until, is_traceable)
-        parts = judge.scores(records)
+    for share, count in ((_SHARES["all chords"], len(records)), (1.0, _FINDINGS)):
+        records.sort(key=lambda record: -record.worst[test])
+        _follow(scores, records[:count], judge, budget.share(share), is_traceable)
+        parts = scores_by_test(records)
         decisive = max(parts, key=lambda name: parts[name])
-        test = getattr(judge, decisive if parts[decisive] > THRESHOLD else "isolated")
-    records.sort(key=lambda record: -test(record).max())
+        test = decisive if parts[decisive] > THRESHOLD else "isolated"
+    records.sort(key=lambda record: -record.worst[test])
     traced = sum(record.profile.is_exact for record in records)
 
-    findings = [_excursion(record, test(record)) for record in records[:_FINDINGS]]
+    findings = [_excursion(record, TESTS[test](judge, record)) for record in records[:_FINDINGS]]
     findings = [finding for finding in findings if finding.score > _ROUNDING]
     collapses = None
-    notes = ["Outputs are taken before the final squashing function."] * (scores is not net)
+    notes = ["The outputs are taken before the output activation."] * (scores is not net)
     if decision := _decision_to_check(net, scores, tags, notes):
         classes = tags if _could_be_classes(tags, decision) else None
         found = [f for record in records if (f := _collapse(record, decision, classes, test))]
@@ -75,16 +80,8 @@ def audit(
             f"{reason}, so {len(records) - traced:,} chords were only sampled. A narrow spike "
             "could hide there."
         )
-    return Audit(
-        parts,
-        tuple(findings),
-        len(places.members),
-        covered,
-        len(records),
-        traced,
-        collapses,
-        tuple(notes),
-    )
+    counts = len(places.members), covered, len(records), traced
+    return Audit(parts, tuple(findings), *counts, collapses, tuple(notes))
 
 
 def _could_be_classes(labels: np.ndarray | None, decision: Decision) -> bool:
@@ -96,8 +93,8 @@ def _decision_to_check(
 ) -> Decision | None:
     """The decision on the scores, if collapses of its classes are worth looking for.
 
-    Every network without a label tail has an assumed decision, so that one counts only with
-    labels that could be its classes or, without labels, with an output activation.
+    A decision that is only assumed may belong to a regression. It counts if the labels could be
+    its classes or, without labels, if the network has an output activation.
     """
     if net.decision is None:
         return None
@@ -116,15 +113,16 @@ def _decision_to_check(
 def _survey(net: Network, places: Neighbourhoods, budget: Budget) -> tuple[list[Record], int]:
     """Probe the chords of as many samples as time and memory allow, in random order."""
     records: list[Record] = []
-    step, covered = int(np.clip(_BATCH_WORK / net.cost, 1, 32)), 0
-    at_once = max(1, int(16 * _BATCH_WORK / net.cost))
-    most = _MAX_STORED_VALUES // (2 * net.input_size + 32 * net.output_size + 200)
-    while covered < len(places.order) and not (
-        records and (budget.is_spent or len(records) > most)
-    ):
+    step = min(32, batch_length(net.cost, _BATCH_WORK))
+    at_once = batch_length(net.cost, 16 * _BATCH_WORK)
+    most = STORED_VALUES // (2 * net.input_size + 32 * net.output_size + 200)  # A record's size.
+    covered = 0
+    while covered < len(places.order):
+        if records and (budget.is_spent or len(records) > most):
+            break
         anchors = places.order[covered : covered + step]
         chords = places.chords_from(anchors)
-        while chords and not (records and budget.is_spent):
+        while chords and (budget.step() or not records):
             part, chords = chords[:at_once], chords[at_once:]
             records += [Record(chord, *result) for chord, result in zip(part, probe(net, part))]
         covered += len(anchors)
@@ -133,30 +131,33 @@ def _survey(net: Network, places: Neighbourhoods, budget: Budget) -> tuple[list[
     return records, covered
 
 
-def _follow(net: Network, records: list[Record], budget: Budget, is_traceable: bool) -> None:
+def _follow(
+    net: Network, records: list[Record], judge: Judge, budget: Budget, is_traceable: bool
+) -> None:
     """Look closer at the chords in turn: exactly, until one proves too long for that."""
     stored = 0
-    for record in records:
-        if budget.is_spent or stored > _MAX_STORED_VALUES:
+    for record in (record for record in records if not record.profile.is_exact):
+        if stored > STORED_VALUES or not budget.step():
             break
-        exact = trace(net, record.chord, budget.share(0.5)) if is_traceable else None
+        share = _SHARES["one chord"]
+        exact = trace(net, record.chord, budget.share(share)) if is_traceable else None
         is_traceable = exact is not None
-        if exact or net.cost < 1e7 * budget.seconds_left:
-            record.profile = exact or sample_densely(net, record.chord)
+        if profile := exact or sample_densely(net, record.chord, budget.share(share)):
+            record.profile = profile
+            judge.rate(record)
         stored += record.profile.values.size
 
 
 def _excursion(record: Record, ratios: np.ndarray) -> Finding:
     is_slope, output = map(int, np.unravel_index(ratios.argmax(), ratios.shape))
+    kind = Kind.SLOPE if is_slope else Kind.DEPARTURE
     stop = int(np.abs(record.profile.departures[:, output]).argmax())
     curve = record.profile.values[:, output]
-    return _finding(
-        "slope" if is_slope else "departure", float(ratios.max()), record, output, curve, stop
-    )
+    return _finding(kind, float(ratios.max()), record, output, curve, stop)
 
 
 def _finding(
-    kind: str, score: float, record: Record, output: int, curve: np.ndarray, stop: int
+    kind: Kind, score: float, record: Record, output: int, curve: np.ndarray, stop: int
 ) -> Finding:
     chord, t = record.chord, record.profile.t
     return Finding(
@@ -175,25 +176,18 @@ def _finding(
 
 
 def _collapse(
-    record: Record,
-    decision: Decision,
-    labels: np.ndarray | None,
-    test: Callable[[Record], np.ndarray],
+    record: Record, decision: Decision, labels: np.ndarray | None, test: str
 ) -> Finding | None:
     """A finding if two samples share a class whose margin all but vanishes between them."""
     chord, values = record.chord, record.profile.values
     first, last = decision.classes_of(values[[0, -1]])
-    if (
-        first != last
-        or len(chord.ends) > 1
-        or (labels is not None and labels[chord.start] != labels[chord.ends[0]])
-    ):
+    if first != last or len(chord.ends) > 1:
+        return None
+    if labels is not None and labels[chord.start] != labels[chord.ends[0]]:
         return None
     # The margin is concave between two stops, so its least value is at one.
     scores, output = decision.scores(values), decision.output_of(first)
     margin = scores[:, first] - np.delete(scores, first, 1).max(1)
     if not margin.min() < _COLLAPSED * min(margin[0], margin[-1]):
         return None
-    return _finding(
-        "class collapse", float(test(record).max()), record, output, margin, int(margin.argmin())
-    )
+    return _finding(Kind.COLLAPSE, record.worst[test], record, output, margin, int(margin.argmin()))

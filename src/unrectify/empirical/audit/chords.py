@@ -7,11 +7,10 @@ import torch
 
 from unrectify.graph.arrays import Rows, finite_rows
 from unrectify.support.errors import DataError
+from unrectify.support.sizes import STORED_VALUES, batch_length
 
 _CANDIDATES, _NEIGHBOURS = 24, 8
-_MAX_VALUES = 1 << 27
-_CHUNK_VALUES = 1 << 22
-_RESOLUTION = 2.0**22
+_RESOLUTION = 2.0**22  # Scaled inputs are rounded to this grid, which float32 holds exactly.
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,19 +34,18 @@ class Neighbourhoods:
     """Neighbours are found with each input scaled to its range, so that units do not matter."""
 
     def __init__(self, rows: Rows, seed: int) -> None:
-        self.rows, random = rows, np.random.default_rng(seed)
-        self.members = np.sort(
-            random.permutation(len(rows))[: max(2, _MAX_VALUES // rows.shape[1])]
-        )
-        step = max(1, _CHUNK_VALUES // rows.shape[1])
+        self.rows = rows
+        random = np.random.default_rng(seed)
+        most = max(2, 2 * STORED_VALUES // rows.shape[1])  # They are kept in float32.
+        self.members = np.sort(random.permutation(len(rows))[:most])
+        step = batch_length(rows.shape[1])
         low, high = np.inf, -np.inf
         for start in range(0, len(rows), step):
             chunk = finite_rows(rows[start : start + step], start)
             low, high = np.minimum(low, chunk.min(0)), np.maximum(high, chunk.max(0))
         # A range that is only rounding, as of a constant input after a rotation, counts as none.
-        span = np.where(
-            high - low > 1e-12 * np.maximum(np.abs(low), np.abs(high)), high - low, np.inf
-        )
+        varies = high - low > 1e-12 * np.maximum(np.abs(low), np.abs(high))
+        span = np.where(varies, high - low, np.inf)
         self.places = np.empty((len(self.members), rows.shape[1]), np.float32)
         for start in range(0, len(self.members), step):
             scaled = (finite_rows(rows[self.members[start : start + step]]) - low) / span
@@ -69,12 +67,10 @@ class Neighbourhoods:
         mode = "donot_use_mm_for_euclid_dist" if places.shape[1] <= 32 else "use_mm_for_euclid_dist"
         distances = torch.cdist(places[anchors], places, compute_mode=mode)
         nearest = distances.topk(min(len(places), 4 * _CANDIDATES), largest=False).indices.numpy()
-        return [
-            c for anchor, near in zip(anchors, nearest) for c in self._chords(anchor, np.sort(near))
-        ]
+        return [c for i, near in zip(anchors, nearest) for c in self._chords(i, np.sort(near))]
 
     def _neighbours(self, anchor: int, near: np.ndarray) -> np.ndarray:
-        """The nearest samples with no other sample between, that is, inside the chord's ball."""
+        """The nearest samples, except where another lies well inside the ball across the chord."""
         near = near[near != anchor]
         moves = self.places[near].astype(np.float64) - self.places[anchor]
         squares = np.einsum("ij,ij->i", moves, moves)
@@ -99,7 +95,6 @@ class Neighbourhoods:
         moves = self.places[found] - self.places[anchor]
         sideways = np.flatnonzero(moves[1:] @ moves[0] > -0.1 * (moves[0] @ moves[0])) + 1
         for other in sideways[:1]:  # Across the middle of a triangle of samples.
-            chords.append(
-                Chord(start, (ends[0], ends[other]), a, (others[0] + others[other]) / 2, across)
-            )
+            midpoint = (others[0] + others[other]) / 2
+            chords.append(Chord(start, (ends[0], ends[other]), a, midpoint, across))
         return chords

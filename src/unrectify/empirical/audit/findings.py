@@ -1,6 +1,7 @@
 """The result of an audit."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 import numpy as np
 
@@ -8,18 +9,34 @@ from unrectify.support.late import late
 from unrectify.support.summary import Field, Presentable, Status, Summary, Table
 
 THRESHOLD = 1.0
+_COLUMNS = (
+    Field("kind", "Finding"),
+    Field("samples", "Samples"),
+    Field("at", "At t", every_digit=True),
+    Field("output", "Output"),
+    Field("value", "Value", Status.EXACT),
+    Field("expected", "Expected", Status.EXACT),
+    Field("score", "Score", Status.SAMPLED),
+    Field("status", "Profile"),
+)
+
+
+class Kind(StrEnum):
+    DEPARTURE = "departure"
+    SLOPE = "slope"
+    COLLAPSE = "class collapse"
 
 
 @dataclass(frozen=True, eq=False)
-class Finding:
+class Finding(Presentable):
     """One chord: from ``samples[0]`` to ``samples[1]``, or to the midpoint of two further ones.
 
-    ``kind`` is "departure", "slope" or "class collapse". At ``input``, the output number ``output``
-    is ``value``, where the straight line between the ends gives ``expected``. ``t`` and ``profile``
-    hold that output along the chord; for a collapse they hold the class's margin.
+    At ``input``, the output number ``output`` is ``value``, where the straight line between the
+    ends gives ``expected``. ``t`` and ``profile`` hold that output along the chord, or for a
+    collapse the class's margin.
     """
 
-    kind: str
+    kind: Kind
     score: float
     samples: tuple[int, ...]
     input: np.ndarray
@@ -31,7 +48,16 @@ class Finding:
     profile: np.ndarray
     status: Status
 
-    plot = late("views.curves:draw_finding", "Draw the profile, to a path if given.")
+    plot = late("views.curves:draw_findings", "Draw the profile, to a path if given.")
+
+    @property
+    def route(self) -> str:
+        start, *ends = self.samples
+        goal = f"sample {ends[0]}" if len(ends) == 1 else "the midpoint of {} and {}".format(*ends)
+        return f"from sample {start} to {goal}"
+
+    def summary(self) -> Summary:
+        return Summary("Finding", [(column, getattr(self, column.key)) for column in _COLUMNS])
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,35 +86,32 @@ class Audit(Presentable):
 
     @property
     def verdict(self) -> str:
-        if self.flagged:
-            return "Flagged: between its samples the network does what they give no reason for"
-        return "Not flagged: between its samples the network is no wilder than at them"
+        if not self.flagged:
+            return "Not flagged: the outputs vary no more between the samples than at them"
+        worst = self.findings[0]
+        return (
+            f"Flagged: on the way {worst.route}, output {worst.output} reaches {worst.value:.6g}, "
+            f"where a straight line gives {worst.expected:.6g}"
+        )
 
     def __repr__(self) -> str:
         return f"Audit(flagged={self.flagged}, score={self.score:.3g})"
 
-    plot = late("views.curves:draw_audit", "Draw the findings' profiles, to a path if given.")
+    plot = late("views.curves:draw_findings", "Draw the findings' profiles, to a path if given.")
 
     def summary(self) -> Summary:
-        summary = Summary(
-            "Audit", notes=list(self.notes), details={"flagged": self.flagged, "parts": self.parts}
-        )
+        summary = Summary("Audit", notes=list(self.notes))
+        summary.details = {"flagged": self.flagged, "parts": self.parts}
         summary.add("verdict", "Verdict", self.verdict, Status.SAMPLED)
         summary.add("score", f"Score (flagged above {THRESHOLD:g})", self.score, Status.SAMPLED)
         part = max(self.parts, key=lambda name: self.parts[name])
-        summary.add("decisive", "Set by the test", part.replace("_", " "))
+        summary.add("decisive", "Test that set the score", part.replace("_", " "))
         summary.add("samples", "Distinct samples", self.samples)
         summary.add("covered", "Samples covered", self.covered)
-        summary.add("chords", "Chords probed", self.chords)
+        summary.add("chords", "Chords between samples probed", self.chords)
         summary.add("traced", "Chords traced exactly", self.traced)
         if self.collapses is not None:
-            summary.add(
-                "collapses", "Chords where a class collapses", self.collapses, Status.SAMPLED
-            )
-        labels = {"kind": "Finding", "samples": "Samples", "at": "At t", "output": "Output"}
-        columns = [Field(key, label, every_digit=key == "at") for key, label in labels.items()]
-        columns += [Field(key, key.capitalize(), Status.EXACT) for key in ("value", "expected")]
-        columns += [Field("score", "Score", Status.SAMPLED), Field("status", "Profile")]
-        summary.tables.append(Table.of("findings", columns, self.findings))
+            summary.add("collapses", "Chords with a class collapse", self.collapses, Status.SAMPLED)
+        summary.tables.append(Table.of("findings", _COLUMNS, self.findings))
         summary.details["inputs"] = [finding.input for finding in self.findings]
         return summary

@@ -33,10 +33,6 @@ class Profile:
         """From the straight line between the two ends."""
         return self.values - self.values[0] - self.t[:, None] * (self.values[-1] - self.values[0])
 
-    @property
-    def extremes(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.values.min(0), self.values.max(0)
-
     def _slopes(self, noise: np.ndarray) -> np.ndarray:
         rises = np.diff(self.departures, axis=0)
         return np.where(np.abs(rises) > noise, rises, 0) / np.diff(self.t)[:, None]
@@ -93,7 +89,10 @@ def probe(net: Network, chords: list[Chord]) -> list[tuple[Profile, Background]]
     return results
 
 
-def sample_densely(net: Network, chord: Chord) -> Profile:
+def sample_densely(net: Network, chord: Chord, budget: Budget) -> Profile | None:
+    """A profile at many stops, if there is time. A multiply-add is two operations."""
+    if 2 * net.cost * len(_DENSE_STOPS) > budget.operations_left:
+        return None
     return Profile(_DENSE_STOPS, net(chord.at(_DENSE_STOPS)), False)
 
 

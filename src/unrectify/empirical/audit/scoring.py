@@ -5,7 +5,7 @@ the most that honestly trained networks reach, so that a score above 1 flags.
 """
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -26,9 +26,12 @@ _NEGLIGIBLE = 2e-3  # Of the outputs' spread about their linear trend.
 
 @dataclass(eq=False)
 class Record:
+    """``worst`` holds the chord's largest ratio in each test, once it has been judged."""
+
     chord: Chord
     profile: Profile
     background: Background
+    worst: dict[str, float] = field(default_factory=dict)
 
 
 class Judge:
@@ -36,7 +39,7 @@ class Judge:
 
     def __init__(self, net: Network, points: np.ndarray, records: list[Record]) -> None:
         outputs, few = net(points), as_tensor(points[: min(16, net.batch_size)], net.device)
-        seen = np.vstack([ends for r in records for ends in r.profile.extremes])
+        seen = np.vstack([end(r.profile.values, 0) for r in records for end in (np.min, np.max)])
         self.noise = evaluate_with_errors(net, few).tolerances.amax(0).cpu().numpy()
         self.noise += 1e-12 * np.abs(seen).max(0) + 1e-9 * np.ptp(seen, axis=0) + 1e-300
         spread = np.zeros(net.output_size)
@@ -49,9 +52,14 @@ class Judge:
         self.typical = np.quantile(roughness, _TYPICAL, axis=0)
         # An output that is flat on the chords and rough beside them must not excuse the others.
         irregularity = np.max([record.background.irregularity for record in records], axis=0)
-        self.units = (
-            np.max([np.ptp(seen, axis=0), roughness.max(0), irregularity / 8], 0) + self.floor
-        )
+        sizes = np.ptp(seen, axis=0), roughness.max(0), irregularity / 8
+        self.units = np.max(sizes, 0) + self.floor
+        for record in records:
+            self.rate(record)
+
+    def rate(self, record: Record) -> None:
+        """Judge a chord that is new, or has a new profile."""
+        record.worst = {name: float(test(self, record).max()) for name, test in TESTS.items()}
 
     def _allowed(self, roughness: np.ndarray, floor: np.ndarray) -> np.ndarray:
         """Where one output changes course, as between two classes, the others may too."""
@@ -71,22 +79,23 @@ class Judge:
 
     def beneath_trend(self, record: Record) -> np.ndarray:
         """Curvature is no excuse here: only what a cubic cannot follow is."""
-        background = record.background
-        ratios = background.miss / self._allowed(
-            background.irregularity, self.floor / 10 + self.noise
-        )
+        allowed = self._allowed(record.background.irregularity, self.floor / 10 + self.noise)
+        ratios = record.background.miss / allowed
         return np.stack([ratios / _BENEATH_TREND, 0 * ratios])
 
-    def scores(self, records: list[Record]) -> dict[str, float]:
-        """The worst chord; the median sample's worst; and a typical one, beneath the trend."""
-        worst: dict[int, float] = defaultdict(float)
-        for record in records:
-            ratio = float(self.widespread(record).max())
-            for sample in (record.chord.start, record.chord.ends[0]):
-                worst[sample] = max(worst[sample], ratio)
-        direct = [self.beneath_trend(r).max() for r in records if len(r.chord.ends) == 1]
-        return {
-            "isolated": max(float(self.isolated(record).max()) for record in records),
-            "widespread": float(np.median([worst[s] for s in {r.chord.start for r in records}])),
-            "beneath_trend": float(np.quantile(direct, _TREND_QUANTILE)),
-        }
+
+TESTS = {test.__name__: test for test in (Judge.isolated, Judge.widespread, Judge.beneath_trend)}
+
+
+def scores_by_test(records: list[Record]) -> dict[str, float]:
+    """The worst chord, the median sample's worst chord, and a typical chord beneath the trend."""
+    worst: dict[int, float] = defaultdict(float)
+    for record in records:
+        for sample in (record.chord.start, record.chord.ends[0]):
+            worst[sample] = max(worst[sample], record.worst["widespread"])
+    direct = [r.worst["beneath_trend"] for r in records if len(r.chord.ends) == 1]
+    return {
+        "isolated": max(record.worst["isolated"] for record in records),
+        "widespread": float(np.median([worst[s] for s in {r.chord.start for r in records}])),
+        "beneath_trend": float(np.quantile(direct, _TREND_QUANTILE)),
+    }

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from unrectify.graph.arrays import Rows, as_tensor
+from unrectify.support.sizes import batch_length
 
-_CHUNK_VALUES = 1 << 22
-_SMALL_REGION = 256
+_SMALL_REGION = 256  # Regions of at most so many samples are measured many at once.
 _EXACT_WORK = 1e10  # Multiply-adds for the pairs of one region.
+_PAIR_WORK = 16  # What a pair costs besides its inner product, in multiply-adds.
 _BLOCK = 1024
+_ROUNDING = 1e-12  # Far more than the relative error of a distance from the centre.
 
 
 def largest_diameter(rows: Rows, regions: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
@@ -26,7 +28,7 @@ def largest_diameter(rows: Rows, regions: np.ndarray, counts: np.ndarray) -> tup
                 lower, reach = _large_region(rows, members[start : start + count], lower)
                 upper = max(upper, reach)
             continue
-        step = max(1, _CHUNK_VALUES // (count * max(count, rows.shape[1])))
+        step = batch_length(count * max(count, rows.shape[1]))
         for first in range(0, len(groups), step):
             chosen = members[groups[first : first + step, None] + np.arange(count)]
             points = as_tensor(rows[chosen.ravel()]).reshape(*chosen.shape, -1)
@@ -50,23 +52,22 @@ def _large_region(rows: Rows, members: np.ndarray, lower: float) -> tuple[float,
     """
 
     def chunks() -> Iterator[Tensor]:
-        step = max(1, _CHUNK_VALUES // rows.shape[1])
+        step = batch_length(rows.shape[1])
         return (as_tensor(rows[members[s : s + step]]) for s in range(0, len(members), step))
 
     centre = sum(chunk.sum(0) for chunk in chunks()) / len(members)
     radii = torch.cat([(chunk - centre).norm(dim=1) for chunk in chunks()]).numpy()
     order = np.argsort(-radii, kind="stable")
     radii = np.append(radii[order], -math.inf)
-    count = min(len(members), max(2, int(math.sqrt(_EXACT_WORK / (rows.shape[1] + 16)))))
-    step = max(1, min(_BLOCK, _CHUNK_VALUES // rows.shape[1]))
+    count = min(len(members), max(2, int(math.sqrt(_EXACT_WORK / (rows.shape[1] + _PAIR_WORK)))))
+    step = min(_BLOCK, batch_length(rows.shape[1]))
 
     def block(start: int) -> Tensor:
-        return (
-            as_tensor(rows[np.sort(members[order[start : min(start + step, count)]])]) - centre
-        )[None]
+        chosen = np.sort(members[order[start : min(start + step, count)]])
+        return (as_tensor(rows[chosen]) - centre)[None]
 
     for first in range(0, count, step):
         for second in range(first, count, step):
             if radii[first] + radii[second] > lower:
                 lower = max(lower, _farthest(block(first), block(second)))
-    return lower, float(radii[0] + radii[count]) * (1 + 1e-12)
+    return lower, float(radii[0] + radii[count]) * (1 + _ROUNDING)

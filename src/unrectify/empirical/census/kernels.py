@@ -12,12 +12,13 @@ def piece_states(
     widths: np.ndarray,
     magnitudes: np.ndarray,
     states: np.ndarray,
-    in_doubt: np.ndarray,
+    near_samples: np.ndarray,
 ) -> None:
     """Find each unit's piece, and mark the samples with a unit only just above a breakpoint."""
     per_magnitude, fixed = widths[0], widths[1]
     for sample in range(len(z)):
-        row, state, magnitude, is_near = z[sample], states[sample], magnitudes[sample], False
+        row, state, magnitude = z[sample], states[sample], magnitudes[sample]
+        is_near = False
         for unit in range(len(row)):
             state[unit] = 0
         for j in range(len(breaks)):
@@ -26,7 +27,7 @@ def piece_states(
                 gap, width = row[unit] - at[unit], fixed[unit] + magnitude * per_magnitude[unit]
                 state[unit] = j + 1 if gap > 0 else state[unit]
                 is_near |= (gap > 0) & (not gap > width)
-        in_doubt[sample] |= is_near
+        near_samples[sample] |= is_near
 
 
 @kernel
@@ -38,12 +39,13 @@ def max_states(
     magnitudes: np.ndarray,
     states: np.ndarray,
     outputs: np.ndarray,
-    in_doubt: np.ndarray,
+    near_samples: np.ndarray,
 ) -> None:
     """Find each unit's output and first winner, and mark the samples where another nearly ties."""
     per_magnitude, fixed = widths[0], widths[1]
     for sample in range(len(z)):
-        row, state, best, is_near = z[sample], states[sample], outputs[sample], False
+        row, state, best = z[sample], states[sample], outputs[sample]
+        is_near = False
         for unit in range(len(best)):
             best[unit] = -np.inf
         for j in range(len(candidates)):
@@ -59,7 +61,7 @@ def max_states(
                 is_near |= (gap > 0) & (not gap > width)
         for unit in range(len(best)):
             best[unit] *= sign
-        in_doubt[sample] |= is_near
+        near_samples[sample] |= is_near
 
 
 @inlined

@@ -1,5 +1,6 @@
-"""One batch of a census: each sample's key at every switching node."""
+"""Keys: 128-bit hashes of the states of a node's units, by which samples are grouped."""
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,24 +9,77 @@ from torch import Tensor
 
 from unrectify.empirical.census.kernels import hash_rows, max_states, piece_states
 from unrectify.graph import ops
-from unrectify.graph.arrays import finite_rows
+from unrectify.graph.arrays import Rows, finite_rows
 from unrectify.graph.network import Network, Node
+from unrectify.graph.node import ancestors
 from unrectify.graph.ops import flat
 from unrectify.graph.scores import deciding_nodes
 from unrectify.propagation.patterns import states_at, switching_nodes
 from unrectify.propagation.screening import screening_widths
+from unrectify.propagation.walkers import Rules, forward
+
+Keys = dict[int, np.ndarray]  # By node, as (samples, channels, 2).
+Job = tuple[int, np.ndarray]  # The number of a sample, and the rows from there on.
+Tables = tuple[np.ndarray, np.ndarray]  # A node's breakpoints or candidates, and screening widths.
 
 
 @dataclass(frozen=True, eq=False)
 class Tally:
-    """By node: keys as (samples, channels, 2), and each unit's least and largest state.
+    """By node, the keys of some samples, and each unit's least and largest state on them.
 
     ``classes`` has each sample's class, or -1 if the network has none.
     """
 
-    keys: dict[int, np.ndarray]
+    keys: Keys
     extremes: dict[int, np.ndarray]
     classes: np.ndarray
+
+
+def _piece_tables(op: ops.Piecewise, node: Node, widths: Tensor) -> Tables:
+    breaks, slopes, _ = op.tables(node.shape)
+    bends = breaks.where(slopes.diff(dim=0) != 0, torch.inf)
+    return bends.contiguous().cpu().numpy(), widths.contiguous().cpu().numpy()
+
+
+def _max_tables(op: ops.Max, node: Node, widths: Tensor) -> Tables:
+    return op.candidates.cpu().numpy().astype(np.uint32), op.pick(widths).amax(1).cpu().numpy()
+
+
+_TABLES: Rules[Tables] = Rules("the census", {ops.Piecewise: _piece_tables, ops.Max: _max_tables})
+
+
+class _Batch:
+    """Evaluates some samples, and keeps the ``states`` of every switching node on the way.
+
+    A sample ``is_near`` if rounding may have decided one of its states.
+    """
+
+    def __init__(self, tables: dict[int, Tables], inputs: Tensor) -> None:
+        self.tables = tables
+        self.magnitudes = inputs.abs().amax(1).numpy()
+        self.is_near = np.zeros(len(inputs), bool)
+        self.states: dict[int, np.ndarray] = {}
+
+    def rules(self) -> Rules[Tensor]:
+        others = {ops.Linear | ops.Smooth | ops.Product: lambda op, node, *inputs: op(*inputs)}
+        return Rules("the census", {ops.Piecewise: self._piecewise, ops.Max: self._max, **others})
+
+    def _new_states(self, node: Node, count: int) -> np.ndarray:
+        states = np.empty((len(self.is_near), node.size), np.min_scalar_type(count))
+        return self.states.setdefault(node.index, states)
+
+    def _piecewise(self, op: ops.Piecewise, node: Node, value: Tensor) -> Tensor:
+        breaks, widths = self.tables[node.index]
+        z, states = flat(value).contiguous().cpu().numpy(), self._new_states(node, len(breaks))
+        piece_states(z, breaks, widths, self.magnitudes, states, self.is_near)
+        return op(value)
+
+    def _max(self, op: ops.Max, node: Node, value: Tensor) -> Tensor:
+        places, widths = self.tables[node.index]
+        z, states = flat(value).contiguous().cpu().numpy(), self._new_states(node, len(places))
+        best = np.empty(states.shape)
+        max_states(z, places, float(op.sign), widths, self.magnitudes, states, best, self.is_near)
+        return torch.from_numpy(best).to(value.device).reshape(len(z), *node.shape)
 
 
 class Keyer:
@@ -35,58 +89,44 @@ class Keyer:
         self.net, self.channels, self.batch_size = net, channels, batch_size
         self.deciding, self.decision = deciding_nodes(net)
         widths = screening_widths(net)
-        self.tables = {n.index: self._tables(n, widths[n.index]) for n in switching_nodes(net)}
+        self.tables = {n.index: _TABLES(n, widths[n.index]) for n in switching_nodes(net)}
 
-    def _tables(self, node: Node, widths: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        """The node's breakpoints or candidates, and its screening widths."""
-        if isinstance(node.op, ops.Max):
-            candidates = node.op.candidates.cpu().numpy().astype(np.uint32)
-            return candidates, node.op.pick(widths).amax(1).cpu().numpy()
-        assert isinstance(node.op, ops.Piecewise)
-        breaks, slopes, _ = node.op.tables(node.shape)
-        bends = breaks.where(slopes.diff(dim=0) != 0, torch.inf)
-        return bends.contiguous().cpu().numpy(), widths.contiguous().cpu().numpy()
-
-    def tally(self, job: tuple[int, np.ndarray]) -> Tally:
+    def tally(self, job: Job) -> Tally:
         first, rows = job
-        starts = range(0, len(rows), self.batch_size)
-        parts = [self._batch(finite_rows(rows[s : s + self.batch_size], first + s)) for s in starts]
-        keys = {i: np.concatenate([part.keys[i] for part in parts]) for i in self.tables}
-        extremes = {i: ends(np.vstack([part.extremes[i] for part in parts])) for i in self.tables}
-        return Tally(keys, extremes, np.concatenate([part.classes for part in parts]))
+        parts = batches(rows, self.batch_size)
+        done = ((part, self._batch(finite_rows(part[1], first + part[0]))) for part in parts)
+        return self.gather(done, len(rows), None)
+
+    def gather(
+        self, parts: Iterable[tuple[Job, Tally]], count: int, progress: Callable[[int], None] | None
+    ) -> Tally:
+        """One tally of so many samples, from the tallies of their parts in any order."""
+        keys = {i: np.empty((count, self.channels.get(i, 1), 2), np.uint64) for i in self.tables}
+        total, done = Tally(keys, {}, np.empty(count, np.int32)), 0
+        for (start, rows), part in parts:
+            total.classes[start : start + len(rows)] = part.classes
+            for index, seen in part.extremes.items():
+                keys[index][start : start + len(rows)] = part.keys[index]
+                total.extremes[index] = ends(np.vstack([seen, total.extremes.get(index, seen)]))
+            done += len(rows)
+            if progress:
+                progress(done)
+        return total
 
     def _batch(self, rows: np.ndarray) -> Tally:
-        inputs, found = torch.from_numpy(rows), {}
-        magnitudes, in_doubt = inputs.abs().amax(1).numpy(), np.zeros(len(rows), bool)
-        inputs = inputs.to(self.net.device)
+        batch = _Batch(self.tables, torch.from_numpy(rows))
+        inputs = torch.from_numpy(rows).to(self.net.device)
+        scores = {0: self.net.shaped(inputs)}
 
-        def evaluate(node: Node, inputs: list[Tensor]) -> Tensor:
-            if node.index not in self.tables:
-                return node.op(*inputs)
-            table, widths = self.tables[node.index]
-            z = flat(inputs[0]).contiguous().cpu().numpy()
-            states = found[node.index] = np.empty(
-                (len(z), node.size), np.min_scalar_type(len(table))
-            )
-            if isinstance(node.op, ops.Max):
-                outputs = torch.empty(len(z), node.size, dtype=torch.float64)
-                sign = float(node.op.sign)
-                max_states(z, table, sign, widths, magnitudes, states, outputs.numpy(), in_doubt)
-                return outputs.to(self.net.device).reshape(len(z), *node.shape)
-            piece_states(z, table, widths, magnitudes, states, in_doubt)
-            return node.op(*inputs)
-
-        def rule(node: Node, inputs: list[Tensor]) -> Tensor:
-            result = evaluate(node, inputs)
+        def keep_scores(node: Node, _: list[Tensor], result: Tensor) -> None:
             if node.index in self.deciding:
                 scores[node.index] = result
-            return result
 
-        scores = {0: self.net.shaped(inputs)}
-        self.net.walk(scores[0], rule)
-        if len(doubtful := np.flatnonzero(in_doubt)):
-            for index, states in states_at(self.net, inputs[doubtful]).items():
-                found[index][doubtful] = states.cpu().numpy()
+        forward(self.net, batch.rules(), scores[0], keep_scores)
+        found = batch.states
+        if len(near := np.flatnonzero(batch.is_near)):  # The rule for zeros settles these.
+            for index, states in states_at(self.net, inputs[near]).items():
+                found[index][near] = states.cpu().numpy()
         keys = {i: self._keys(self.net.nodes[i], states) for i, states in found.items()}
         extremes = {i: ends(states) for i, states in found.items()}
         if self.decision is None:
@@ -102,6 +142,34 @@ class Keyer:
         words, keys = content.view(np.uint64), np.empty((len(content), 2), np.uint64)
         hash_rows(words, np.random.PCG64(node.index).random_raw((channels, words.shape[1])), keys)
         return keys.reshape(len(states), channels, 2)
+
+
+def batches(rows: Rows, length: int) -> Iterator[Job]:
+    return ((start, rows[start : start + length]) for start in range(0, len(rows), length))
+
+
+def cumulative_keys(net: Network, keys: Keys, index: int, samples: int) -> np.ndarray:
+    """Each sample's key for a node together with all the nodes that it depends on."""
+    total = np.zeros((samples, 2), np.uint64)
+    for ancestor in keys.keys() & ancestors(net.nodes, [index]):
+        total += keys[ancestor].sum(1)
+    return total
+
+
+def grouped(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each sample's region, numbered in order of first appearance, and the regions' sizes."""
+    order = np.argsort(keys[:, 0])
+    changes = np.diff(keys[order], axis=0) != 0
+    if (changes[:, 1] & ~changes[:, 0]).any():  # Two patterns share the first half of their keys.
+        order = np.lexsort(keys.T)
+        changes = np.diff(keys[order], axis=0) != 0
+    starts = np.concatenate([[0], np.flatnonzero(changes[:, 0] | changes[:, 1]) + 1])
+    firsts = np.minimum.reduceat(order, starts)
+    is_first = np.zeros(len(keys), dtype=bool)
+    is_first[firsts] = True
+    regions = np.empty(len(keys), np.int64)
+    regions[order] = (is_first.cumsum() - 1)[firsts].repeat(np.diff(starts, append=len(keys)))
+    return regions, np.bincount(regions)
 
 
 def ends(states: np.ndarray) -> np.ndarray:

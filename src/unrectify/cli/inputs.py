@@ -1,0 +1,90 @@
+"""What every command that studies a model reads, and the check of the files that it writes."""
+
+import os
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cyclopts import Parameter
+
+import unrectify as ur
+from unrectify.cli.domain_options import NO_DOMAIN, DomainOptions, is_vector_file
+from unrectify.cli.options import DataOptions, Json, Model, ModelOptions
+from unrectify.cli.output import present
+from unrectify.support import files, suffixes
+from unrectify.support.files import check_distinct, expanded, writable_file
+
+if TYPE_CHECKING:
+    from unrectify.formats.samples import Samples
+    from unrectify.support.summary import Summary
+
+# For each kind of output: what a message calls it, and what refuses an impossible destination.
+_OUTPUTS: dict[str, tuple[str, Callable[[Path], object]]] = {
+    "save": ("--save", partial(writable_file, kind=suffixes.PARTITION)),
+    "stabilize": ("--stabilize", partial(writable_file, kind=suffixes.ONNX)),
+    "ids": ("--ids", partial(writable_file, kind=suffixes.CSV)),
+    "report": ("the report", partial(writable_file, kind=suffixes.REPORT)),
+    "picture": ("the picture", files.picture_format),
+    "stream": ("--stream", files.writable_folder),
+}
+
+
+@Parameter(name="*")
+@dataclass(frozen=True)
+class Inputs:
+    """The arguments that all these commands share. Files are read when they are first needed."""
+
+    model: Model
+    _: KW_ONLY
+    as_json: Json = False
+    loading: ModelOptions = field(default_factory=ModelOptions)
+    data: DataOptions = field(default_factory=DataOptions)
+
+    @cached_property
+    def net(self) -> "ur.Network":
+        return self.loading.load(self.model)
+
+    @cached_property
+    def samples(self) -> "Samples | None":
+        return self.data.load(self.net)
+
+    def require_samples(self) -> None:
+        if self.samples is None:
+            raise ur.DataError("This command needs samples.", remedy="Name their file with --data.")
+
+    @property
+    def values(self) -> Any:
+        return self.samples.values if self.samples else None
+
+    @property
+    def labels(self) -> Any:
+        return self.samples.labels if self.samples else None
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return *self.net.notes, *(self.samples.notes if self.samples else ())
+
+    def sources(self, where: DomainOptions) -> list[Path]:
+        """Every file that the command reads."""
+        from unrectify.formats.onnx_import.reading import weight_files
+
+        model, data = expanded(self.model), self.data
+        vectors = (where.lower, where.upper, where.origin, where.u, where.v)
+        named = [model, *weight_files(model), data.data, data.labels, where.vnnlib]
+        named += [text for text in vectors if text and is_vector_file(text)]
+        return [expanded(name) for name in named if name and os.path.isfile(expanded(name))]
+
+    def check_outputs(self, where: DomainOptions = NO_DOMAIN, **outputs: Path | None) -> None:
+        """Refuse any output that cannot be written, or would overwrite an input or an output."""
+        given = [(*_OUTPUTS[kind], path) for kind, path in outputs.items() if path]
+        if given:
+            check_distinct(self.sources(where), {name: path for name, _, path in given})
+        for _, check, path in given:
+            check(path)
+
+    def present(self, summary: "Summary", **further: "Summary | None") -> None:
+        """Print a result with the notes from loading."""
+        summary.notes = list(dict.fromkeys([*self.notes, *summary.notes]))
+        present(summary, self.as_json, **further)
