@@ -30,7 +30,7 @@ from .lipschitz_bounds.bracket import Bracket as Bracket
 from .lipschitz_bounds.explanation import Explanation as Explanation
 from .lipschitz_bounds.explanation import certified_radius as certified_radius
 from .lipschitz_bounds.explanation import explain as explain
-from .lipschitz_bounds.methods.regions import region_constants as region_constants
+from .lipschitz_bounds.region_slopes import region_constants as region_constants
 from .lipschitz_bounds.schedule import lipschitz as lipschitz
 from .regions.partition import Partition as Partition
 from .regions.partitioning import count_regions as count_regions

@@ -16,7 +16,7 @@ from matplotlib.patches import Patch, Rectangle
 from unrectify.domains.domain import Domain
 from unrectify.graph.arrays import as_rows
 from unrectify.graph.decisions.decision import Decision
-from unrectify.lipschitz_bounds.methods.regions import region_constants
+from unrectify.lipschitz_bounds.region_slopes import region_constants
 from unrectify.regions.geometry.classes import values_at
 from unrectify.regions.partition import Partition
 from unrectify.regions.sampling import SampledView

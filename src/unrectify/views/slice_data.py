@@ -7,7 +7,7 @@ import numpy as np
 
 from unrectify.domains.domain import Domain
 from unrectify.graph.decisions.decision import Decision
-from unrectify.lipschitz_bounds.methods.regions import region_constants
+from unrectify.lipschitz_bounds.region_slopes import region_constants
 from unrectify.regions.geometry.cells import Cells
 from unrectify.regions.partition import Partition
 from unrectify.regions.sampling import SampledView

@@ -1,31 +1,24 @@
-"""Lipschitz constants from a partition: each region's own, and the proven largest."""
+"""The exact constant on a domain of few dimensions: the proven largest slope of any region."""
 
 import contextlib
-import dataclasses
 import math
 
 import numpy as np
 
 from unrectify.domains.domain import Box, Domain
 from unrectify.graph import ops
-from unrectify.graph.arrays import as_tensor
 from unrectify.graph.draft import Draft, Value, derive
 from unrectify.graph.network import Network, Node
-from unrectify.graph.subgraphs import level_function
 from unrectify.lipschitz_bounds.bracket import EXACT_GAP
-from unrectify.lipschitz_bounds.metric import Metric, checked_norm
+from unrectify.lipschitz_bounds.region_slopes import region_constants
 from unrectify.lipschitz_bounds.task import Bound, Task
 from unrectify.lipschitz_bounds.witnesses import WitnessSearch
 from unrectify.numerics.rounding import gamma
-from unrectify.propagation.patterns import push_forms
-from unrectify.regions.partition import Partition
 from unrectify.regions.partitioning import compile_kernels, partition_in_time
 from unrectify.regions.proofs import rational
 from unrectify.regions.proofs.cover import compile_cover, cover
 from unrectify.support.budget import Budget, BudgetSpentError
 from unrectify.support.errors import LimitError, PrecisionError
-from unrectify.support.sizes import CACHE_VALUES, batch_length
-from unrectify.support.torch_modes import in_plain_torch
 
 _PARTITION_SHARE = 0.3
 _REGIONS_A_STEP = 100
@@ -34,29 +27,6 @@ _OFFERS = 3
 _SEARCHED_RADII = (2.0, 200.0)
 # A bound within this factor of a slope that is reached gains nothing from exact arithmetic.
 _TIGHT = 1 + EXACT_GAP / 20
-
-
-@in_plain_torch
-def region_constants(regions: Partition, level: int | None = None, norm: float = 2) -> np.ndarray:
-    """The Lipschitz constant on each of the ``regions``, in the ``norm`` 2 or ``math.inf``.
-
-    It is that of the output or, given a ``level``, of that level's function.
-    """
-    metric, domain = Metric(regions.domain, checked_norm(norm)), regions.domain
-    if level is None:
-        batches = regions.tree.batches()
-        return np.concatenate(
-            [metric.norms(regions.tree.maps[b, :, :-1] / domain.half) for b in batches]
-        )
-    upto = dataclasses.replace(regions, network=level_function(regions.network, level))
-    centres, forms, result = domain.to_unit(regions.centres), as_tensor(domain.unit_forms()), []
-    widest = max(node.size for node in upto.network.nodes)
-    step = batch_length(widest * (domain.dimension + 1), CACHE_VALUES)
-    for start in range(0, len(centres), step):
-        part = centres[start : start + step]
-        maps = push_forms(upto.network, forms.expand(len(part), -1, -1), upto.states_at(part))
-        result.append(metric.norms(maps[:, :-1].mT.numpy() / domain.half))
-    return np.concatenate(result)
 
 
 def prepare_kernels(domain: Domain | None) -> None:
