@@ -193,8 +193,8 @@ class WitnessSearch:
             scales = self._step_sizes(pool.points[picks], 1.5)
             points = pool.points[picks] + scales * self._normal(*points.shape) / 2
             mixes = pool.mixes[picks]
-        # This is Adam. The first use of torch.optim imports torch's compiler, which takes a second
-        # of the budget, and it has one learning rate where each point needs its own.
+        # This is Adam. torch.optim finds no better witnesses, and its first use imports torch's
+        # compiler, which takes a whole second of the budget.
         momentum, spread, best = torch.zeros_like(points), torch.zeros_like(points), None
         softness = 10 ** (-self._uniform(count, 1)) if count > 1 else 0.5
         widths: dict[int, Tensor] = {}

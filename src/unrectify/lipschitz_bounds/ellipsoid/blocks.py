@@ -31,7 +31,7 @@ _OUTPUT_SHARE = 1 / 8  # The least for an output that then gets its own.
 _OVERRUN_SHARE, _OVERRUN_SECONDS = 0.05, 0.1  # For a proof, which is worthless if cut short.
 
 _REFINED_OUTPUTS, _REFINING_EVALUATIONS = 32, 150
-_LEAST_PROOF_SECONDS = 1e-3
+_LEAST_PROOF_SECONDS, _STARTING_SECONDS = 1e-3, 0.02  # What even the smallest problem takes.
 
 
 class Block(NamedTuple):
@@ -176,7 +176,7 @@ def _solve(problem: Problem, outputs: int, budget: Budget, deadline: float) -> S
         return common
     refined: set[int] = set()
     # Another output needs the time of a proof, and of an evaluation with its gradient.
-    starting = budget.shifted(-3 * problem.plan.proof_seconds - 0.02)
+    starting = budget.shifted(-3 * problem.plan.proof_seconds - _STARTING_SECONDS)
     while (row := int(by_row.argmax())) not in refined and len(refined) < _REFINED_OUTPUTS:
         if starting.is_spent:
             break

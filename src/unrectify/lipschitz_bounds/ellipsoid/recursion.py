@@ -32,15 +32,19 @@ class InfeasibleError(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class LinearStep:
+class _Step:
+    sources: tuple[int, ...]
+    target: int
+
+
+@dataclass(frozen=True, eq=False)
+class LinearStep(_Step):
     """``apply`` takes Σ[t, source] for each source to Σ[t, target].
 
     ``adjoint``, if given, is what it makes of the identity, which then need not be formed.
     ``magnitudes`` applies the absolute weights to one row, and ``error`` bounds relative rounding.
     """
 
-    sources: tuple[int, ...]
-    target: int
     apply: Callable[[Sequence[Tensor]], Tensor]
     magnitudes: Callable[[Sequence[Tensor]], Tensor]
     error: float
@@ -48,22 +52,18 @@ class LinearStep:
 
 
 @dataclass(frozen=True, eq=False)
-class SlopeStep:
+class SlopeStep(_Step):
     """A pointwise function with slopes between ``least`` and ``most``."""
 
-    sources: tuple[int, ...]
-    target: int
     least: Tensor
     most: Tensor
     factor: ClassVar[float] = 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class BallStep:
+class BallStep(_Step):
     """A function of which only the Lipschitz constant is known."""
 
-    sources: tuple[int, ...]
-    target: int
     constant: float
     size: int
     factor: ClassVar[float] = 1.0
@@ -100,7 +100,7 @@ class _InverseGap(torch.autograd.Function):
 
 
 def ellipsoid_of(directions: Tensor, weights: Tensor | None) -> Tensor:
-    """Σ ⪰ M⁻¹, where M = V diag(weights) Vᵀ for one or two directions V. It holds cᵀ M c <= 1."""
+    """Σ ⪰ M⁻¹, the ellipsoid cᵀ M c <= 1, for M = V diag(weights) Vᵀ and one or two rows V."""
     metric = (directions if weights is None else directions * weights) @ directions.T
     # Four stages each act as an error in M with the spreads √M_ii: forming M, shifting it,
     # Cholesky, and inverting a factor of at most two rows. None rounds more than `few` times beyond
@@ -117,8 +117,8 @@ def ellipsoid_of(directions: Tensor, weights: Tensor | None) -> Tensor:
 def _proven_inverse_gap(d: Tensor, g: Tensor) -> Tensor:
     """K ⪰ (D - G)⁻¹, although the Cholesky factor L and its inverse X are rounded."""
     n = len(d)
-    # L Lᴴ is off by an error with the spreads √d, from sums of n products. So many more terms
-    # cover the subtraction and the roots. Lowering D by that error leaves L Lᴴ ⪯ D - G.
+    # L Lᴴ is off by an error with the spreads √d, from sums of n products. Twice as many terms
+    # also cover the subtraction and the roots. Lowering D by that error leaves L Lᴴ ⪯ D - G.
     k = _InverseGap.apply(d * (1 - n * gamma(2 * _COMPLEX * n)), g)
     # To first order, column j of X is off by γ κ √K_jj, where κ = ‖D^(-1/2) L‖ ‖X D^(1/2)‖ in
     # Frobenius norms is at most √(n trace(K D)). So Xᴴ X is off by γ (2κ + 1) √(K_ii K_jj).
@@ -173,7 +173,7 @@ class Gram:
         if not math.isfinite(largest):
             raise InfeasibleError
         shift = math.frexp(largest)[1] // 2
-        if abs(shift) > _MAX_DRIFT and largest > 100 * _UNDERFLOW:  # Exact, so any rule would do.
+        if abs(shift) > _MAX_DRIFT and largest > 100 * _UNDERFLOW:  # Rescaling is exact.
             own = own * 2.0**-shift * 2.0**-shift
             cross = {t: block * 2.0**-shift for t, block in cross.items()}
             exponent += shift

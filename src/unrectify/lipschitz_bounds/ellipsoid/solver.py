@@ -35,6 +35,7 @@ from unrectify.support.budget import Budget, BudgetSpentError
 _STAGES = ((3, 12, 0.15), (4, 20, 0.25), (6, 50, 0.45), (8, 120, 0.6), (11, 400, 0.9), (16, 200, 1))
 _RESTART_SQUARINGS, _SENSITIVITY_SQUARINGS = 9, 6
 _PATIENCE, _STALL = 25, 2e-6
+_GRACE_SECONDS = 0.01  # Even a block with a tiny share of the time is tuned a little.
 _CAUTIONS = (0.0, 1e-3, 0.3)  # Shares by which D is raised beyond need, until a proof succeeds.
 # The powers of two that a proof applies are kept within the range of float64.
 _MAX_EXPONENT, _MAX_EXPONENT_GAP = 1000, 200
@@ -130,7 +131,7 @@ class Ellipsoid:
     def solve(self, budget: Budget, start: Tensor | None = None, evaluations: int = 0) -> Solution:
         """Tune and prove. Each evaluation is a step, and from a ``start`` there are so many."""
         point = torch.zeros(self.count, dtype=torch.float64) if start is None else start
-        tuning = budget.shifted(0.01 - self.problem.plan.proof_seconds)
+        tuning = budget.shifted(_GRACE_SECONDS - self.problem.plan.proof_seconds)
         stages = _STAGES if start is None else [(_RESTART_SQUARINGS, evaluations, 1)]
         with contextlib.suppress(BudgetSpentError):
             if self.count:
