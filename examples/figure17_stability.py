@@ -10,8 +10,8 @@ points = draw((2000, 20))
 net = ur.zoo.fusion_stack([[(draw((20, 20)), draw(20)) for _ in range(2)] for _ in range(5)])
 networks = {
     "Unscaled": net,
-    "Spectral norms, (32)": ur.stabilize(net),
-    "Frobenius norms, (33)": ur.stabilize(net, norm="frobenius"),
+    "Spectral norms": ur.stabilize(net),
+    "Frobenius norms": ur.stabilize(net, norm="frobenius"),
 }
 
 figure = Figure((13, 3.6), layout="constrained")

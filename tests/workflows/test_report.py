@@ -209,7 +209,7 @@ def test_the_graph_is_linked_to_the_table_and_names_stay_text(written, visit):
     page.locator("[data-table=layers] tbody tr").last.click()
     assert page.locator(".box.chosen").inner_html() == page.locator(".box").last.inner_html()
     before = page.inner_html("#dag")
-    page.select_option("#measure", label="Sum of spectral norms")
+    page.select_option("#measure", label="Spectral sum")
     assert page.inner_html("#dag") != before
     assert page.title() != "owned" and not page.locator("img").count()
 

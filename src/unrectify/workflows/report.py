@@ -1,7 +1,12 @@
 """One report on a network: every analysis that applies, within one time budget."""
 
+import hashlib
 import json
+import math
+import platform
 from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from unrectify.domains.domain import Domain, check_domain
@@ -16,15 +21,16 @@ from unrectify.support.budget import UNLIMITED, Budget
 from unrectify.support.errors import UnrectifyError
 from unrectify.support.files import PathLike, check_distinct, expanded, replacing, writable_file
 from unrectify.support.suffixes import REPORT
+from unrectify.support.summary import Summary
 from unrectify.support.torch_modes import in_plain_torch
 from unrectify.views.report_content import Report, Section
 from unrectify.workflows import report_sections
 from unrectify.workflows.portions import Portions
 from unrectify.workflows.property_answer import check_fits
-from unrectify.workflows.provenance import provenance
 from unrectify.workflows.report_draft import ReportDraft
 from unrectify.workflows.report_slice import slice_section
 
+_PACKAGES = ("unrectify", "torch", "numpy", "numba", "onnx", "onnxruntime")
 _SECTIONS = (
     ("property", "Property", report_sections.property_section),
     ("check", "Check against onnxruntime", report_sections.check_section),
@@ -90,7 +96,7 @@ def write_report(
         except UnrectifyError as error:
             section.reason = str(error)
     hashed = [*dict.fromkeys(file.resolve() for file in inputs if file.is_file())]
-    record = provenance(hashed, seed, portions, command)
+    record = _provenance(hashed, seed, portions, command)
     sections.append(Section("reproduce", record.title, record))
     findings = sorted(draft.findings, key=lambda f: (f.section != "property", not f.is_warning))
     heading = title or f"What {net.source.name if net.source else 'this network'} computes"
@@ -99,3 +105,22 @@ def write_report(
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
     return report
+
+
+def _provenance(files: Sequence[Path], seed: int, limit: Portions, command: str | None) -> Summary:
+    summary = Summary("To reproduce")
+    summary.add("command", "Command", command or "unrectify.write_report")
+    summary.add("seed", "Seed", seed)
+    if limit.seconds < math.inf:
+        summary.add("seconds", "Time budget in seconds", round(limit.seconds, 3))
+        summary.notes.append("Searches stop on the clock, so their figures vary with the machine.")
+    if limit.steps < math.inf:
+        summary.add("steps", "Budget in steps", limit.steps)
+    for file in files:
+        with file.open("rb") as content:
+            digest = hashlib.file_digest(content, "sha256").hexdigest()
+        summary.add(f"sha256 {file.name}", f"SHA-256 of {file.name}", digest)
+    summary.add("python", "Python", platform.python_version())
+    for package in _PACKAGES:
+        summary.add(package, package, version(package))
+    return summary

@@ -67,7 +67,7 @@ def network_section(draft: ReportDraft, section: Section) -> None:
     units = sum(node.size for node in switching_nodes(net))
     text = (
         f"It maps {counted(net.input_size, 'input')} to {counted(net.output_size, 'output')} in "
-        f"{counted(levels(net)[-1], 'level')}, {kind}, and has {units:,} piecewise-linear units."
+        f"{counted(levels(net)[-1], 'level')}, {kind}, and has {units:,} switches such as ReLUs."
     )
     draft.say(section, text, Status.EXACT)
     if net.decision and not net.decision.assumed:
@@ -112,8 +112,8 @@ def census_section(draft: ReportDraft, section: Section) -> None:
 
 
 def lipschitz_section(draft: ReportDraft, section: Section) -> None:
-    part = "lipschitz, one of two" if draft.domain else "lipschitz"
-    bracket = lipschitz(draft.net, seconds=draft.budget(part))
+    budget = draft.budget("lipschitz, one of two" if draft.domain else "lipschitz")
+    bracket = lipschitz(draft.net, seconds=budget)
     draft.global_bound = bracket.upper
     _tell_bracket(draft, section, bracket, "Globally, over all inputs")
 
@@ -161,7 +161,7 @@ def stability_section(draft: ReportDraft, section: Section) -> None:
     text = f"A sufficient condition for stability holds at {met}{onwards}."
     draft.say(section, text, Status.PROVEN)
     by_name = {node.name: result.levels[n - 1] for node, n in zip(net.nodes, levels(net)) if n}
-    labels = {"per_arc": "Lipschitz bound of the level", "spectral_sum": "Sum of spectral norms"}
+    labels = {"per_arc": "Lipschitz bound of the level", "spectral_sum": "Spectral sum"}
     for key, label in labels.items():
         values = {name: getattr(level, key) for name, level in by_name.items()}
         draft.measures.append(Measure(label, Status.PROVEN, values))

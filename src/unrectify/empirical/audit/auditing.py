@@ -70,8 +70,8 @@ def audit(
     findings = [finding for finding in findings if finding.score > _ROUNDING]
     collapses = None
     notes = ["The outputs are taken before the output activation."] * (scores is not net)
-    if decision := _decision_to_check(net, scores, tags, notes):
-        classes = tags if _could_be_classes(tags, decision) else None
+    decision, classes = _classes_to_check(net, scores, tags, notes)
+    if decision:
         found = [f for record in records if (f := _collapse(record, decision, classes, test))]
         findings, collapses = findings + found[:_COLLAPSES], len(found)
     if traced < len(records):
@@ -84,30 +84,26 @@ def audit(
     return Audit(parts, tuple(findings), *counts, collapses, tuple(notes))
 
 
-def _could_be_classes(labels: np.ndarray | None, decision: Decision) -> bool:
-    return labels is not None and len(np.unique(labels)) <= decision.count
-
-
-def _decision_to_check(
+def _classes_to_check(
     net: Network, scores: Network, labels: np.ndarray | None, notes: list[str]
-) -> Decision | None:
-    """The decision on the scores, if collapses of its classes are worth looking for.
+) -> tuple[Decision | None, np.ndarray | None]:
+    """The decision on the scores if collapses are worth looking for, and any labels that fit it.
 
     A decision that is only assumed may belong to a regression. It counts if the labels could be
     its classes or, without labels, if the network has an output activation.
     """
     if net.decision is None:
-        return None
-    fit = _could_be_classes(labels, net.decision)
+        return None, None
+    fit = labels is not None and len(np.unique(labels)) <= net.decision.count
     if net.decision.assumed and not (scores is not net if labels is None else fit):
-        return None
+        return None, None
     if scores.decision is None:
         notes.append("The decision cannot be stated on the scores, so no collapse was looked for.")
-        return None
+        return None, None
     if labels is not None and not fit:
         notes.append("The labels were left out: they take more values than there are classes.")
     notes += net.decision.notes
-    return scores.decision
+    return scores.decision, labels if fit else None
 
 
 def _survey(net: Network, places: Neighbourhoods, budget: Budget) -> tuple[list[Record], int]:
@@ -160,19 +156,11 @@ def _finding(
     kind: Kind, score: float, record: Record, output: int, curve: np.ndarray, stop: int
 ) -> Finding:
     chord, t = record.chord, record.profile.t
-    return Finding(
-        kind,
-        score,
-        samples=(chord.start, *chord.ends),
-        input=chord.at(t[stop : stop + 1])[0],
-        at=float(t[stop]),
-        output=output,
-        value=float(curve[stop]),
-        expected=float(curve[0] + t[stop] * (curve[-1] - curve[0])),
-        t=t,
-        profile=curve,
-        status=Status.EXACT if record.profile.is_exact else Status.SAMPLED,
-    )
+    samples, point = (chord.start, *chord.ends), chord.at(t[stop : stop + 1])[0]
+    at, value = float(t[stop]), float(curve[stop])
+    expected = float(curve[0] + at * (curve[-1] - curve[0]))
+    status = Status.EXACT if record.profile.is_exact else Status.SAMPLED
+    return Finding(kind, score, samples, point, at, output, value, expected, t, curve, status)
 
 
 def _collapse(

@@ -4,17 +4,14 @@ import numpy as np
 
 from unrectify.regions.kernels.compiling import inlined, kernel
 
+# The units' screening widths, the samples' magnitudes, and the marks on samples near a boundary.
+Screen = tuple[np.ndarray, np.ndarray, np.ndarray]
+
 
 @kernel
-def piece_states(
-    z: np.ndarray,
-    breaks: np.ndarray,
-    widths: np.ndarray,
-    magnitudes: np.ndarray,
-    states: np.ndarray,
-    near_samples: np.ndarray,
-) -> None:
+def piece_states(z: np.ndarray, breaks: np.ndarray, states: np.ndarray, screen: Screen) -> None:
     """Find each unit's piece, and mark the samples with a unit only just above a breakpoint."""
+    widths, magnitudes, near_samples = screen
     per_magnitude, fixed = widths[0], widths[1]
     for sample in range(len(z)):
         row, state, magnitude = z[sample], states[sample], magnitudes[sample]
@@ -35,13 +32,12 @@ def max_states(
     z: np.ndarray,
     candidates: np.ndarray,
     sign: float,
-    widths: np.ndarray,
-    magnitudes: np.ndarray,
     states: np.ndarray,
     outputs: np.ndarray,
-    near_samples: np.ndarray,
+    screen: Screen,
 ) -> None:
     """Find each unit's output and first winner, and mark the samples where another nearly ties."""
+    widths, magnitudes, near_samples = screen
     per_magnitude, fixed = widths[0], widths[1]
     for sample in range(len(z)):
         row, state, best = z[sample], states[sample], outputs[sample]

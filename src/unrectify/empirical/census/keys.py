@@ -71,14 +71,14 @@ class _Batch:
     def _piecewise(self, op: ops.Piecewise, node: Node, value: Tensor) -> Tensor:
         breaks, widths = self.tables[node.index]
         z, states = flat(value).contiguous().cpu().numpy(), self._new_states(node, len(breaks))
-        piece_states(z, breaks, widths, self.magnitudes, states, self.is_near)
+        piece_states(z, breaks, states, (widths, self.magnitudes, self.is_near))
         return op(value)
 
     def _max(self, op: ops.Max, node: Node, value: Tensor) -> Tensor:
         places, widths = self.tables[node.index]
         z, states = flat(value).contiguous().cpu().numpy(), self._new_states(node, len(places))
         best = np.empty(states.shape)
-        max_states(z, places, float(op.sign), widths, self.magnitudes, states, best, self.is_near)
+        max_states(z, places, float(op.sign), states, best, (widths, self.magnitudes, self.is_near))
         return torch.from_numpy(best).to(value.device).reshape(len(z), *node.shape)
 
 
