@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 import pytest
-from formats.test_onnx_random import model_of, run
 from onnx import helper, numpy_helper
+from onnx_models import model_of, run
 
 import unrectify as ur
 from unrectify.graph import ops

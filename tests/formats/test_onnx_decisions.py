@@ -225,6 +225,33 @@ def test_the_tail_of_a_torch_module_is_read(outputs, tail):
     assert decided(scores_of(ur.load(module, x[:1]))).tolist() == module(x)[0].ravel().tolist()
 
 
+@pytest.mark.parametrize(
+    ("outputs", "look_up"),
+    [
+        (3, lambda classes, z: classes[z.argmax(1)]),
+        (3, lambda classes, z: classes[z.argmin(1, keepdim=True)]),
+        (3, lambda classes, z: classes.gather(0, z.argmax(1))),
+        (1, lambda classes, z: classes[(z[:, 0] > 0).long()]),
+    ],
+)
+def test_a_torch_module_that_looks_its_label_up_has_class_names(outputs, look_up):
+    class Naming(Labelling):
+        def forward(self, x):
+            return look_up(self.classes, self.layer(x))
+
+    module, x = Naming(outputs, None), torch.from_numpy(X)
+    module.register_buffer("classes", torch.tensor([7, 3, 5]))
+    net = ur.load(module, x[:1])
+    assert net.decision.names == (7, 3, 5)[: max(2, outputs)]
+    assert decided(net).tolist() == module(x).ravel().tolist()
+
+
+def test_a_label_that_indexes_two_axes_is_not_followed():
+    g = Graph()
+    twice = g.Expand(g.ArgMax(g.layers(3), axis=1), [1, 2])
+    assert ur.load(g.model(g.GatherND(np.arange(9).reshape(3, 3), twice))).decision is None
+
+
 @pytest.fixture
 def saved(tmp_path):
     g = Graph()

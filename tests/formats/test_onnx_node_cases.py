@@ -1,6 +1,7 @@
-"""The onnx package's own node tests: each case is either right or clearly refused."""
+"""The onnx package's own node tests: each case is right, but for those that must be refused."""
 
 import functools
+import re
 import warnings
 
 import numpy as np
@@ -16,6 +17,19 @@ ALL_VARY = {"Add", "Sub", "Mul", "Div", "Sum", "Mean", "Max", "Min", "Concat", "
 # No case of these has a float output that depends on a float first input.
 WITHOUT_CASES = {"IsNaN", "Shape", "Size", "SequenceAt", "SplitToSequence", "Trilu"}
 WITHOUT_CASES |= {"Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
+# By their names, the cases of what docs/operations.md lists as refused. All others must load.
+REFUSED = [
+    "attention_.*(with_past|padded_kv|nonpad|_window).*",
+    "averagepool_1d_dilations_same_(upper|lower)",
+    "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    "batchnorm_.*_training_mode",
+    "training_dropout.*",
+    "pow(_example|_bcast_array|_types_float32_u?int(32|64))?",
+    "resize_tf_crop_and_resize.*",
+    "scatter_elements_(mean|with_duplicate_indices|with_reduction_.*)",
+    "scatternd_.*(add|mean|multiply|max|min).*",
+    "shrink_hard",
+]
 
 
 @functools.cache
@@ -58,7 +72,7 @@ def choices_of_varying(operation, count):
     "operation", sorted(name for name in set(LOWERINGS) - WITHOUT_CASES if "." not in name)
 )
 def test_right_or_refused(operation):
-    right, refused = 0, []
+    compared = 0
     for case in cases_by_operation()[operation]:
         inputs, outputs = case.data_sets[0]
         inputs, outputs = (
@@ -69,11 +83,12 @@ def test_right_or_refused(operation):
         for varying in choices_of_varying(operation, len(inputs)):
             if not all(is_float(x) and x.size for x in [outputs[0], *(inputs[i] for i in varying)]):
                 continue
-            try:
-                net = ur.load(with_constants(case, varying))
-            except ur.UnrectifyError as error:
-                refused.append(f"{case.name}: {error}")
+            model = with_constants(case, varying)
+            if any(re.fullmatch(f"test_{name}", case.name) for name in REFUSED):
+                with pytest.raises(ur.ModelError, match="does not support"):
+                    ur.load(model)
                 continue
+            net = ur.load(model)
             x = np.concatenate([np.ravel(inputs[i]) for i in varying])
             expected = outputs[: len(net.output_ports)]
             assert [port.shape for port in net.output_ports] == [y.shape for y in expected], (
@@ -81,6 +96,5 @@ def test_right_or_refused(operation):
             )
             flat = np.concatenate([np.ravel(y) for y in expected])
             np.testing.assert_allclose(net(x[None])[0], flat, 1e-3, 1e-5, err_msg=case.name)
-            right += 1
-    print(right, "right;", *refused, sep="\n")
-    assert right, refused
+            compared += 1
+    assert compared

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import torch
-from formats.test_onnx_random import run
+from onnx_models import joined, random_feed, run
 
 import unrectify as ur
 from unrectify.formats.runtime_check import check_against_runtime
@@ -16,21 +16,6 @@ def every_tensor(net, x):
     for node in net.nodes[1:]:
         values[node.index] = node.op(*(values[source] for source in node.inputs))
     return {name: values[index][0].numpy() for name, index in net.tensors.items()}
-
-
-def random_feed(net, model):
-    kinds = {value.name: value.type.tensor_type.elem_type for value in model.graph.input}
-    random = np.random.default_rng(0)
-    return {
-        port.name: random.random(port.shape).astype(
-            onnx.helper.tensor_dtype_to_np_dtype(kinds[port.name])
-        )
-        for port in net.input_ports
-    }
-
-
-def joined(arrays):
-    return np.concatenate([np.ravel(x) for x in arrays]).astype(np.float64)
 
 
 def test_every_tensor_of_every_file(real, subtests):

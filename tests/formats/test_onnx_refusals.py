@@ -5,9 +5,9 @@ import contextlib
 import numpy as np
 import onnx
 import pytest
-from formats.test_onnx_random import model_of, single
 from onnx import TensorProto
 from onnx.helper import make_node
+from onnx_models import model_of, single
 
 import unrectify as ur
 from unrectify.formats.runtime_check import check_against_runtime

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import onnx
 import pytest
-from formats.test_onnx_random import single
+from onnx_models import single
 
 import unrectify as ur
 from unrectify.formats.runtime_check import check_against_runtime

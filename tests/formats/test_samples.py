@@ -100,7 +100,7 @@ def test_row_numbers_are_no_input(save, header):
 
 def test_a_counting_first_row_is_ambiguous(save):
     path = save("0,1,2,3\n" + BODY)
-    with pytest.raises(DataError, match="--no-header"):
+    with pytest.raises(DataError, match="header=True or False"):
         read(path, 4)
     assert len(read(path, 4, header=True)[0]) == 3
     assert len(read(path, 4, header=False)[0]) == 4
@@ -116,10 +116,10 @@ def test_a_single_column(save, header):
     [
         ("", 3, "empty"),
         (HEADER, 3, "no samples"),
-        (BODY, 3, "--labels"),
+        (BODY, 3, "labels="),
         (HEADER + BODY, 4, "rename"),
-        ("x,y,colour\n0.5,1.5,1\n", 2, "--labels"),
-        ("0,1\n0.5,1.5\n2.0,3.0\n", 2, "--header"),
+        ("x,y,colour\n0.5,1.5,1\n", 2, "labels="),
+        ("0,1\n0.5,1.5\n2.0,3.0\n", 2, "header="),
         (HEADER + "n/a,n/a,n/a,cat\n" + BODY, 3, "Line 2 has 'n/a'"),
         (HEADER + BODY + "1,nan,3,0\n", 3, "Line 5 has 'nan' in the column 'b'"),
         (HEADER + BODY + "1,,3,0\n", 3, "Line 5 has an empty cell"),
@@ -243,8 +243,8 @@ def test_channels_last_bytes_stay_on_disk_and_are_prepared_by_channel(save):
         np.testing.assert_allclose(samples.values[:], values.reshape(5, -1))
         assert not samples.values.raw.flags.writeable  # A copy would be.
     for shape, options, message in [
-        ((3, 4, 6), {}, "--scale 255"),
-        ((3, 4, 6), {"scale": 1 / 255}, "--scale 255"),
+        ((3, 4, 6), {}, "scale=255"),
+        ((3, 4, 6), {"scale": 1 / 255}, "scale=255"),
         (72, {"scale": 255}, "order of its channels"),
         ((3, 6, 4), {"scale": 255}, "another order"),
         ((3, 4, 6), {"scale": 255, "mean": images[0]}, "another order"),
@@ -271,5 +271,5 @@ def test_mnist_in_every_form(shared, save):
         ur.load_samples(save(plain[:-1], "cut"), net, scale=255)
     table = save("\n".join(",".join(map(str, plain[16 + 784 * i :][:784])) for i in range(3)))
     assert read(table, 784, scale=255)[0] == expected.values[:3].tolist()
-    with pytest.raises(DataError, match="--scale 255"):
+    with pytest.raises(DataError, match="scale=255"):
         read(table, 784)

@@ -5,9 +5,7 @@ import dataclasses
 import numpy as np
 import onnx
 import pytest
-from formats import test_onnx_random as cases
-from formats.test_onnx_random import run, single
-from formats.test_onnx_real import joined, random_feed
+from onnx_models import DISPUTED, KINDS, Dice, joined, model_of, random_feed, run, single, slicing
 
 import unrectify as ur
 from unrectify.graph import ops
@@ -16,6 +14,8 @@ from unrectify.graph.network import Port
 from unrectify.graph.ops.smooth import CURVES
 
 TOLERANCES = {"float16": 2e-2, "float32": 1e-4, "float64": 1e-11}
+# Among the first eight seeds, these slices are empty, so there is no network to save.
+EMPTY = {slicing: {0, 4, 6, 7}}
 
 
 @pytest.fixture
@@ -45,13 +45,15 @@ def test_real_networks(real, path, subtests):
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)
-@pytest.mark.parametrize("kind", cases.KINDS)
+@pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_node(kind, precision, path):
     for seed in range(8):
-        try:
-            net = ur.load(kind(cases.Dice(seed)))
-        except ur.UnrectifyError:
+        model = kind(Dice(seed))
+        if seed in (DISPUTED | EMPTY).get(kind, ()):
+            with pytest.raises(ur.ModelError):
+                ur.load(model)
             continue
+        net = ur.load(model)
         assert_round_trip(dataclasses.replace(net, precision=precision), path, 0.5)
 
 
@@ -90,6 +92,15 @@ def test_piecewise_functions_and_norms(op, precision, path):
     assert not any(isinstance(node.op, ops.Product) for node in again.nodes)
 
 
+def test_an_operation_without_an_emitter_is_refused(path):
+    class Doubling(ops.Linear):
+        def linear(self, x):
+            return 2 * x
+
+    with pytest.raises(ur.ModelError, match="no form in ONNX"):
+        ur.save(of_one(Doubling(), "float32"), path)
+
+
 def test_zoo(path, subtests):
     zoo, weights = ur.zoo, np.random.default_rng(0).standard_normal((3, 4, 4))
     nets = [zoo.maxlu(3), zoo.example1(), zoo.example2(), zoo.lenet5(), zoo.hat(0.5, 2)]
@@ -118,7 +129,7 @@ def test_only_an_explicit_precision_rounds(path):
 
 
 def test_an_input_that_is_also_an_output(path):
-    net = ur.load(cases.model_of([onnx.helper.make_node("Neg", ["x"], ["y"])], [1, 2], 18, "xyy"))
+    net = ur.load(model_of([onnx.helper.make_node("Neg", ["x"], ["y"])], [1, 2], 18, "xyy"))
     ur.save(net, path)
     assert (
         joined(run(onnx.load(path), {"x": np.float32([[1, 2]])})).tolist() == [1, 2] + [-1, -2] * 2

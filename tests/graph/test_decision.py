@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+from small_classifiers import network, sigmoid
 
 import unrectify as ur
 from unrectify.graph import ops
@@ -18,13 +19,6 @@ RULES = [
         [([3, 0, 2], None), ([1], 1.0)], ["largest", "smallest"], ["first", "last"]
     )
 ]
-
-
-def network(tail=lambda b, z: z, outputs=1, **options):
-    """The tail reads the first inputs as they are."""
-    b = ur.Builder(2)
-    z = b.dense(b.input, [[1, 0], [0, 1], [-1, -1]][:outputs], name="z")
-    return b.build(tail(b, z), **options)
 
 
 def classes(net, x=X):
@@ -112,10 +106,6 @@ def test_a_direction_and_a_threshold_add_up():
     net = network().with_decision(" 0.25").with_decision("Smallest")
     assert net.decision == ur.Decision([0], "smallest", 0.25)
     assert network().decision.notes and not net.decision.notes
-
-
-def sigmoid(b, z):
-    return b.transform(z, "sigmoid")
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import base64
 
 import numpy as np
 import pytest
-from graph.test_decision import network, sigmoid
 from label_tails import labels_of, random_classifier
+from small_classifiers import network, sigmoid
 
 import unrectify as ur
 from unrectify.regions.sampling import sample_view

@@ -13,9 +13,10 @@ from torch import Tensor
 
 from unrectify.formats.onnx_import.arithmetic import MASKED
 from unrectify.graph import ops
+from unrectify.graph.decisions.tails import mixes_nothing
 from unrectify.graph.network import Network, Node
 
-# The relative size of a disturbance. The short types are summed in float32, so need less room.
+# The relative size of a disturbance. The short types are summed in float32, so they need less.
 _DISTURBANCES = {"bfloat16": 2.0**-6, "float16": 2.0**-9, "float32": 2.0**-17, "float64": 2.0**-31}
 _DRAWS = 32
 _SHORT_TYPES = {
@@ -23,8 +24,6 @@ _SHORT_TYPES = {
     onnx.TensorProto.FLOAT16: "float16",
     onnx.TensorProto.FLOAT: "float32",
 }
-# Libraries compute the other curves to an absolute error only.
-_RELATIVELY_ACCURATE = ("power", "exp")
 
 
 def coarsest(precisions: Collection[str]) -> str:
@@ -64,10 +63,10 @@ def compare(
         left = {index: gap for index, gap in left.items() if gap.any()}
         if not left:
             break
-        open_rows = torch.stack([gap.any(1) for gap in left.values()]).any(0)
-        for index, moved in node_values(net, rows[open_rows], left, random, size).items():
-            gap, reach = left[index][open_rows], (moved - ours[index][open_rows]).abs()
-            left[index][open_rows] = gap.masked_fill(gap <= reach.nan_to_num(0, 0), 0)
+        unsettled = torch.stack([gap.any(1) for gap in left.values()]).any(0)
+        for index, moved in node_values(net, rows[unsettled], left, random, size).items():
+            gap, reach = left[index][unsettled], (moved - ours[index][unsettled]).abs()
+            left[index][unsettled] = gap.masked_fill(gap <= reach.nan_to_num(0, 0), 0)
     return ours, sorted(index for index, gap in left.items() if gap.any())
 
 
@@ -77,6 +76,13 @@ def gaps(ours: Tensor, theirs: Tensor, largest: float) -> Tensor:
     same = (ours == theirs) | (ours.isnan() & theirs.isnan())
     same |= is_beyond & (theirs == ours.sign() * math.inf)
     return (ours - theirs).abs().nan_to_num(math.inf, math.inf).masked_fill(same, 0)
+
+
+def _has_absolute_error(op: ops.Operation) -> bool:
+    """Whether libraries compute the operation only to an absolute error, however small it is."""
+    if isinstance(op, ops.Pointwise):
+        return op.name not in ("power", "exp")
+    return isinstance(op, ops.Softmax) and op.log
 
 
 def node_values(
@@ -91,10 +97,8 @@ def node_values(
 
     def noted(node: Node, y: Tensor) -> Tensor:
         if random:
-            is_curve = isinstance(node.op, ops.Pointwise | ops.Softmax)
-            is_absolute = is_curve and node.op.label not in (*_RELATIVELY_ACCURATE, "softmax")
             noise = torch.randn(y.shape, generator=random, dtype=torch.float32, device="cpu")
-            y = y + size * noise * (y.abs() + is_absolute)
+            y = y + size * noise * (y.abs() + _has_absolute_error(node.op))
         if node.index in wanted:
             found[node.index] = ops.flat(y)
         return y
@@ -113,6 +117,6 @@ def final_scores(net: Network) -> list[int]:
         is_activation = isinstance(node.op, ops.Pointwise | ops.Softmax | ops.Piecewise)
         if is_activation:
             scores.update(node.inputs)
-        if is_activation or isinstance(node.op, ops.Reshape | ops.Gather | ops.Scale | ops.Concat):
+        if is_activation or mixes_nothing(node.op):
             trailing.update(node.inputs)
     return sorted(scores)

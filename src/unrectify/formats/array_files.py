@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from unrectify.support.errors import DataError, first_line
+from unrectify.support.sizes import BATCH_VALUES
 
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
-_CHUNK_BYTES = 1 << 24
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
@@ -43,7 +43,7 @@ def _read_idx(path: Path) -> np.ndarray:
         dtype, content = np.dtype(_IDX_TYPES[magic[2]]), bytearray()
         # Read in pieces, so that a header that lies about the size allocates nothing.
         while (missing := math.prod(shape) * dtype.itemsize - len(content)) > 0:
-            if not (piece := file.read(min(missing, _CHUNK_BYTES))):
+            if not (piece := file.read(min(missing, BATCH_VALUES))):
                 raise ValueError("it is truncated")
             content += piece
         if file.read(1):  # Reaching the end also makes gzip check its checksum.

@@ -32,10 +32,10 @@ def load(
     decision: DecisionSpec | None = None,
     class_names: Sequence[Name] | None = None,
 ) -> Network:
-    """Load an ONNX file or model, a ``.nnet`` file, or a torch module with an example input.
+    """Load ``source``: an ONNX file or model, a ``.nnet`` file, or a torch module.
 
-    ``input_shape`` fills in the axes that an ONNX model leaves open. ``normalize`` makes a
-    ``.nnet`` network work in raw units, by the means and ranges in its header.
+    A module needs an ``example_input``. ``input_shape`` fills in the axes that an ONNX model leaves
+    open. ``normalize`` makes a ``.nnet`` network work in the raw units of its header.
 
     ``decision`` replaces the rule that the file gives for its classes: "largest", "smallest",
     "none", the threshold of a single output, or a ``Decision``. ``class_names`` names the classes.

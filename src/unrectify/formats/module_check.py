@@ -21,7 +21,7 @@ from unrectify.support.errors import ModelError
 
 # Tensors, and settings such as None or a number, which stay as they are.
 Arguments = tuple[Any, ...]
-_SATURATING = ("softmax", "sigmoid", "tanh")
+_SATURATING = ("softmax", "sigmoid", "tanh")  # As torch names its functions.
 # How far, relative to a tensor's largest value, the size of the batch may move it.
 _ROUNDING = {torch.float16: 5e-2, torch.bfloat16: 2e-1}
 _FLOAT_ROUNDING = 1e-3
@@ -171,11 +171,17 @@ def _counterparts(
         entering = [
             x
             for name, x, result in run.activations
-            if name == end.op.label and x.numel() == end.size
+            if _is_call_of(name, end.op) and x.numel() == end.size
             if result.flatten().equal(y.flatten())
         ]
         if entering:
             yield end.inputs[0], nearest(end.inputs[0], entering)
+
+
+def _is_call_of(function: str, op: ops.Operation) -> bool:
+    if isinstance(op, ops.Softmax):
+        return function == "softmax" and not op.log
+    return isinstance(op, ops.Pointwise) and op.name == function
 
 
 def _ports(net: Network) -> list[int]:

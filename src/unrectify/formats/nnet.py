@@ -10,6 +10,7 @@ from unrectify.graph.builder import Builder
 from unrectify.graph.network import Network
 from unrectify.graph.ops import Piecewise
 from unrectify.support.errors import ModelError, first_line
+from unrectify.support.spelling import either, option
 
 _HEADER_LINES = 7
 
@@ -39,7 +40,8 @@ def read_nnet(path: Path, normalize: bool) -> Network:
         raise ModelError(f"{path} has weights that are not finite. Export a network without them.")
     has_units = len(means) == len(ranges) == sizes[0] + 1 and ranges.all()
     if normalize and not (has_units and len(lowest) == len(highest) == sizes[0]):
-        raise ModelError(f"The header of {path} has no usable ranges. Load it without normalize.")
+        remedy = f"Load it without {option('normalize')}."
+        raise ModelError(f"The header of {path} has no usable ranges.", remedy=remedy)
 
     builder = Builder(sizes[0])
     x = builder.input
@@ -60,6 +62,6 @@ def read_nnet(path: Path, normalize: bool) -> Network:
         return net
     note = (
         "Inputs and outputs are in the normalised units that .vnnlib files use. For the header's "
-        "raw units, load with normalize=True or --normalize."
+        f"raw units, load with {either('normalize=True', '--normalize')}."
     )
     return dataclasses.replace(net, notes=(note,))

@@ -7,12 +7,11 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from unrectify.formats.onnx_emitters import Emitter, emit, has_own_operation
+from unrectify.formats.onnx_emitters import Emitter, piecewise_form
 from unrectify.formats.onnx_metadata import record_decision
 from unrectify.graph import ops
 from unrectify.graph.draft import Draft, Value, derive
 from unrectify.graph.network import Network, Node, Port, check_network
-from unrectify.graph.ops import Shape
 from unrectify.graph.rewriting import sum_of_ramps
 from unrectify.support.errors import LimitError, ModelError
 from unrectify.support.files import PathLike, replacing, writable_file
@@ -27,7 +26,7 @@ _TYPES = ("float16", "float32", "float64")
 def save(
     net: Network, path: PathLike, precision: Literal["float16", "float32", "float64"] | None = None
 ) -> None:
-    """Write ONNX that onnxruntime can run.
+    """Write ``net`` to ``path``, as ONNX that onnxruntime can run.
 
     Inputs and outputs keep the source's precision and no weight is rounded: a node whose weights
     need more digits is computed in a wider type. An explicit ``precision`` rounds them all to it.
@@ -39,35 +38,29 @@ def save(
     writable_file(path, ONNX)
     model = _Exporter(net.to("cpu"), precision).model()
     record_decision(model, net)
-    if (
-        sum(len(weight.raw_data) for weight in model.graph.initializer)
-        > onnx.checker.MAXIMUM_PROTOBUF * 0.99
-    ):
-        raise LimitError(
-            "The weights exceed the 2 GB of one ONNX file. Save with a lower precision."
-        )
+    size = sum(len(weight.raw_data) for weight in model.graph.initializer)
+    if size > 0.99 * onnx.checker.MAXIMUM_PROTOBUF:  # The rest is for the nodes.
+        remedy = "Save with a lower precision."
+        raise LimitError("The weights exceed the 2 GB of one ONNX file.", remedy=remedy)
     with replacing(path) as scratch:
         scratch.write_bytes(model.SerializeToString())
 
 
 class _Exporter(Emitter):
-    """Each node's result has a leading batch axis, which stands in for a leading axis of 1."""
+    """Chooses each node's number type, and connects the nodes to the inputs and outputs."""
 
     def __init__(self, net: Network, precision: str | None) -> None:
-        super().__init__({port.name for port in (*net.input_ports, *net.output_ports)})
         self.outer, self.rounds = np.dtype(precision or net.precision), precision is not None
         draft = Draft(net.nodes[0].shape, net.nodes[0].name)
 
         def rewrite(node: Node, inputs: list[Value]) -> Value | None:
-            if isinstance(node.op, ops.Piecewise) and not has_own_operation(
-                node.op, self._type_for(node)
-            ):
-                return sum_of_ramps(draft, node.op, inputs[0])
+            op = node.op
+            if isinstance(op, ops.Piecewise) and not piecewise_form(op, self._type_for(node)):
+                return sum_of_ramps(draft, op, inputs[0])
             return None
 
-        self.net = derive(net, rewrite=rewrite, draft=draft)
+        super().__init__(derive(net, rewrite=rewrite, draft=draft))
         self.is_batched = all(port.is_batched for port in (*net.input_ports, *net.output_ports))
-        self.results: dict[int, tuple[str, Shape, np.dtype]] = {}
 
     def _type_for(self, node: Node) -> np.dtype:
         """The narrowest type, from the network's own, that holds the node's weights exactly."""
@@ -87,17 +80,10 @@ class _Exporter(Emitter):
                 )
         return np.dtype(name)
 
-    def fetch(self, index: int, shape: Shape) -> str:
-        name, stored, dtype = self.results[index]
-        if dtype != self.dtype:
-            name = self.add("Cast", name, to=helper.np_dtype_to_tensor_dtype(self.dtype))
-        return name if stored == shape else self.reshape(name, shape)
-
     def _declared(self, port: Port) -> onnx.ValueInfoProto:
         shape: list[str | int] = ["batch", *port.shape[1:]] if self.is_batched else list(port.shape)
-        return helper.make_tensor_value_info(
-            port.name, helper.np_dtype_to_tensor_dtype(self.outer), shape
-        )
+        kind = helper.np_dtype_to_tensor_dtype(self.outer)
+        return helper.make_tensor_value_info(port.name, kind, shape)
 
     def model(self) -> onnx.ModelProto:
         net, self.dtype = self.net, self.outer
@@ -107,8 +93,7 @@ class _Exporter(Emitter):
             parts = [self.reshape(port.name, (port.size,)) for port in net.input_ports]
             self.results[0] = self.add("Concat", *parts, axis=1), (net.input_size,), self.outer
         for node in net.nodes[1:]:
-            self.scope, self.dtype = node.name, self._type_for(node)
-            self.results[node.index] = (*emit(self, net, node), self.dtype)
+            self.emit(node, self._type_for(node))
         self.scope, self.dtype = "output", self.outer
         ends = self._distinct(net.output_ports)
         self._deliver(ends)
@@ -133,10 +118,9 @@ class _Exporter(Emitter):
             shape = port.shape[1:] if self.is_batched else (port.size,)
             name = self.fetch(last, shape if len(ports) == 1 else (self.net.output_size,))
             if len(ports) > 1:
-                name = self.add(
-                    "Slice", name, *map(self.integers, ([start], [start + port.size], [1]))
-                )
-                name, start = self.reshape(name, shape), start + port.size
+                limits = map(self.integers, ([start], [start + port.size], [1]))
+                name = self.reshape(self.add("Slice", name, *limits), shape)
+                start += port.size
             if not self.is_batched:
                 name = self.add("Reshape", name, self.integers(port.shape))
             if self.nodes and self.nodes[-1].output[0] == name and len(ports) == 1:

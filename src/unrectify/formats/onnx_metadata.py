@@ -29,9 +29,9 @@ def recorded_decision(model: onnx.ModelProto, net: Network) -> Decision | None:
         record = json.loads(text)
         version, outputs, description = record["version"], record["outputs"], record["decision"]
     except (ValueError, TypeError, KeyError, RecursionError) as error:
-        raise ModelError("The record is damaged. Save the network again.") from error
+        raise ModelError("The record is damaged.", remedy="Save the network again.") from error
     if version != VERSION:
-        raise ModelError("The record has a version that is not known. Upgrade unrectify.")
+        raise ModelError("The record has a version that is not known.", remedy="Upgrade unrectify.")
     if outputs != [[port.name, port.size] for port in net.output_ports]:
-        raise ModelError("The record is for other outputs. Save the network again.")
+        raise ModelError("The record is for other outputs.", remedy="Save the network again.")
     return restore_decision(description, net.output_size)

@@ -37,18 +37,15 @@ def read_parquet(path: Path) -> Table:
 
 def _columns(path: Path) -> dict[str, np.ndarray]:
     settings: dict = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    pattern = glob.escape(str(path.absolute()))
     try:
         with duckdb.connect(config=settings) as connection:
             connection.execute("SET enable_progress_bar = false")
             # Otherwise a folder called "split=test" would add a column.
-            relation = connection.read_parquet(
-                glob.escape(str(path.absolute())), hive_partitioning=False
-            )
-            return dict(relation.fetchnumpy())
+            return dict(connection.read_parquet(pattern, hive_partitioning=False).fetchnumpy())
     except duckdb.Error as error:
-        raise DataError(
-            f"{path} cannot be read as Parquet: {first_line(error)}. Export it again."
-        ) from error
+        cause = f"{path} cannot be read as Parquet: {first_line(error)}."
+        raise DataError(cause, remedy="Export it again.") from error
 
 
 def _vectors(name: str, column: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
+from onnx.helper import tensor_dtype_to_np_dtype as as_dtype
 from torch import Tensor
 
 from unrectify.formats.agreement import compare, final_scores, gaps, precision_of
@@ -22,12 +23,12 @@ from unrectify.graph import ops
 from unrectify.graph.arrays import as_samples, as_tensor, finite_rows
 from unrectify.graph.network import Network
 from unrectify.support.errors import ModelError, UnrectifyError, first_line
+from unrectify.support.sizes import BATCH_VALUES, batch_length
 from unrectify.support.summary import Presentable, Status, Summary
 
 _RANDOM_INPUTS = 8
 _MOST_SAMPLES = 256
 _MULTIPLY_ADDS = 1 << 31
-_BATCH_VALUES = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -76,9 +77,8 @@ def check_against_runtime(
     """
     rows = _chosen_rows(net, samples, inputs, seed)
     if net.source is None or net.source.suffix.lower() == ".nnet":
-        raise ModelError(
-            "There is no ONNX file for onnxruntime to run. Save one with unrectify.save."
-        )
+        remedy = "Save one with unrectify.save."
+        raise ModelError("There is no ONNX file for onnxruntime to run.", remedy=remedy)
     if tensors:
         names = {net.node(name).index: [name] for name in tensors}
     else:
@@ -90,9 +90,10 @@ def check_against_runtime(
 
     model = read_model(net.source)
     precision = precision_of(model, net)
-    run, largest = _runner(model, net, names), torch.finfo(getattr(torch, precision)).max
+    run = _runner(model, net, names)
+    largest = torch.finfo(getattr(torch, precision)).max
     difference, magnitude, differing = 0.0, 0.0, []
-    step = max(1, _BATCH_VALUES // sum(node.size for node in net.nodes))
+    step = batch_length(sum(node.size for node in net.nodes), BATCH_VALUES // 2)  # Both sides.
     for start in range(0, len(rows), step):
         fed, theirs = run(rows[start : start + step])
         ours, wrong = compare(net.to("cpu"), fed, theirs, precision)
@@ -142,16 +143,12 @@ def _runner(
     with _as_refusal():
         session = onnxruntime.InferenceSession(model.SerializeToString(), options)
 
+    def feed_of(row: np.ndarray) -> dict[str, np.ndarray]:
+        parts = zip(net.input_ports, np.split(row, ends))
+        return {p.name: x.reshape(p.shape).astype(as_dtype(kinds[p.name])) for p, x in parts}
+
     def run(rows: np.ndarray) -> tuple[Tensor, dict[int, Tensor]]:
-        feeds = [
-            {
-                port.name: part.reshape(port.shape).astype(
-                    onnx.helper.tensor_dtype_to_np_dtype(kinds[port.name])
-                )
-                for port, part in zip(net.input_ports, np.split(row, ends))
-            }
-            for row in rows
-        ]
+        feeds = [*map(feed_of, rows)]
         with _as_refusal():
             results = [dict(zip(asked, session.run(asked, feed))) for feed in feeds]
         theirs = {index: _joined(results, parts) for index, parts in names.items()}

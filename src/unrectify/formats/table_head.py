@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from unrectify.formats.tables import LABEL_NAMES, MISSING
 from unrectify.support.errors import DataError
+from unrectify.support.spelling import either
 
 # "1,234" proves nothing, because its comma may group thousands.
 _DECIMAL_COMMA = re.compile(r"[-+−]?(?![1-9]\d{0,2},\d{3}$)\d*,\d+([eE][-+]?\d+)?")
@@ -146,12 +147,11 @@ def _is_header(row: Row, below: list[Row], dialect: Dialect) -> bool:
     has_index = not row.cells[0] and len(set(filter(str.isdecimal, columns[0]))) == len(below) > 0
     if is_counting and (has_index or (has_names and (len(numbers) > 2 or _names_labels(row)))):
         return True
-    stands_out = len(numbers) > 2 or (
-        bool(below) and not any(cell.lstrip("-").isdecimal() for cell in columns[0])
-    )
+    is_above_integers = not below or any(cell.lstrip("-").isdecimal() for cell in columns[0])
+    stands_out = len(numbers) > 2 or not is_above_integers
     if has_names or (is_counting and stands_out and row.cells[0] in ("", "0")):
         raise DataError(
             f"Line {row.line}, which starts {' | '.join(row.cells[:4])!r}, could be a header or a "
-            "sample. Say which with --header or --no-header."
+            f"sample. Say which with {either('header=True or False', '--header or --no-header')}."
         )
     return False

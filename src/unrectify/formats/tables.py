@@ -6,10 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from unrectify.support.errors import DataError
+from unrectify.support.spelling import option
 
 LABEL_NAMES = {"label", "labels", "class", "classes", "target", "targets", "y"}
 MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null", "none"}
 _INDEX_NAMES = {"", "id", "index", "unnamed: 0"}
+# The samples, their labels, and a note if those were taken as labels without being named.
+Split = tuple[np.ndarray, np.ndarray | None, str | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +30,9 @@ class Table:
     def place(self, row: int) -> str:
         return f"Sample {row}" if self.lines is None else f"Line {self.lines[row]}"
 
+    def titles(self, positions: list[int]) -> str:
+        return listed([self.names[position] for position in positions])
+
     def column(self, position: int) -> np.ndarray:
         values = self.numbers[:, position]
         if texts := self.texts.get(position):
@@ -43,11 +49,10 @@ def are_classes(values: np.ndarray) -> bool:
     return values.dtype.kind != "f" or np.array_equal(values, np.round(values), equal_nan=True)
 
 
-def split_table(
-    table: Table, size: int, labels: str | None, notes: list[str]
-) -> tuple[np.ndarray, np.ndarray | None]:
+def split_table(table: Table, size: int, labels: str | None, notes: list[str]) -> Split:
     """The ``size`` input columns, and the labels if the table has them."""
-    kept, tags = _filled_columns(table), None
+    kept = _filled_columns(table)
+    tags = guess = None
     if (position := _named_column(table, labels, kept)) is not None:
         tags = _labels(table, position)
         kept.remove(position)
@@ -58,25 +63,23 @@ def split_table(
         kept.remove(likely[0])
         if labels is None and are_classes(table.column(likely[0])):
             tags = _labels(table, likely[0])
-        use = "left out" if tags is None else "taken as the labels"
-        notes.append(f"The column {table.names[likely[0]]!r} was {use}.")
+            guess = f"The column {table.names[likely[0]]!r} was taken as the labels."
+        else:
+            notes.append(f"The column {table.names[likely[0]]!r} was left out.")
     elif tags is None and len(kept) == size and likely and table.names[likely[0]].lower() != "y":
         raise DataError(
             f"The network takes {size} values, but the table has only {size - 1} beside the "
             f"column {table.names[likely[0]]!r}. If that column is an input, rename it."
         )
     if len(kept) != size:
-        is_unnamed = len(kept) == size + 1 and labels is None
+        remedy = "Keep just the inputs and the label, with one sample in each row."
+        if len(kept) == size + 1 and labels is None:
+            remedy = f"Name the label column with {option('labels')}, by name or by number from 0."
         raise DataError(
             f"The network takes {size} values, but the table has {len(kept)} columns for them: "
-            f"{listed([table.names[i] for i in kept])}. "
-            + (
-                "Name the label column with --labels, by its name or its number from 0."
-                if is_unnamed
-                else "Keep just the inputs and the label, with one sample in each row."
-            )
+            f"{table.titles(kept)}. {remedy}"
         )
-    return _inputs(table, kept), tags
+    return _inputs(table, kept), tags, guess
 
 
 def label_column(table: Table, file: Path) -> np.ndarray:
@@ -89,7 +92,7 @@ def label_column(table: Table, file: Path) -> np.ndarray:
         return _labels(table, kept[0])
     if not np.isin(table.numbers[:, kept], (0, 1)).all():
         raise DataError(
-            f"{file} has the columns {listed([table.names[i] for i in kept])}. Give a file of "
+            f"{file} has the columns {table.titles(kept)}. Give a file of "
             "labels alone, or call their column 'label'."
         )
     return table.numbers[:, kept]
@@ -110,9 +113,8 @@ def _named_column(table: Table, labels: str | None, kept: list[int]) -> int | No
     if labels is None:
         return None
     wanted = labels.strip()
-    matches = [i for i in kept if table.names[i] == wanted] or [
-        i for i in kept if table.names[i].lower() == wanted.lower()
-    ]
+    matches = [i for i in kept if table.names[i] == wanted]
+    matches = matches or [i for i in kept if table.names[i].lower() == wanted.lower()]
     if len(matches) > 1:
         raise DataError(f"Several columns are called {labels!r}. Give the number of one, from 0.")
     if matches:
@@ -122,7 +124,7 @@ def _named_column(table: Table, labels: str | None, kept: list[int]) -> int | No
     if not Path(labels).expanduser().is_file():
         raise DataError(
             f"{labels!r} is neither a file nor one of the columns "
-            f"{listed([table.names[i] for i in kept])}. Check --labels."
+            f"{table.titles(kept)}. Check {option('labels')}."
         )
     return None
 

@@ -12,15 +12,8 @@ import onnx
 import torch
 from torch import Tensor
 
-from unrectify.formats.module_check import (
-    Arguments,
-    Run,
-    check_agreement,
-    is_first_of,
-    is_mask,
-    jittered,
-    mapped,
-)
+from unrectify.formats import module_check
+from unrectify.formats.module_check import Arguments, Run, is_mask, jittered, mapped
 from unrectify.formats.onnx_import.lowering import lower
 from unrectify.formats.quieting import quietly
 from unrectify.graph.network import Network
@@ -49,7 +42,7 @@ def lower_module(module: torch.nn.Module, example_input: Any) -> Network:
             ) from error
         notes += _hold_masks(model, examples)
         net = lower(model)
-        notes += check_agreement(net, model, twin, runs)
+        notes += module_check.check_agreement(net, model, twin, runs)
     return dataclasses.replace(net, notes=(*net.notes, *notes))
 
 
@@ -111,11 +104,10 @@ def _one_sample(module: torch.nn.Module, examples: Arguments) -> tuple[Arguments
 
     probes = jittered(examples)
     with suppress(RuntimeError, ValueError, AssertionError, IndexError):
-        if is_first_of(Run(module, cut(probes)), Run(module, probes), len(first)):
+        if module_check.is_first_of(Run(module, cut(probes)), Run(module, probes), len(first)):
             return cut(examples), []
-    return examples, [
-        "The example's first axis is no batch axis, so the whole example is one input."
-    ]
+    note = "The example's first axis is no batch axis, so the whole example is one input."
+    return examples, [note]
 
 
 def _exported(module: torch.nn.Module, examples: Arguments) -> onnx.ModelProto:
@@ -125,14 +117,8 @@ def _exported(module: torch.nn.Module, examples: Arguments) -> onnx.ModelProto:
         aten.adaptive_max_pool3d.default: _adaptive_max_pool,
         aten.scalar_tensor.default: _scalar,
     }
-    program = torch.onnx.export(
-        module,
-        examples,
-        dynamo=True,
-        optimize=False,
-        verbose=False,
-        custom_translation_table=translations,
-    )
+    options: dict[str, Any] = {"dynamo": True, "optimize": False, "verbose": False}
+    program = torch.onnx.export(module, examples, custom_translation_table=translations, **options)
     assert program is not None
     return program.model_proto
 

@@ -15,6 +15,7 @@ from unrectify.domains.domain import Box
 from unrectify.domains.properties import Clause, Property
 from unrectify.support.errors import DomainError, first_line
 from unrectify.support.files import PathLike, existing_file
+from unrectify.support.spelling import option
 
 _MAX_CLAUSES = 10_000
 _DECLARATIONS = ("declare-const", "declare-fun")
@@ -38,7 +39,7 @@ _Choices = list[list[_Inequality]]  # An "or" of "and"s.
 
 
 def load_property(path: PathLike, which: int | None = None) -> Property:
-    """Read a ``.vnnlib`` file. Where it has several input boxes, ``which`` picks one, from 0."""
+    """Read the ``.vnnlib`` file at ``path``. ``which`` picks one of several boxes, from 0."""
     file = existing_file(path, DomainError)
     try:
         properties = _properties(_commands(file.read_text(encoding="utf-8-sig", errors="replace")))
@@ -49,8 +50,8 @@ def load_property(path: PathLike, which: int | None = None) -> Property:
         ) from error
     if which is None and len(properties) > 1:
         raise DomainError(
-            f"{file} has a union of {len(properties)} input boxes. Pick one with which= or "
-            f"--which, from 0 to {len(properties) - 1}."
+            f"{file} has a union of {len(properties)} input boxes. Pick one with "
+            f"{option('which')}, from 0 to {len(properties) - 1}."
         )
     if not 0 <= (which or 0) < len(properties):
         raise DomainError(f"{file} has no box {which}. Pick from 0 to {len(properties) - 1}.")

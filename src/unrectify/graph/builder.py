@@ -18,10 +18,10 @@ from unrectify.support.errors import ModelError
 
 
 class Builder(Draft):
-    """Builds a network from its input onwards. Shapes are those of one sample.
+    """Builds a network from its input onwards. Shapes, such as ``shape``, are of one sample.
 
-    Each method connects one element of the basis set in series and returns its value. Using a
-    value twice duplicates it, and ``concat`` concatenates.
+    Each method connects one element of the basis set to the value ``x`` and returns its value.
+    ``name`` names the new node. Using a value twice duplicates it, and ``concat`` concatenates.
     """
 
     def __init__(self, shape: int | Sequence[int]) -> None:
@@ -44,16 +44,16 @@ class Builder(Draft):
         padding: int = 0,
         name: str | None = None,
     ) -> Value:
-        """Convolve (channels, *space) with a weight of shape (outputs, channels, *kernel)."""
+        """Convolve ``x``, shaped (channels, *space), with a ``weight`` and add a ``bias``.
+
+        The weight is (outputs, channels, *kernel). ``stride`` and ``padding`` hold on every axis.
+        """
         kernel = as_tensor(weight)
         rank = kernel.ndim - 2
         shift = None if bias is None else as_tensor(bias).reshape(-1, *[1] * rank)
         pads = (padding,) * rank
         conv = ops.Conv(kernel, (stride,) * rank, (1,) * rank, pads, pads, bias=shift)
         return self.node(conv, x, name=name)
-
-    def relu(self, x: Value, name: str | None = None) -> Value:
-        return self.node(ops.Piecewise.relu(), x, name=name)
 
     def piecewise(
         self,
@@ -63,25 +63,23 @@ class Builder(Draft):
         right: float = 0.0,
         name: str | None = None,
     ) -> Value:
-        """The activation through the (input, output) breakpoints, with these outer slopes."""
+        """The activation through ``breakpoints`` (x, y), with slopes ``left`` and ``right``."""
         points = np.reshape(breakpoints, (-1, 2))
-        return self.node(
-            ops.Piecewise.through(points[:, 0], points[:, 1], left, right), x, name=name
-        )
+        op = ops.Piecewise.through(points[:, 0], points[:, 1], left, right)
+        return self.node(op, x, name=name)
 
     def max_pool(
         self, x: Value, window: int | Sequence[int], rectify: bool = False, name: str | None = None
     ) -> Value:
-        """The max over disjoint windows of the trailing axes.
+        """The max over disjoint windows of the trailing axes, whose sides are ``window``.
 
         With ``rectify`` zero competes too, and first: that is MaxLU as one operation.
         """
         sides = tuple(np.atleast_1d(window).tolist())
         axes = tuple(range(-len(sides), 0))
         views: Any = np.lib.stride_tricks.sliding_window_view(x.positions(), sides, axes)
-        views = views[
-            (..., *(slice(None, None, side) for side in sides), *[slice(None)] * len(axes))
-        ]
+        strides = [slice(None, None, side) for side in sides]
+        views = views[..., *strides, *[slice(None)] * len(axes)]
         candidates = np.moveaxis(views.reshape(*views.shape[: x.ndim], -1), -1, 0)
         if rectify:
             candidates = np.concatenate([np.full_like(candidates[:1], x.size), candidates])
@@ -90,7 +88,7 @@ class Builder(Draft):
             return self.maximum(x, candidates)
 
     def transform(self, x: Value, function: str, name: str | None = None) -> Value:
-        """A smooth transformation: "softmax" along the last axis, or a pointwise curve."""
+        """A smooth ``function``: "softmax" along the last axis, or a pointwise curve."""
         known = sorted({*CURVES, "softmax"} - {"power"})
         if function not in known:
             raise ModelError(f"Unknown transformation {function!r}. Use one of {', '.join(known)}.")
@@ -98,20 +96,22 @@ class Builder(Draft):
         return self.node(op, x, name=name)
 
     def add(self, *values: Value, name: str | None = None) -> Value:
+        """The sum of ``values``, with NumPy's broadcasting."""
         try:
             np.broadcast_shapes(*(value.shape for value in values))
         except ValueError as error:
             shapes = " and ".join(str(value.shape) for value in values)
-            raise ModelError(
-                f"Cannot add values of the shapes {shapes}. Make them agree."
-            ) from error
+            cause = f"Cannot add values of the shapes {shapes}."
+            raise ModelError(cause, remedy="Make them agree.") from error
         with self.named(name):
             return functools.reduce(functools.partial(self.elementwise, ops.Add()), values)
 
     def multiply(self, a: Value, b: Value) -> Value:
+        """The elementwise product of ``a`` and ``b``."""
         return self.elementwise(ops.Multiply(), a, b)
 
     def matmul(self, a: Value, b: Value) -> Value:
+        """The matrix product of ``a`` and ``b`` over their last two axes."""
         if a.ndim != b.ndim or a.ndim < 2:
             raise ModelError(
                 f"Cannot multiply the shapes {a.shape} and {b.shape}. Give matrices, or "
@@ -120,10 +120,11 @@ class Builder(Draft):
         return self.node(ops.MatMul(), a, b)
 
     def duplicate(self, x: Value, copies: int = 2) -> tuple[Value, ...]:
+        """So many ``copies`` of ``x``."""
         return (x,) * copies
 
     def series(self, x: Value, net: Network, name: str = "") -> Value:
-        """Feed a value to a whole network. ``name`` prefixes the names of its nodes."""
+        """Feed ``x`` to the whole network ``net``. ``name`` prefixes the names of its nodes."""
         with self.named(name):
             return self.insert(net, x)[-1]
 
@@ -133,7 +134,7 @@ class Builder(Draft):
         decision: DecisionSpec | None = None,
         class_names: Sequence[Name] | None = None,
     ) -> Network:
-        """The network with these outputs. ``Network.with_decision`` describes the options."""
+        """The network of ``outputs``. For ``decision`` and ``class_names``, see ``load``."""
         if not outputs or any(output.owner is not self for output in outputs):
             raise ModelError("build needs at least one output that this builder made.")
         net = self.finish(outputs, [Port("input", (1, *self.input.shape))])

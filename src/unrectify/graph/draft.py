@@ -1,6 +1,5 @@
 """A graph under construction. A node can only read earlier ones, so it stays acyclic."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -25,7 +24,8 @@ def check_size(shape: Sequence[int], what: str = "A tensor") -> None:
     if math.prod(map(int, shape)) > MAX_TENSOR_VALUES:
         raise LimitError(
             f"{what} has the shape {tuple(map(int, shape))}, more than the limit of "
-            f"{MAX_TENSOR_VALUES:,} values. Use a smaller input size or a smaller network."
+            f"{MAX_TENSOR_VALUES:,} values.",
+            remedy="Use a smaller input size or a smaller network.",
         )
 
 
@@ -77,16 +77,15 @@ class Draft:
 
     @in_plain_torch
     def node(self, op: Operation, *inputs: Value, name: str | None = None) -> Value:
-        """Connect an operation in series to earlier values."""
+        """Connect the operation ``op`` to the earlier values ``inputs``, as the node ``name``."""
         name = name or self.scope or op.label
         if any(not isinstance(value, Value) or value.owner is not self for value in inputs):
             raise ModelError(f"{name!r} reads a value that this builder did not make.")
         if any(c.is_inference() for c in op.constants().values()):  # Autograd would refuse them.
             op = op.converted(torch.clone)
         if not all(np.isfinite(c.cpu().numpy()).all() for c in op.constants().values()):
-            raise ModelError(
-                f"{name!r} has NaN or infinite weights. Check whether training diverged."
-            )
+            remedy = "Check whether training diverged."
+            raise ModelError(f"{name!r} has NaN or infinite weights.", remedy=remedy)
         try:
             device = next((c.device for c in op.constants().values()), torch.device("cpu"))
             empty = [torch.empty(0, *x.shape, dtype=torch.float64, device=device) for x in inputs]
@@ -95,7 +94,8 @@ class Draft:
             shapes = " and ".join(str(value.shape) for value in inputs)
             raise ModelError(
                 f"{name!r} ({op.label}) does not fit an input of shape {shapes}: "
-                f"{first_line(error)}. Check the layer sizes."
+                f"{first_line(error)}.",
+                remedy="Check the layer sizes.",
             ) from error
         check_size(shape, f"The output of {name!r}")
         sources = tuple(value.index for value in inputs)
@@ -110,6 +110,10 @@ class Draft:
         self._uses[result] = 1
         return result
 
+    def relu(self, x: Value, name: str | None = None) -> Value:
+        """The ReLU of ``x``, as the node ``name``."""
+        return self.node(ops.Piecewise.relu(), x, name=name)
+
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
         return x if tuple(shape) == x.shape else self.node(ops.Reshape(tuple(map(int, shape))), x)
 
@@ -117,7 +121,7 @@ class Draft:
         return self.reshape(x, (x.size,))
 
     def gather(self, x: Value, positions: np.ndarray, fill: Any = 0.0) -> Value:
-        """Pick flat positions. Where a position is -1, the result is ``fill``."""
+        """Pick flat ``positions`` of ``x``. Where a position is -1, the result is ``fill``."""
         if positions.size == x.size and (positions.ravel() == np.arange(x.size)).all():
             return self.reshape(x, positions.shape)
         bias = as_tensor(np.where(positions < 0, fill, 0.0)) if np.any(fill) else None
@@ -144,7 +148,7 @@ class Draft:
         return self.node(op, self.broadcast(a, shape), self.broadcast(b, shape))
 
     def concat(self, parts: Sequence[Operand], axis: int = -1) -> Value:
-        """Concatenate values, among which there may be constants."""
+        """Concatenate ``parts``, among which there may be constants, along ``axis``."""
         parts = [part for part in parts if part.size]
         values = [part for part in parts if isinstance(part, Value)]
         axis = axis % values[0].ndim - values[0].ndim
@@ -158,7 +162,7 @@ class Draft:
         return self.gather(joined, np.concatenate(positions, axis), np.concatenate(fills, axis))
 
     def maximum(self, x: Value, candidates: np.ndarray, sign: int = 1) -> Value:
-        """The max, or min, over the first axis of an array of flat positions."""
+        """The max of ``x`` over the first axis of the flat ``candidates``. ``sign`` -1 is min."""
         return self.node(ops.Max(torch.from_numpy(np.array(candidates, order="C")), sign), x)
 
     def insert(self, net: Network, x: Value, rewrite: Rewrite | None = None) -> list[Value]:
@@ -188,10 +192,9 @@ class Draft:
             end = outputs[0] if len(outputs) == 1 else self.concat([*map(self.flatten, outputs)])
         new = {old: index for index, old in enumerate(ancestors(self.nodes, [end.index]))}
         nodes = tuple(
-            dataclasses.replace(
-                self.nodes[old], index=index, inputs=tuple(new[i] for i in self.nodes[old].inputs)
-            )
-            for old, index in new.items()
+            Node(new[n.index], n.name, n.op, tuple(new[i] for i in n.inputs), n.shape)
+            for n in self.nodes
+            if n.index in new
         )
         if output_ports is None:
             batched = len(end.shape) > 1 and end.shape[0] == 1

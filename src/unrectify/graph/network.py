@@ -19,10 +19,12 @@ from unrectify.graph.decisions.decision import Decision, Name, required
 from unrectify.graph.node import Node as Node
 from unrectify.graph.ops import Max, Operation, Resample, Shape, flat
 from unrectify.support.errors import ModelError, UnrectifyError
+from unrectify.support.sizes import BATCH_VALUES, batch_length
+from unrectify.support.spelling import either
 from unrectify.support.torch_modes import in_plain_torch
 
 T = TypeVar("T")
-_BATCH_VALUES = 1 << 21
+_MAX_BATCH = 4096
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class Network:
 
     @in_plain_torch
     def __call__(self, x: Any) -> np.ndarray:
-        """Evaluate in float64: one row for each sample, or one vector for one flat vector."""
+        """Evaluate ``x`` in float64: one row for each sample, or a vector for one flat vector."""
         rows = as_rows(x, self.input_shape)
         result = np.empty((len(rows), self.output_size))
         for start in range(0, len(rows), self.batch_size):
@@ -95,14 +97,15 @@ class Network:
         return result[0] if is_one_vector else result
 
     def forward(self, rows: Tensor) -> Tensor:
-        """Evaluate flat rows as tensors, differentiably."""
+        """Evaluate a tensor of flat ``rows``, differentiably."""
         return flat(self.walk(self.shaped(rows), lambda node, inputs: node.op(*inputs)))
 
     def shaped(self, rows: Tensor) -> Tensor:
+        """Flat ``rows`` in the shape of the input node."""
         return rows.reshape(len(rows), *self.nodes[0].shape)
 
     def walk(self, start: T, rule: Callable[[Node, list[T]], T]) -> T:
-        """Apply a rule to each node after the input, freeing what no later node needs."""
+        """Apply ``rule`` to each node, from the input's value ``start``, and free spent values."""
         live = {0: start}
         del start
         for node in self.nodes[1:]:
@@ -127,11 +130,12 @@ class Network:
         sizes = [node.size for node in self.nodes]
         sizes += [n.op.index.numel() for n in self.nodes if isinstance(n.op, Max)]
         sizes += [n.size * n.op.terms for n in self.nodes if isinstance(n.op, Resample)]
-        return max(2, min(4096, _BATCH_VALUES // max(sizes)))
+        # Half of the usual batch makes LeNet-5 a fifth faster.
+        return max(2, min(_MAX_BATCH, batch_length(max(sizes), BATCH_VALUES // 2)))
 
     @cached_property
     def cost(self) -> int:
-        """About how many multiply-adds one sample takes."""
+        """About how many multiply-adds one sample takes, counting 8 for writing a value."""
         return sum(node.size * (8 + node.op.terms) for node in self.nodes)
 
     @cached_property
@@ -140,7 +144,7 @@ class Network:
         return next((constant.device for constant in constants), torch.device("cpu"))
 
     def node(self, key: str | int) -> Node:
-        """The node with this name, source tensor name or index."""
+        """The node whose name, source tensor name or index is ``key``."""
         if not isinstance(key, str):
             if -len(self.nodes) <= key < len(self.nodes):
                 return self.nodes[key]
@@ -148,12 +152,13 @@ class Network:
         names = {**self.tensors, **{node.name: node.index for node in self.nodes}}
         if key not in names:
             close = difflib.get_close_matches(key, list(names))
-            hint = f"Did you mean {close[0]!r}?" if close else "`unrectify inspect` lists them."
+            lister = either("unrectify.inspect(net)", "`unrectify inspect`")
+            hint = f"Did you mean {close[0]!r}?" if close else f"{lister} lists them."
             raise ModelError(f"There is no node named {key!r}. {hint}")
         return self.nodes[names[key]]
 
     def with_operations(self, changes: Mapping[int, Operation]) -> "Network":
-        """The same graph with some operations replaced by others of the same shapes."""
+        """The same graph. ``changes`` maps node indices to new operations of the same shapes."""
         nodes = (dataclasses.replace(n, op=changes.get(n.index, n.op)) for n in self.nodes)
         return dataclasses.replace(self, nodes=tuple(nodes), source=None)
 
@@ -163,20 +168,19 @@ class Network:
         """The same function with another rule for its classes, or with names for them.
 
         ``decision`` is "largest", "smallest", "none", the threshold of a single output, or a
-        ``Decision``. None leaves the rule as it is.
+        ``Decision``. None leaves the rule as it is. ``class_names`` has a name for each class.
         """
         rule, notes = self.decision, self.notes
         if decision is not None:
             rule = chosen_decision(self.nodes, rule, decision)
             notes = tuple(note for note in notes if note not in self.decision_notes)
         if class_names is not None:
-            names: Any = class_names
-            rule = dataclasses.replace(required(rule, "class names"), names=names)
+            rule = required(rule, "class names").replace(names=class_names)
         return dataclasses.replace(self, decision=rule, notes=notes)
 
     @in_plain_torch
     def to(self, device: str | torch.device) -> "Network":
-        """The network with its constants on a torch device."""
+        """The network with its constants on ``device``: "cpu", "cuda" or "cuda:N"."""
         target = _usable_device(device)
         if target == self.device:
             return self

@@ -23,8 +23,9 @@ class Refinement:
 
 
 def refinement_graph(net: Network) -> Refinement:
-    """A switch refines its input's partition, and a fusion refines those of all its branches."""
-    owner, switches = [0], [0]  # Who made each node's partition, and its switches as a bit set.
+    """In ``net``, a switch refines its input's partition, and a fusion those of its branches."""
+    owner = [0]  # For each node, the node that made its partition.
+    switches = [0]  # For each node, the switches that it depends on, as a bit set.
     makers, edges = [0], []
     for node in net.nodes[1:]:
         sources = {switches[source]: owner[source] for source in node.inputs}

@@ -10,7 +10,7 @@ from unrectify.support.torch_modes import in_plain_torch
 
 @in_plain_torch
 def to_relu(net: Network) -> Network:
-    """An equal network whose only switches are ReLUs.
+    """A network equal to ``net`` whose only switches are ReLUs.
 
     It may have more regions: the comparisons inside a tournament become boundaries.
     """
@@ -30,7 +30,7 @@ def sum_of_ramps(draft: Draft, op: ops.Piecewise, x: Value) -> Value:
     """The first piece, plus each jump in slope times a ReLU that starts at its breakpoint."""
     total = draft.scale(x, op.slopes[0], op.offsets[0])
     for at, jump in zip(op.breaks, op.slopes.diff(dim=0)):
-        ramp = draft.node(ops.Piecewise.relu(), draft.scale(x, shift=-at))
+        ramp = draft.relu(draft.scale(x, shift=-at))
         total = draft.node(ops.Add(), total, draft.scale(ramp, jump))
     return total
 
@@ -42,7 +42,7 @@ def _tournament(draft: Draft, op: ops.Max, x: Value) -> Value:
         positions, pairs = field.positions(), field.shape[-1] // 2
         a, b = (draft.gather(field, positions[..., side : 2 * pairs : 2]) for side in (0, 1))
         gap = draft.node(ops.Add(), a, draft.scale(b, -1.0))
-        ramps = [draft.node(ops.Piecewise.relu(), z) for z in (gap, draft.scale(gap, -1.0))]
+        ramps = [draft.relu(z) for z in (gap, draft.scale(gap, -1.0))]
         spread = draft.scale(draft.node(ops.Add(), *ramps), op.sign)
         winners = [draft.scale(draft.node(ops.Add(), draft.node(ops.Add(), a, b), spread), 0.5)]
         if field.shape[-1] % 2:

@@ -11,10 +11,11 @@ from unrectify.graph.decisions.tails import keeps_order, mixes_nothing
 from unrectify.graph.network import Network, Node
 from unrectify.graph.subgraphs import subgraph
 from unrectify.support.errors import NotPiecewiseLinearError
+from unrectify.support.spelling import either
 
 
 def linear_part(net: Network) -> tuple[Network, str | None]:
-    """The network without a trailing softmax, sigmoid or the like, and a note if it had one.
+    """The network without its output activation, and a note if it had one.
 
     Any other smooth operation or product makes the regions curved or the maps meaningless.
     The decision is stated on the new outputs, and is None where it cannot be.
@@ -26,13 +27,14 @@ def linear_part(net: Network) -> tuple[Network, str | None]:
             continue
         cause = curved[node.index] = causes[0] if causes else node
         if not (mixes_nothing(node.op) if causes else keeps_order(node.op)):
-            first = next(iter(curved.values()))
-            last = net.nodes[first.inputs[0]]
+            last = net.nodes[next(iter(curved.values())).inputs[0]]
+            flags = either("", " (--node), or draw a sampled picture (--sampled)")
             raise NotPiecewiseLinearError(
                 f"The network is not piecewise linear: {cause.name!r} ({cause.op.label}) is "
-                f"{cause.op.kind if cause.op.kind == 'smooth' else 'a product'} and is not just a "
-                f"final squashing. The regions are exact up to the node {last.name!r}: partition "
-                "that subgraph (--node), or draw a sampled picture (--sampled)."
+                f"{'smooth' if isinstance(cause.op, ops.Smooth) else 'a product'} and is not just "
+                "an output activation.",
+                remedy=f"The regions are exact up to the node {last.name!r}: partition that "
+                f"subgraph{flags}.",
             )
     if not curved:
         return net, None
@@ -47,7 +49,7 @@ def linear_part(net: Network) -> tuple[Network, str | None]:
 
 
 def scores_of(net: Network) -> Network:
-    """The network without a final softmax, sigmoid or the like, whatever comes before it."""
+    """The network without its output activation, whatever comes before it."""
     tail = _tail(net)
     return _without(net, tail) if tail else net
 
@@ -74,14 +76,15 @@ def threshold_error(net: Network) -> float:
     """Bounds how far the threshold of the ``deciding_part`` is from the one that it stands for."""
     if not (tail := _tail(net)):
         return 0.0
-    own, *ends = (pulled_back(net.nodes, net.decision, _read_by(net, tail), n) for n in (0, -1, 1))
+    starts = _read_by(net, tail)
+    own, *ends = (pulled_back(net.nodes, net.decision, starts, lean) for lean in (0, -1, 1))
     if own is None or own.threshold is None:
         return 0.0
     gaps = [
         abs(e.threshold - own.threshold) if e and e.threshold is not None else math.inf
         for e in ends
     ]
-    return max(gaps) + 2 * math.ulp(own.threshold)
+    return max(gaps) + 2 * math.ulp(own.threshold)  # Each threshold was rounded to float64.
 
 
 def _tail(net: Network) -> set[int]:

@@ -7,6 +7,7 @@ import numpy as np
 from unrectify.graph.draft import derive
 from unrectify.graph.network import Network
 from unrectify.support.errors import UnrectifyError
+from unrectify.support.spelling import either
 
 
 def output_indices(net: Network, outputs: Sequence[int] | int | None) -> np.ndarray:
@@ -14,7 +15,8 @@ def output_indices(net: Network, outputs: Sequence[int] | int | None) -> np.ndar
         return np.arange(net.output_size)
     indices, size = np.ravel(outputs), net.output_size
     if indices.dtype.kind not in "iu" or not ((indices >= -size) & (indices < size)).all():
-        raise UnrectifyError(f"outputs is {outputs!r}. Give whole numbers from 0 to {size - 1}.")
+        name = either("outputs", "--outputs")
+        raise UnrectifyError(f"{name} is {outputs!r}. Give whole numbers from 0 to {size - 1}.")
     return indices.astype(np.int64) % size
 
 

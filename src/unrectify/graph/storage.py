@@ -16,17 +16,10 @@ from unrectify.graph.decisions.decision import Decision, describe_decision, rest
 from unrectify.graph.draft import Draft, check_size
 from unrectify.graph.network import Network, Port
 from unrectify.graph.node import Node, ancestors
-from unrectify.graph.validation import fault_of
+from unrectify.graph.validation import STORED, fault_of
 from unrectify.support.errors import UnrectifyError, first_line
 
-_KINDS: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (
-        *(ops.Dense, ops.Scale, ops.Conv, ops.Resample, ops.Reshape, ops.Gather),
-        *(ops.Add, ops.Concat, ops.Piecewise, ops.Max),
-        *(ops.Pointwise, ops.Softmax, ops.Normalize, ops.Multiply, ops.Divide, ops.MatMul),
-    )
-}
+_KINDS = {kind.__name__: kind for kind in STORED}
 _MAX_AXES = 32
 # Earlier releases stored these two facts only as notes, in these words.
 _RELEASED_RAW_UNITS = "Inputs and outputs are in the raw units of the file's header."
@@ -69,7 +62,7 @@ def restore_network(description: Mapping[str, Any], arrays: Mapping[str, np.ndar
     try:
         return _rebuilt(description, arrays)
     except UnrectifyError as error:
-        raise ValueError(str(error).partition(". ")[0]) from error
+        raise ValueError(error.cause.removesuffix(".")) from error
     except (LookupError, TypeError, AttributeError, ArithmeticError, MemoryError) as error:
         raise ValueError(f"its network is malformed ({first_line(error)})") from error
 
@@ -118,9 +111,7 @@ def _implied_by_earlier_releases(description: Mapping[str, Any], size: int) -> d
     return implied
 
 
-def _nodes(
-    entries: Sequence[Mapping[str, Any]], arrays: Mapping[str, np.ndarray]
-) -> tuple[Node, ...]:
+def _nodes(entries: Sequence[Any], arrays: Mapping[str, np.ndarray]) -> tuple[Node, ...]:
     """The draft works out each shape from an empty batch, so no stated shape is allocated."""
     first = entries[0]
     if first["op"] != "Input" or first["inputs"] or first["constants"] or first["settings"]:
@@ -132,7 +123,8 @@ def _nodes(
             raise ValueError(f"the node {name!r} reads one that does not come before it")
         fields = {k: tuple(v) if isinstance(v, list) else v for k, v in entry["settings"].items()}
         fields |= {k: torch.from_numpy(arrays[f"node{index}.{k}"]) for k in entry["constants"]}
-        op, inputs = _KINDS[entry["op"]](**fields), [draft.value(source) for source in sources]
+        op = _KINDS[entry["op"]](**fields)
+        inputs = [draft.value(source) for source in sources]
         if fault := fault_of(op, [value.shape for value in inputs], shape):
             raise ValueError(f"the node {name!r} has {fault}")
         if draft.node(op, *inputs, name=name).shape != shape:

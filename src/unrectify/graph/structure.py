@@ -58,9 +58,8 @@ def _ends_arc(net: Network, node: Node) -> bool:
         return True
     if _is_junction(node):
         return not _merges_onwards(net, node)
-    return not isinstance(node.op, ops.Affine) and not (
-        node.index and _is_junction(net.nodes[readers[0]])
-    )
+    enters_junction = node.index > 0 and _is_junction(net.nodes[readers[0]])
+    return not (isinstance(node.op, ops.Affine) or enters_junction)
 
 
 def _arc_ends(net: Network) -> list[Node]:
@@ -68,7 +67,7 @@ def _arc_ends(net: Network) -> list[Node]:
 
 
 def levels(net: Network) -> list[int]:
-    """For each node, the number of arcs on the longest path from the input.
+    """For each node of ``net``, the number of arcs on the longest path from the input.
 
     A node inside an arc has the level of that arc's target.
     """

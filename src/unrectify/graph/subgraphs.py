@@ -10,7 +10,7 @@ from unrectify.support.errors import ModelError
 
 
 def subgraph(net: Network, nodes: str | int | Sequence[str | int]) -> Network:
-    """The computable subgraph of a node. The outputs of several nodes are laid end to end.
+    """The part of ``net`` that computes ``nodes``, given by name or index and laid end to end.
 
     Only the output node keeps the network's decision: an inner node has no classes.
     """
@@ -22,17 +22,16 @@ def subgraph(net: Network, nodes: str | int | Sequence[str | int]) -> Network:
 
 
 def between(net: Network, start: int, end: int) -> Network:
-    """The part between two nodes that every path passes, as a network of its own."""
+    """The block between two nodes that every path passes, as a network of its own."""
     draft = Draft(net.nodes[start].shape, net.nodes[start].name)
     for node in net.nodes[start + 1 : end + 1]:
-        draft.node(
-            node.op, *(draft.value(source - start) for source in node.inputs), name=node.name
-        )
+        inputs = [draft.value(source - start) for source in node.inputs]
+        draft.node(node.op, *inputs, name=node.name)
     return draft.finish([draft.value(end - start)], [Port("input", (1, *draft.input.shape))])
 
 
 def level_function(net: Network, level: int) -> Network:
-    """The network that stacks the outputs of all nodes at one level."""
+    """The network that stacks the outputs of all nodes of ``net`` at one ``level``."""
     members = level_nodes(net)
     if not 0 <= level < len(members):
         raise ModelError(f"There is no level {level}. The levels are 0 to {len(members) - 1}.")

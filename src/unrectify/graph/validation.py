@@ -1,9 +1,10 @@
 """What an operation read from a file must satisfy, beyond running on an empty batch."""
 
 import dataclasses
+import inspect
 import math
 import typing
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,8 +14,6 @@ from unrectify.graph import ops
 from unrectify.graph.ops import Shape
 from unrectify.graph.ops.smooth import CURVES
 
-_KEEP_THE_SHAPE = (ops.Scale, ops.Piecewise, ops.Smooth, ops.Add, ops.Multiply, ops.Divide)
-
 
 def fault_of(op: ops.Operation, inputs: Sequence[Shape], shape: Shape) -> str | None:
     """What is wrong with an operation between these shapes, if anything."""
@@ -22,19 +21,13 @@ def fault_of(op: ops.Operation, inputs: Sequence[Shape], shape: Shape) -> str | 
     for field in dataclasses.fields(op):
         if not _has_type(field.name, getattr(op, field.name), declared[field.name]):
             return f"a {field.name} of the wrong type"
-    arity = 2 if isinstance(op, ops.Product | ops.Add) else 1
-    if len(inputs) != arity and not (isinstance(op, ops.Concat) and inputs):
+    fits = STORED[type(op)]
+    try:
+        inspect.signature(fits).bind(op, shape, *inputs)
+    except TypeError:
         return "the wrong number of inputs"
-    if isinstance(op, _KEEP_THE_SHAPE) and any(given != shape for given in inputs):
-        return "inputs of another shape than its own"
-    if isinstance(op, ops.Resample | ops.Concat | ops.Softmax) and not -len(shape) <= op.axis < 0:
-        return "an axis that its input lacks"
-    if not _weights_fit(op, inputs, shape):
-        return "misshapen weights"
-    if not _indices_fit(op, inputs[0]):
-        return "indices outside its input"
-    if not _settings_fit(op):
-        return "settings that no such operation has"
+    if not fits(op, shape, *inputs):
+        return "weights, indices or settings that do not fit its shapes"
     return None if _bias_fits(op, inputs, shape) else "a misshapen bias"
 
 
@@ -70,50 +63,50 @@ def _bias_fits(op: ops.Operation, inputs: Sequence[Shape], shape: Shape) -> bool
         return False
 
 
-def _weights_fit(op: ops.Operation, inputs: Sequence[Shape], shape: Shape) -> bool:
-    first = inputs[0]
-    match op:
-        case ops.Dense():
-            return bool(first and shape) and op.weight.shape == (shape[-1], first[-1])
-        case ops.Scale():
-            return _broadcasts(op.weight.shape, shape)
-        case ops.Resample():
-            return op.index.ndim == 2 and op.weight.shape == op.index.shape
-        case ops.Reshape():
-            return op.shape == shape and math.prod(first) == math.prod(shape)
-        case ops.Conv():
-            lists = (op.strides, op.dilations, op.before, op.after)
-            return 1 <= op.rank < min(4, len(first)) and all(len(x) == op.rank for x in lists)
-        case ops.Piecewise():
-            tables = (op.breaks, op.slopes, op.offsets)
-            return (
-                all(table.ndim and _broadcasts(table.shape[1:], shape) for table in tables)
-                and len(op.slopes) == len(op.offsets) == len(op.breaks) + 1
-                and bool((op.breaks[1:] >= op.breaks[:-1]).all())
-            )
-        case ops.MatMul():
-            return len(first) == len(inputs[1]) >= 2 and first[:-2] == inputs[1][:-2]
-    return True
+def _indexes(index: Tensor, length: int, least: int = 0) -> bool:
+    return bool(((index >= least) & (index < length)).all())
 
 
-def _indices_fit(op: ops.Operation, first: Shape) -> bool:
-    if not isinstance(op, ops.Gather | ops.Resample | ops.Max):
-        return True
-    if isinstance(op, ops.Max) and not (op.index.ndim and len(op.index)):
-        return False
-    least = -1 if isinstance(op, ops.Gather) else 0
-    length = first[op.axis] if isinstance(op, ops.Resample) else math.prod(first)
-    return bool(((op.index >= least) & (op.index < length)).all())
+def _conv_fits(op: ops.Conv, _: Shape, x: Shape) -> bool:
+    lengths = {len(setting) for setting in (op.strides, op.dilations, op.before, op.after)}
+    has_rank = 1 <= op.rank < min(4, len(x)) and lengths == {op.rank}
+    return has_rank and min(*op.strides, *op.dilations, op.groups) >= 1
 
 
-def _settings_fit(op: ops.Operation) -> bool:
-    match op:
-        case ops.Pointwise():
-            return op.name in CURVES
-        case ops.Max():
-            return op.sign in (-1, 1)
-        case ops.Normalize():
-            return op.epsilon >= 0
-        case ops.Conv():
-            return min(*op.strides, *op.dilations, op.groups) >= 1
-    return True
+def _resample_fits(op: ops.Resample, y: Shape, x: Shape) -> bool:
+    has_taps = op.index.ndim == 2 and op.weight.shape == op.index.shape
+    return has_taps and -len(y) <= op.axis < 0 and _indexes(op.index, x[op.axis])
+
+
+def _piecewise_fits(op: ops.Piecewise, y: Shape, x: Shape) -> bool:
+    return (
+        x == y
+        and all(table.ndim and _broadcasts(table.shape[1:], y) for table in op.constants().values())
+        and len(op.slopes) == len(op.offsets) == len(op.breaks) + 1
+        and bool((op.breaks[1:] >= op.breaks[:-1]).all())
+    )
+
+
+def _max_fits(op: ops.Max, _: Shape, x: Shape) -> bool:
+    has_candidates = op.index.ndim > 0 and len(op.index) > 0
+    return has_candidates and op.sign in (-1, 1) and _indexes(op.index, math.prod(x))
+
+
+# Each operation that a file may hold, and whether it fits its output's shape y and the shapes of
+# its inputs. The further parameters say how many inputs it takes.
+STORED: dict[type[ops.Operation], Callable[..., bool]] = {
+    ops.Dense: lambda op, y, x: bool(x and y) and op.weight.shape == (y[-1], x[-1]),
+    ops.Scale: lambda op, y, x: x == y and _broadcasts(op.weight.shape, y),
+    ops.Conv: _conv_fits,
+    ops.Resample: _resample_fits,
+    ops.Reshape: lambda op, y, x: op.shape == y and math.prod(x) == math.prod(y),
+    ops.Gather: lambda op, y, x: _indexes(op.index, math.prod(x), least=-1),
+    ops.Concat: lambda op, y, first, *others: -len(y) <= op.axis < 0,
+    ops.Piecewise: _piecewise_fits,
+    ops.Max: _max_fits,
+    ops.Pointwise: lambda op, y, x: x == y and op.name in CURVES,
+    ops.Softmax: lambda op, y, x: x == y and -len(y) <= op.axis < 0,
+    ops.Normalize: lambda op, y, x: x == y and op.epsilon >= 0,
+    ops.MatMul: lambda op, y, a, b: len(a) == len(b) >= 2 and a[:-2] == b[:-2],
+    **dict.fromkeys((ops.Add, ops.Multiply, ops.Divide), lambda op, y, a, b: a == b == y),
+}

@@ -6,23 +6,21 @@ import pickle
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import (
-    FIRST_COMPLETED,
-    BrokenExecutor,
-    Executor,
-    Future,
-    ThreadPoolExecutor,
-    wait,
-)
+from concurrent import futures
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from unrectify.support.budget import UNLIMITED, Budget
 from unrectify.support.errors import UnrectifyError
 from unrectify.support.scratch import scratch_folder
+from unrectify.support.spelling import either
 
+Work = Callable[[Any, Any], Any]
+_POLL_SECONDS = 0.05
 _PAYLOADS_KEPT = 2
 _payloads: dict[str, Any] = {}
 _installing = threading.Lock()
@@ -33,12 +31,13 @@ def thread_count(workers: int | None) -> int:
         affinity = getattr(os, "sched_getaffinity", None)
         return len(affinity(0)) if affinity else os.cpu_count() or 1
     if workers < 1:
-        raise UnrectifyError(f"workers is {workers}. Give 1 or more, or none to use every core.")
+        name = either("workers", "--workers")
+        raise UnrectifyError(f"{name} is {workers}. Give 1 or more, or none to use every core.")
     return workers
 
 
 def run_jobs(
-    function: Callable[[Any, Any], Any],
+    function: Work,
     payload: Any,
     jobs: Iterable[Any],
     workers: int | None,
@@ -52,18 +51,16 @@ def run_jobs(
     """
     fresh = iter(jobs)
     running: dict[Future[Any], Any] = {}
-    turned_away: list[Any] = []
-    laden: Future[Any] | None = None
-    window = 2 * thread_count(workers)
+    threads = thread_count(workers)
     with ExitStack() as stack:
         if executor is None:
-            executor = ThreadPoolExecutor(thread_count(workers))
+            executor = ThreadPoolExecutor(threads)
             stack.callback(executor.shutdown, wait=False, cancel_futures=True)
         courier = stack.enter_context(_Courier(executor, function, payload))
-        window = max(window, 2 * courier.capacity)
+        window = 2 * max(threads, courier.capacity)
         stack.callback(lambda: [future.cancel() for future in running])
         while True:
-            while len(running) < window and not turned_away:
+            while len(running) < window:
                 job = follow_ups.pop() if follow_ups else next(fresh, None)
                 if job is None:
                     break
@@ -72,29 +69,19 @@ def run_jobs(
                 return
             if budget.is_spent:  # Waiting takes no step, since its length depends on the clock.
                 budget.check()
-            for future in wait(running, timeout=0.05, return_when=FIRST_COMPLETED).done:
+            for future in futures.wait(running, _POLL_SECONDS, futures.FIRST_COMPLETED).done:
                 job = running.pop(future)
                 try:
                     result = future.result()
-                except BrokenExecutor as error:
+                except futures.BrokenExecutor as error:
                     raise UnrectifyError(
                         "A worker died and the executor cannot go on. Check the workers' memory, "
                         "or use Dask, which reruns lost work."
                     ) from error
                 if isinstance(result, _Missing):
-                    turned_away.append(job)
+                    running[courier.submit(job, with_payload=True)] = job
                 else:
                     yield job, result
-            # One job at a time carries the payload, and the others follow once it has arrived.
-            if turned_away and laden not in running:
-                if laden is None:
-                    laden = courier.submit(turned_away[-1], with_payload=True)
-                    running[laden] = turned_away.pop()
-                else:
-                    running |= {courier.submit(job): job for job in turned_away}
-                    turned_away, laden = [], None
-            elif laden not in running:
-                laden = None
 
 
 class _Missing:
@@ -103,10 +90,10 @@ class _Missing:
 
 @dataclass(frozen=True)
 class _Parcel:
-    """Names a payload: its digest, and where workers on this machine can read it."""
+    """Names a pickled payload: its digest, and where workers on this machine can read it."""
 
     digest: str
-    spool: Path
+    file: Path
     sender: int = field(default_factory=os.getpid)
 
 
@@ -114,41 +101,34 @@ class _Courier(ExitStack):
     """Gets the payload to each worker once.
 
     Threads share it. The Dask workers that may run jobs are sent it directly. Other processes on
-    this machine read it from a private file. Any worker that still lacks it says so and gets it
-    with its next job.
+    this machine read it from a private file. A worker that still lacks it gets it with a job.
     """
 
-    def __init__(self, executor: Any, function: Callable[[Any, Any], Any], payload: Any) -> None:
+    def __init__(self, executor: Any, function: Work, payload: Any) -> None:
         super().__init__()
-        client = getattr(executor, "_client", executor)
-        is_dask = hasattr(client, "get_executor")
-        self.executor = client.get_executor() if is_dask and executor is client else executor
-        # No job is pure: one that was turned away has another reply once the payload is there.
-        self.options = {"pure": False} if is_dask else {}
-        self.function, self.payload = function, payload
+        self.send = partial(executor.submit, function, payload)
         self.capacity: int = getattr(executor, "_max_workers", 1)
-        self.parcel = None
         if isinstance(executor, ThreadPoolExecutor):
             return
         self.content = pickle.dumps(payload)
-        folder = self.enter_context(scratch_folder())
-        self.parcel = _Parcel(hashlib.sha256(self.content).hexdigest(), folder / "payload")
-        if is_dask:
-            threads = _admitted_workers(client, self.executor._kwargs)
-            self.capacity = sum(threads.values())
+        file = self.enter_context(scratch_folder()) / "payload"
+        parcel = _Parcel(hashlib.sha256(self.content).hexdigest(), file)
+        client, options = getattr(executor, "_client", executor), {}
+        if hasattr(client, "get_executor"):
+            # Client.scatter ignores the executor's options, and its data is lost with the workers
+            # that hold it. A published dataset would stay on the scheduler after a killed run.
+            executor = client.get_executor() if executor is client else executor
+            threads = _admitted_workers(client, executor._kwargs)
             if threads:
-                client.run(
-                    _install, self.parcel, self.content, workers=list(threads), on_error="ignore"
-                )
+                client.run(_install, parcel, self.content, workers=[*threads], on_error="ignore")
+            self.capacity = sum(threads.values())
+            options["pure"] = False  # A job's reply changes once the payload has arrived.
         else:
-            self.parcel.spool.write_bytes(self.content)
+            file.write_bytes(self.content)
+        self.send = partial(executor.submit, _run_remotely, function, parcel, **options)
 
     def submit(self, job: Any, with_payload: bool = False) -> Future[Any]:
-        if self.parcel is None:
-            return self.executor.submit(self.function, self.payload, job)
-        content = self.content if with_payload else None
-        arguments = self.function, self.parcel, content, job
-        return self.executor.submit(_run_remotely, *arguments, **self.options)
+        return self.send(job, self.content) if with_payload else self.send(job)
 
 
 def _admitted_workers(client: Any, options: dict[str, Any]) -> dict[str, int]:
@@ -181,11 +161,9 @@ def _install(parcel: _Parcel, content: bytes) -> None:
         del _payloads[stale]
 
 
-def _run_remotely(
-    function: Callable[[Any, Any], Any], parcel: _Parcel, content: bytes | None, job: Any
-) -> Any:
+def _run_remotely(function: Work, parcel: _Parcel, job: Any, content: bytes | None = None) -> Any:
     with _installing:
-        if parcel.digest not in _payloads and (content or parcel.spool.is_file()):
-            _install(parcel, content or parcel.spool.read_bytes())
+        if parcel.digest not in _payloads and (content or parcel.file.is_file()):
+            _install(parcel, content or parcel.file.read_bytes())
         payload = _payloads.get(parcel.digest)
     return _Missing() if payload is None else function(payload, job)

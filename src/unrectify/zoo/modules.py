@@ -14,8 +14,16 @@ Layer = tuple[Any, Any]  # A weight and a bias.
 _LENET_SHAPES = ((6, 1, 5, 5), (16, 6, 5, 5), (120, 400), (84, 120), (10, 84))
 
 
+def dense_layers(builder: Builder, x: Value, layers: Sequence[Layer]) -> Value:
+    """Dense layers with ReLUs between them."""
+    for number, (weight, bias) in enumerate(layers, 1):
+        x = builder.dense(x, weight, bias, f"dense{number}")
+        x = builder.relu(x, f"relu{number}") if number < len(layers) else x
+    return x
+
+
 def maxlu(inputs: int = 2) -> Network:
-    """The max of zero and the inputs, as one operation."""
+    """The max of zero and so many ``inputs``, as one operation."""
     builder = Builder(inputs)
     return builder.build(builder.max_pool(builder.input, inputs, rectify=True, name="maxlu"))
 
@@ -27,7 +35,7 @@ def _builder_for(nets: Sequence[Network]) -> Builder:
 
 
 def series(*nets: Network) -> Network:
-    """Each network reads the output of the one before."""
+    """Each of ``nets`` reads the output of the one before."""
     builder = _builder_for(nets)
     x = builder.input
     for number, net in enumerate(nets, 1):
@@ -36,20 +44,17 @@ def series(*nets: Network) -> Network:
 
 
 def _channels(builder: Builder, nets: Sequence[Network]) -> list[Value]:
-    copies = builder.duplicate(builder.input, len(nets))
-    return [
-        builder.series(x, net, f"channel{i}") for i, (x, net) in enumerate(zip(copies, nets), 1)
-    ]
+    return [builder.series(builder.input, net, f"channel{i}") for i, net in enumerate(nets, 1)]
 
 
 def parallel(*nets: Network) -> Network:
-    """All networks read the same input, and their outputs are laid end to end."""
+    """All ``nets`` read the same input, and their outputs are laid end to end."""
     builder = _builder_for(nets)
     return builder.build(*_channels(builder, nets))
 
 
 def fusion(*nets: Network, weight: Any = None) -> Network:
-    """A linear map of the parallel networks' outputs; without a ``weight``, their sum."""
+    """The matrix ``weight`` times the outputs of the parallel ``nets``, or else their sum."""
     builder = _builder_for(nets)
     outputs = [builder.flatten(y) for y in _channels(builder, nets)]
     if weight is None:
@@ -58,7 +63,7 @@ def fusion(*nets: Network, weight: Any = None) -> Network:
 
 
 def fusion_stack(layers: Sequence[tuple[Layer, Layer]]) -> Network:
-    """Fusion modules in series, each the sum of a top and a bottom ReLU layer."""
+    """Fusion modules in series. ``layers`` has the (weight, bias) of each one's two branches."""
     builder = Builder(np.shape(layers[0][0][0])[1])
     x = builder.input
     for number, pair in enumerate(layers, 1):
@@ -77,20 +82,23 @@ def _branch(w1: Any, w2: Any, b1: Any, b2: Any) -> tuple[Builder, Value]:
 
 
 def resnet_block(w1: Any, w2: Any, b1: Any = None, b2: Any = None, rectify: bool = True) -> Network:
-    """``relu(x - M2 relu(M1 x))``, with the paper's minus sign. ``rectify`` is the outer ReLU."""
+    """``relu(x - (w2 relu(w1 x + b1) + b2))``. Without ``rectify`` there is no outer ReLU."""
     builder, branch = _branch(w1, w2, b1, b2)
     total = builder.add(builder.input, builder.scale(branch, -1.0))
     return builder.build(builder.relu(total) if rectify else total)
 
 
 def densenet_block(w1: Any, w2: Any, b1: Any = None, b2: Any = None) -> Network:
-    """The ReLU of x and ``M2 relu(M1 x)``, concatenated."""
+    """The ReLU of x and ``w2 relu(w1 x + b1) + b2``, concatenated."""
     builder, branch = _branch(w1, w2, b1, b2)
     return builder.build(builder.relu(builder.concat([builder.input, branch])))
 
 
 def self_attention(query: Any, key: Any, value: Any, tokens: int, scale: float = 1.0) -> Network:
-    """Attention over an input of shape (tokens, features), with scores ``scale * q·k``."""
+    """Attention over ``tokens`` rows. ``query``, ``key`` and ``value`` are the weight matrices.
+
+    The scores are ``scale * q·k``.
+    """
     builder = Builder((tokens, np.shape(query)[-1]))
     weights = {"query": query, "key": key, "value": value}
     q, k, v = (builder.dense(builder.input, w, name=name) for name, w in weights.items())
@@ -99,7 +107,7 @@ def self_attention(query: Any, key: Any, value: Any, tokens: int, scale: float =
 
 
 def lenet5(layers: Sequence[Layer] | None = None, seed: int = 0) -> Network:
-    """LeNet-5 with MaxLU, for 28 × 28 images. Without its five ``layers``, they are random."""
+    """LeNet-5 with MaxLU, for 28 × 28 images. Without five ``layers``, ``seed`` draws them."""
     if layers is None:
         random = np.random.default_rng(seed)
         weights = (random.normal(0, np.prod(s[1:]) ** -0.5, s) for s in _LENET_SHAPES)
@@ -110,19 +118,13 @@ def lenet5(layers: Sequence[Layer] | None = None, seed: int = 0) -> Network:
         weight, bias = layers[number - 1]
         x = builder.conv(x, weight, bias, padding=padding, name=f"conv{number}")
         x = builder.max_pool(x, (2, 2), rectify=True, name=f"maxlu{number}")
-    x = builder.flatten(x)
-    for number, (weight, bias) in enumerate(layers[2:], 1):
-        x = builder.dense(x, weight, bias, f"dense{number}")
-        x = builder.relu(x, f"relu{number}") if number < 3 else x
-    return builder.build(x)
+    return builder.build(dense_layers(builder, builder.flatten(x), layers[2:]))
 
 
 def _relu_layers(*layers: Layer) -> Network:
     builder = Builder(2)
-    x = builder.input
-    for number, layer in enumerate(layers, 1):
-        x = builder.relu(builder.dense(x, *layer, name=f"dense{number}"), f"relu{number}")
-    return builder.build(x)
+    x = dense_layers(builder, builder.input, layers)
+    return builder.build(builder.relu(x, f"relu{len(layers)}"))
 
 
 def example1() -> Network:
@@ -131,5 +133,5 @@ def example1() -> Network:
 
 
 def example2(bias: Sequence[float] = (0, 0)) -> Network:
-    """The fusion of relu(x, y) and relu((x + y, y - x) + bias)."""
+    """The fusion of relu(x, y) and relu((x + y, y - x) + ``bias``)."""
     return fusion(_relu_layers((np.eye(2), None)), _relu_layers(([[1, 1], [-1, 1]], bias)))

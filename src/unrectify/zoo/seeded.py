@@ -1,7 +1,6 @@
 """Seeded networks and domains, which the benchmarks and the tests share."""
 
 import itertools
-from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +8,7 @@ import torch
 from unrectify.domains.domain import Box, Slice
 from unrectify.graph.builder import Builder
 from unrectify.graph.network import Network
+from unrectify.zoo.modules import Layer, dense_layers
 
 
 def mlp_layers(name: str) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -22,13 +22,9 @@ def mlp_layers(name: str) -> list[tuple[np.ndarray, np.ndarray]]:
     return layers
 
 
-def chain(layers: list[tuple[Any, Any]]) -> Network:
+def chain(layers: list[Layer]) -> Network:
     builder = Builder(np.shape(layers[0][0])[1])
-    x = builder.input
-    for number, (weight, bias) in enumerate(layers, 1):
-        x = builder.dense(x, weight, bias, f"dense{number}")
-        x = builder.relu(x, f"relu{number}") if number < len(layers) else x
-    return builder.build(x)
+    return builder.build(dense_layers(builder, builder.input, layers))
 
 
 def mlp(name: str) -> Network:

@@ -20,7 +20,7 @@ def _float32(value: float) -> float:
 
 @lowers("Relu")
 def relu(site: Site, x: Value) -> Value:
-    return site.draft.node(ops.Piecewise.relu(), x)
+    return site.draft.relu(x)
 
 
 @lowers("LeakyRelu")
@@ -45,9 +45,8 @@ def hard_sigmoid(site: Site, x: Value, *, alpha: float = _float32(0.2), beta: fl
     if alpha == 0:
         return site.draft.scale(x, 0.0, min(1.0, max(0.0, beta)))
     (start, first), (end, last) = sorted([(-beta / alpha, 0), ((1 - beta) / alpha, 1)])
-    return site.draft.node(
-        ops.Piecewise.through([start, end], [first, last], name="hard sigmoid"), x
-    )
+    op = ops.Piecewise.through([start, end], [first, last], name="hard sigmoid")
+    return site.draft.node(op, x)
 
 
 @lowers("Shrink")
@@ -85,7 +84,8 @@ def clip(
     min: float = -math.inf,
     max: float = math.inf,
 ) -> Value:
-    low, high = min if lower is None else lower.item(), max if upper is None else upper.item()
+    low = min if lower is None else lower.item()
+    high = max if upper is None else upper.item()
     if low >= high:
         return site.draft.scale(x, 0.0, high)
     if _is_unbounded(-low) or _is_unbounded(high):
@@ -119,9 +119,7 @@ def logarithm(site: Site, x: Value) -> Value:
     draft, node = site.draft, site.draft.nodes[x.index]
     match node.op:
         case ops.Pointwise(name="sigmoid"):
-            return stretched(
-                site.draft, ops.Pointwise("softplus"), draft.value(node.inputs[0]), -1.0
-            )
+            return rescaled(draft, ops.Pointwise("softplus"), draft.value(node.inputs[0]), -1.0)
         case ops.Softmax(axis=axis, log=False):
             return draft.node(ops.Softmax(axis, log=True), draft.value(node.inputs[0]))
     return draft.node(ops.Pointwise("log"), x)
@@ -144,7 +142,7 @@ def gelu(site: Site, x: Value, *, approximate: Literal["none", "tanh"] = "none")
     return site.draft.node(ops.Pointwise("gelu" if approximate == "none" else "gelu_tanh"), x)
 
 
-def stretched(draft: Draft, op: ops.Pointwise, x: Value, factor: float) -> Value:
+def rescaled(draft: Draft, op: ops.Pointwise, x: Value, factor: float) -> Value:
     """``op(factor * x) / factor``."""
     if factor == 1:
         return draft.node(op, x)
@@ -153,11 +151,8 @@ def stretched(draft: Draft, op: ops.Pointwise, x: Value, factor: float) -> Value
 
 @lowers("Swish")
 def swish(site: Site, x: Value, *, alpha: float = 1.0) -> Value:
-    return (
-        stretched(site.draft, ops.Pointwise("silu"), x, alpha)
-        if alpha
-        else site.draft.scale(x, 0.5)
-    )
+    draft = site.draft
+    return rescaled(draft, ops.Pointwise("silu"), x, alpha) if alpha else draft.scale(x, 0.5)
 
 
 @lowers("Elu")
@@ -169,7 +164,7 @@ def elu(site: Site, x: Value, *, alpha: float = 1.0) -> Value:
 def celu(site: Site, x: Value, *, alpha: float = 1.0) -> Value:
     if alpha <= 0:
         raise UnsupportedError("Celu with an alpha that is not positive")
-    return stretched(site.draft, ops.Pointwise("elu", 1.0), x, 1 / alpha)
+    return rescaled(site.draft, ops.Pointwise("elu", 1.0), x, 1 / alpha)
 
 
 @lowers("Selu")

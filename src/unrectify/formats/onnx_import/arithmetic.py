@@ -95,9 +95,10 @@ def negate(site: Site, x: Value) -> Value:
 
 
 def _may_be_undefined(op: ops.Operation) -> bool:
-    if isinstance(op, ops.Pointwise) and op.name == "power":
-        return op.parameter < 0 or not op.parameter.is_integer()
-    return isinstance(op, ops.Divide) or op.label == "log"
+    if not isinstance(op, ops.Pointwise):
+        return isinstance(op, ops.Divide)
+    is_polynomial = op.parameter >= 0 and op.parameter % 1 == 0
+    return op.name == "log" or (op.name == "power" and not is_polynomial)
 
 
 @lowers("IsNaN")
@@ -155,7 +156,7 @@ def gemm(
     transB: int = 0,
     broadcast: int = 0,
 ) -> Operand:
-    a, b = (swapped(site, x) if flip else x for x, flip in ((a, transA), (b, transB)))
+    a, b = (swapped(site, x) if swap else x for x, swap in ((a, transA), (b, transB)))
     shift = None if c is None else times(site, c, np.array(beta))
     if isinstance(a, Value) and not isinstance(b, Value) and not isinstance(shift, Value):
         bias = None if shift is None else as_tensor(shift)
@@ -171,9 +172,13 @@ def resample(site: Site, x: Value, axis: int, index: np.ndarray, weight: np.ndar
     return site.draft.node(ops.Resample(as_tensor(weight), positions, axis % x.ndim - x.ndim), x)
 
 
+def _reduced(x: Value, axes: Sequence[int]) -> tuple[int, ...]:
+    return tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
+
+
 def sum_over(site: Site, x: Value, axes: Sequence[int], weight: float = 1.0) -> Value:
     """The weighted sum over sorted axes, which stay with length 1."""
-    kept = tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
+    kept = _reduced(x, axes)
     count = x.size // math.prod(kept)
     if len(axes) != 1:
         others = [axis for axis in range(x.ndim) if axis not in axes]
@@ -187,8 +192,8 @@ def reduce_axes(site: Site, kind: str, x: Value, axes: Sequence[int]) -> Value:
     """Reduce over sorted axes, which stay with length 1."""
     draft, count = site.draft, math.prod(x.shape[axis] for axis in axes)
     if kind in ("Max", "Min"):
-        kept = [1 if axis in axes else length for axis, length in enumerate(x.shape)]
-        candidates = np.moveaxis(x.positions(), axes, range(len(axes))).reshape(count, *kept)
+        positions = np.moveaxis(x.positions(), axes, range(len(axes)))
+        candidates = positions.reshape(count, *_reduced(x, axes))
         return draft.maximum(x, candidates, 1 if kind == "Max" else -1)
     if kind == "LogSumExp":
         return _log_sum_exp(site, x, axes)
@@ -202,7 +207,7 @@ def reduce_axes(site: Site, kind: str, x: Value, axes: Sequence[int]) -> Value:
 
 def _log_sum_exp(site: Site, x: Value, axes: Sequence[int]) -> Value:
     """Any entry less its log softmax, which cannot overflow as the exponentials would."""
-    draft, kept = site.draft, [1 if axis in axes else n for axis, n in enumerate(x.shape)]
+    draft, kept = site.draft, _reduced(x, axes)
     positions = np.moveaxis(x.positions(), axes, range(-len(axes), 0))
     rows = draft.gather(x, positions.reshape(*kept, -1))
     logs = draft.node(ops.Softmax(-1, log=True), rows)

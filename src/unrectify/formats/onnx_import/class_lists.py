@@ -27,12 +27,20 @@ _ELEMENTWISE: dict[str, Callable[..., np.ndarray]] = {
     "Where": np.where,
 }
 _MAPPERS = ("ai.onnx.ml.LabelEncoder", "ai.onnx.ml.CategoryMapper")
-_LOOKUPS = ("Gather", "ai.onnx.ml.ArrayFeatureExtractor")
-RELABELLERS = (*_RESHAPES, *_ELEMENTWISE, *_LOOKUPS, *_MAPPERS, "Cast", "CastLike", "OneHot")
+_LOOKUPS = ("Gather", "GatherND", "GatherElements", "ai.onnx.ml.ArrayFeatureExtractor")
+_OTHERS = ("Cast", "CastLike", "OneHot", "Shape", "Expand")
 
 
 class UnreadableError(Exception):
     """Why a label tail gives no decision, as the end of a sentence about the network."""
+
+
+def _is_reshape(node: onnx.NodeProto) -> bool:
+    return full_name(node) in _RESHAPES or (full_name(node) == "Concat" and len(node.input) == 1)
+
+
+def is_relabeller(node: onnx.NodeProto) -> bool:
+    return _is_reshape(node) or full_name(node) in (*_ELEMENTWISE, *_LOOKUPS, *_MAPPERS, *_OTHERS)
 
 
 def relabelled(node: onnx.NodeProto, tables: Sequence[Table | None], constant: Constants) -> Table:
@@ -46,11 +54,13 @@ def relabelled(node: onnx.NodeProto, tables: Sequence[Table | None], constant: C
         with np.errstate(all="ignore"):
             return _ELEMENTWISE[operation](*operands)
     if first is None:
-        if operation in _LOOKUPS and tables[1] is not None:
-            axis = attributes.get("axis", 0) if operation == "Gather" else -1
-            return _looked_up(constant(node.input[0]), tables[1], axis)
+        if operation in _LOOKUPS and tables[1] is not None and not attributes.get("batch_dims"):
+            listed = constant(node.input[0])
+            axis = -1 if node.op_type == "ArrayFeatureExtractor" else attributes.get("axis", 0)
+            if operation != "GatherElements" or listed.ndim == 1:
+                return _looked_up(listed, tables[1], axis)
     elif all(table is None for table in tables[1:]):
-        if operation in _RESHAPES or (operation == "Gather" and constant(node.input[1]).size == 1):
+        if _is_reshape(node) or (operation == "Gather" and constant(node.input[1]).size == 1):
             return first
         if operation == "Cast":
             return _cast(first, onnx.helper.tensor_dtype_to_np_dtype(attributes["to"]))

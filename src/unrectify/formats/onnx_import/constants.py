@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
+from onnx.shape_inference import infer_node_outputs
 
 from unrectify.formats.onnx_import.registry import attributes_of
 from unrectify.graph.draft import check_size
@@ -98,18 +99,11 @@ def _check_output_sizes(node: onnx.NodeProto, opset: int, inputs: Mapping[str, A
         name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
         for name, a in inputs.items()
     }
-    data = {
-        name: numpy_helper.from_array(a)
-        for name, a in inputs.items()
-        if a.size <= _SHAPE_DATA_VALUES
-    }
-    inferred = onnx.shape_inference.infer_node_outputs(
-        onnx.defs.get_schema(node.op_type, opset),
-        node,
-        types,
-        data,
-        opset_imports=[helper.make_opsetid("", opset)],
-    )
+    small = {name: a for name, a in inputs.items() if a.size <= _SHAPE_DATA_VALUES}
+    data = {name: numpy_helper.from_array(a) for name, a in small.items()}
+    schema = onnx.defs.get_schema(node.op_type, opset)
+    versions = [helper.make_opsetid("", opset)]
+    inferred = infer_node_outputs(schema, node, types, data, opset_imports=versions)
     for name, output in inferred.items():
         lengths = [dim.dim_value for dim in output.tensor_type.shape.dim]
         check_size(lengths, f"The tensor {name!r}")

@@ -1,29 +1,19 @@
 """Reading a model's decision from its label tail, or from what else the file says."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import onnx
 
-from unrectify.formats.onnx_import.class_lists import (
-    Table,
-    UnreadableError,
-    as_labels,
-    relabelled,
-)
+from unrectify.formats.onnx_import.class_lists import Table, UnreadableError, as_labels, relabelled
 from unrectify.formats.onnx_import.constants import evaluate, is_foldable
 from unrectify.formats.onnx_import.label_tails import COMPARISONS, LabelTail
 from unrectify.formats.onnx_import.registry import attributes_of, full_name
 from unrectify.formats.onnx_import.survey import needed
 from unrectify.formats.onnx_metadata import recorded_decision, records_decision
-from unrectify.graph.decisions.choosing import (
-    MAX_CLASSES,
-    assumed_decision,
-    ends_in_probabilities,
-    no_classes,
-)
+from unrectify.graph.decisions import choosing
 from unrectify.graph.decisions.decision import Decision
 from unrectify.graph.draft import Value
 from unrectify.graph.network import Network
@@ -33,7 +23,7 @@ _ZIP_MAP = "ai.onnx.ml.ZipMap"
 _MAX_FOLDED_VALUES = 1 << 24
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Lowered:
     """A model after lowering. ``starts`` has each output's first place among the flat outputs."""
 
@@ -56,18 +46,18 @@ def with_file_decision(net: Network, file: Lowered, tail: LabelTail) -> Network:
         elif _is_regressor(net, file):
             raise UnreadableError("the file shows that it is a regressor")
         else:
-            decision, notes = assumed_decision(net.nodes)
+            decision, notes = choosing.assumed_decision(net.nodes)
     except UnreadableError as reason:
-        decision, notes = None, (no_classes(str(reason)),)
+        decision, notes = None, (choosing.no_classes(str(reason)),)
     except MemoryError:
         raise
     except Exception as error:  # A malformed node can fail in any way inside a library.
         what = "label tail" if tail.labels else "recorded decision"
-        cause = first_line(error).partition(". ")[0]
-        decision, notes = None, (no_classes(f"its {what} cannot be read ({cause})"),)
-    return dataclasses.replace(
-        net, decision=decision, notes=(*net.notes, *notes), decision_notes=notes
-    )
+        cause = (
+            error.cause.removesuffix(".") if isinstance(error, ModelError) else first_line(error)
+        )
+        decision, notes = None, (choosing.no_classes(f"its {what} cannot be read ({cause})"),)
+    return replace(net, decision=decision, notes=net.notes + notes, decision_notes=notes)
 
 
 def _is_regressor(net: Network, file: Lowered) -> bool:
@@ -75,7 +65,7 @@ def _is_regressor(net: Network, file: Lowered) -> bool:
     nodes = needed(file.nodes, [value.name for value in file.model.graph.output])
     has_regressor = any(full_name(node) == "ai.onnx.ml.LinearRegressor" for node in nodes)
     is_classical = has_regressor or file.model.producer_name == "skl2onnx"
-    return is_classical and not ends_in_probabilities(net.nodes)
+    return is_classical and not choosing.ends_in_probabilities(net.nodes)
 
 
 class _TailReader:
@@ -97,12 +87,12 @@ class _TailReader:
         for listing in map(self._listing, maps):
             is_text = any(isinstance(name, str) for name in listing.names or ())
             if rule.names is None and listing.outputs == rule.outputs and is_text:
-                rule = dataclasses.replace(rule, names=listing.names)
+                rule = rule.replace(names=listing.names)
         return rule
 
     def _outputs(self, name: str) -> range:
         value = self.file.tensors[name]
-        if value.size > MAX_CLASSES:
+        if value.size > choosing.MAX_CLASSES:
             raise UnreadableError(f"its tail reads {value.size:,} scores")
         return range(self.file.starts[value], self.file.starts[value] + value.size)
 
@@ -161,8 +151,14 @@ class _TailReader:
         """
         tables = {head.output[0]: np.arange(count) for head in heads}
         reasons: list[Exception] = []
+        shapes: set[str] = set()
         for node in needed(self.file.nodes, self.tail.labels):
-            if any(name in tables for name in node.input):
+            # torch indexes with a label by broadcasting it to its own shape, which changes nothing.
+            if node.op_type == "Shape" and node.input[0] in tables:
+                shapes.add(node.output[0])
+            elif node.op_type == "Expand" and node.input[0] in tables and node.input[1] in shapes:
+                tables[node.output[0]] = tables[node.input[0]]
+            elif any(name in tables for name in node.input):
                 try:
                     table = relabelled(node, [tables.get(n) for n in node.input], self.constant)
                     if len(set(table.tolist())) < count:
@@ -201,11 +197,10 @@ class _TailReader:
 def _named(rule: Decision, table: Table) -> Decision:
     labels = table.tolist()
     if rule.threshold is not None and labels == [1, 0]:  # A comparison that is negated.
-        rule = dataclasses.replace(
-            rule,
+        rule = rule.replace(
             direction="smallest" if rule.direction == "largest" else "largest",
             ties="last" if rule.ties == "first" else "first",
         )
         labels.reverse()
     is_numbering = labels == [*range(rule.count)]
-    return rule if is_numbering else dataclasses.replace(rule, names=tuple(labels))
+    return rule if is_numbering else rule.replace(names=tuple(labels))

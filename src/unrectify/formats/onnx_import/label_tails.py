@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import onnx
 
-from unrectify.formats.onnx_import.class_lists import RELABELLERS
+from unrectify.formats.onnx_import.class_lists import is_relabeller
 from unrectify.formats.onnx_import.registry import full_name
-from unrectify.formats.onnx_import.survey import LABELLERS, needed
+from unrectify.formats.onnx_import.survey import LABELLERS, needed, values_read
 
 COMPARISONS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "ai.onnx.ml.Binarizer")
 
@@ -61,8 +61,7 @@ def _only_relabelled(nodes: Sequence[onnx.NodeProto], varying: set[str]) -> set[
     """
     used: set[str] = set()
     for node in reversed(nodes):
-        read = node.input[:1] if node.op_type == "CastLike" else node.input
-        is_renaming = full_name(node) in RELABELLERS and len(varying.intersection(read)) <= 1
+        is_renaming = is_relabeller(node) and len(varying.intersection(values_read(node))) <= 1
         if not is_renaming or not used.isdisjoint(node.output):
             used.update(node.input)
     return varying - used

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import singledispatch
 
 import numpy as np
 import torch
@@ -9,8 +10,10 @@ from scipy import sparse
 
 from unrectify.graph import ops
 from unrectify.graph.network import Node
+from unrectify.graph.ops import Shape
 
 _MOST_WEIGHTS = 1 << 25
+_Move = ops.Reshape | ops.Gather | ops.Concat
 
 
 class TooDenseError(Exception):
@@ -24,22 +27,23 @@ def linear_forms(root: Node, body: Sequence[Node]) -> dict[int, sparse.csr_array
     gets a further column of its own, which keeps centring as sparse as it is.
     """
     forms = {root.index: _rows_of(np.arange(root.size) + 1, np.ones(root.size), root.size + 1)}
-    shapes, sums = {root.index: root.shape}, dict[tuple[bytes, bytes], int]()
+    shapes = {node.index: node.shape for node in (root, *body)}
+    sums: dict[tuple[bytes, bytes], int] = {}
     for node in body:
-        op, shapes[node.index] = node.op, node.shape
-        assert isinstance(op, ops.Linear)
+        op = node.op
         inputs = [forms[source] for source in node.inputs]
         if isinstance(op, ops.Gather) and node.size > inputs[0].shape[0] and not op.pads:
             inputs = [_abbreviated(inputs[0], sums, root.size + 1)]
             for form in (*forms.values(), *inputs):
                 form.resize(form.shape[0], root.size + 1 + len(sums))
+        _check_count(node.size * op.terms)
         matrix = _matrix(op, [shapes[source] for source in node.inputs], node.shape)
         stacked = sparse.vstack(inputs, format="csr")
         _check_count(int(np.diff(stacked.indptr)[matrix.indices].sum()))
         form = matrix @ stacked
-        if op.bias is not None:
-            bias = op.bias.expand(node.shape).flatten().numpy()
-            form = form + _rows_of(np.zeros(node.size, np.int64), bias, form.shape[1])
+        if (bias := op.constants().get("bias")) is not None:
+            shifts = bias.expand(node.shape).flatten().numpy()
+            form = form + _rows_of(np.zeros(node.size, np.int64), shifts, form.shape[1])
         form.eliminate_zeros()
         form.sort_indices()
         forms[node.index] = form
@@ -72,27 +76,46 @@ def _abbreviated(
     return _rows_of(columns, weights, first + len(sums))
 
 
-def _matrix(op: ops.Linear, inputs: list[ops.Shape], shape: ops.Shape) -> sparse.csr_array:
+@singledispatch
+def _matrix(op: ops.Operation, inputs: list[Shape], shape: Shape) -> sparse.csr_array:
     """The linear part, on the flat inputs laid end to end."""
-    sizes, size = [math.prod(given) for given in inputs], math.prod(shape)
-    _check_count(size * op.terms)
-    if isinstance(op, ops.Add):
-        return sparse.hstack([sparse.eye_array(size)] * len(inputs), format="csr")
-    if isinstance(op, ops.Scale):
-        return _rows_of(np.arange(size), op.weight.expand(shape).flatten().numpy(), size)
-    if isinstance(op, ops.Resample | ops.Dense):
-        axis = op.axis if isinstance(op, ops.Resample) else -1
-        read = op.index if isinstance(op, ops.Resample) else torch.arange(inputs[0][-1])
-        positions = np.moveaxis(np.arange(sizes[0]).reshape(inputs[0]), axis, -1)
-        columns = positions[..., read.expand(op.weight.shape).numpy()]
-        tables = (columns, np.broadcast_to(op.weight.numpy(), columns.shape))
-        columns, weights = (np.moveaxis(t, -2, axis - 1).reshape(size, -1) for t in tables)
-        return _rows_of(columns, weights, sizes[0])
-    if op.terms:  # The images of the unit vectors are the columns.
-        _check_count(sizes[0] * max(sizes[0], size))
-        units = torch.eye(sizes[0], dtype=torch.float64).reshape(-1, *inputs[0])
-        return sparse.csr_array(ops.flat(op.linear(units)).T.numpy())
-    # The operation only moves values, so it can move their positions. Padding gives 0.
+    raise TypeError(f"{op.label} has no rule for its matrix")
+
+
+@_matrix.register
+def _sum(op: ops.Add, inputs: list[Shape], shape: Shape) -> sparse.csr_array:
+    return sparse.hstack([sparse.eye_array(math.prod(shape))] * len(inputs), format="csr")
+
+
+@_matrix.register
+def _diagonal(op: ops.Scale, inputs: list[Shape], shape: Shape) -> sparse.csr_array:
+    size = math.prod(shape)
+    return _rows_of(np.arange(size), op.weight.expand(shape).flatten().numpy(), size)
+
+
+@_matrix.register
+def _taps(op: ops.Resample | ops.Dense, inputs: list[Shape], shape: Shape) -> sparse.csr_array:
+    axis = op.axis if isinstance(op, ops.Resample) else -1
+    read = op.index if isinstance(op, ops.Resample) else torch.arange(inputs[0][-1])
+    positions = np.moveaxis(np.arange(math.prod(inputs[0])).reshape(inputs[0]), axis, -1)
+    columns = positions[..., read.expand(op.weight.shape).numpy()]
+    tables = (columns, np.broadcast_to(op.weight.numpy(), columns.shape))
+    columns, weights = (np.moveaxis(t, -2, axis - 1).reshape(math.prod(shape), -1) for t in tables)
+    return _rows_of(columns, weights, positions.size)
+
+
+@_matrix.register
+def _images_of_units(op: ops.Conv, inputs: list[Shape], shape: Shape) -> sparse.csr_array:
+    size = math.prod(inputs[0])
+    _check_count(size * max(size, math.prod(shape)))
+    units = torch.eye(size, dtype=torch.float64).reshape(-1, *inputs[0])
+    return sparse.csr_array(ops.flat(op.linear(units)).T.numpy())
+
+
+@_matrix.register
+def _moves(op: _Move, inputs: list[Shape], shape: Shape) -> sparse.csr_array:
+    """An operation that only moves values can move their positions. Padding gives 0."""
+    sizes = [math.prod(given) for given in inputs]
     numbers = torch.arange(1, sum(sizes) + 1, dtype=torch.float64).split(sizes)
     moved = op.linear(*(part.reshape(1, *given) for part, given in zip(numbers, inputs)))
     sources = moved.flatten().long().numpy()

@@ -36,6 +36,7 @@ from unrectify.graph.draft import MAX_TENSOR_VALUES, Draft, Value
 from unrectify.graph.network import Network, Port
 from unrectify.graph.ops import Shape
 from unrectify.support.errors import LimitError, ModelError, UnrectifyError, first_line
+from unrectify.support.spelling import option
 
 _PRECISIONS = {onnx.TensorProto.DOUBLE: "float64", onnx.TensorProto.FLOAT16: "float16"}
 _FLOATS = (*_PRECISIONS, onnx.TensorProto.FLOAT, onnx.TensorProto.BFLOAT16)
@@ -90,10 +91,8 @@ def _ports(inputs: Sequence[onnx.ValueInfoProto], given: Sequence[int] | None) -
     """Among several inputs, a given shape is meant for those that leave theirs open."""
 
     def is_open(value: onnx.ValueInfoProto) -> bool:
-        declared = value.type.tensor_type
-        return not declared.HasField("shape") or any(
-            d.dim_value < 1 for d in declared.shape.dim[1:]
-        )
+        kind = value.type.tensor_type
+        return not kind.HasField("shape") or any(d.dim_value < 1 for d in kind.shape.dim[1:])
 
     meant = {value.name for value in [*filter(is_open, inputs)] or inputs}
     return [Port(v.name, _shape_of(v, given if v.name in meant else None)) for v in inputs]
@@ -109,9 +108,8 @@ def _shape_of(value: onnx.ValueInfoProto, given: Sequence[int] | None) -> Shape:
         lengths[0] = lengths[0] or 1
     if given is not None:
         shape = tuple(given) if len(given) == len(lengths) else (1, *given)
-        fits = len(shape) == len(lengths) and all(
-            n in (0, m) for n, m in zip(lengths[1:], shape[1:])
-        )
+        agrees = all(n in (0, m) for n, m in zip(lengths[1:], shape[1:]))
+        fits = agrees and len(shape) == len(lengths)
         if min(shape, default=1) < 1 or (declared.HasField("shape") and not fits):
             raise ModelError(
                 f"The input shape {tuple(given)} does not fit {value.name!r}, declared as "
@@ -121,7 +119,7 @@ def _shape_of(value: onnx.ValueInfoProto, given: Sequence[int] | None) -> Shape:
     if not declared.HasField("shape") or 0 in lengths:
         raise ModelError(
             f"The input {value.name!r} has the open shape {[n or '?' for n in lengths] or '?'}. "
-            "Give one sample's shape with input_shape= or --input-shape."
+            f"Give one sample's shape with {option('input_shape')}."
         )
     return tuple(lengths)
 
@@ -185,9 +183,9 @@ def _lower_nodes(
 
 
 def _is_variable(operand: Any) -> bool:
-    return (
-        any(map(_is_variable, operand)) if isinstance(operand, list) else isinstance(operand, Value)
-    )
+    if isinstance(operand, list):
+        return any(map(_is_variable, operand))
+    return isinstance(operand, Value)
 
 
 def _lower_node(site: Site, tensors: Mapping[str, Any]) -> list[Any]:
@@ -218,9 +216,8 @@ def _name_of(node: onnx.NodeProto) -> str:
     try:
         *modules, call = ast.literal_eval(recorded["pkg.torch.onnx.name_scopes"])
         *classes, _ = ast.literal_eval(recorded["pkg.torch.onnx.class_hierarchy"])
-        is_layer = classes[-1].startswith("torch.nn.") and not classes[-1].endswith(
-            ("Sequential", "Layer", "Attention")
-        )
+        is_container = classes[-1].endswith(("Sequential", "Layer", "Attention"))
+        is_layer = classes[-1].startswith("torch.nn.") and not is_container
         return modules[-1] if is_layer and modules[-1] else f"{modules[-1]}.{call}".lstrip(".")
     except (KeyError, ValueError, SyntaxError, IndexError, TypeError, AttributeError):
         return node.name or node.output[0]

@@ -123,13 +123,14 @@ def attention(
             positions = positions.reshape(*x.shape[:2], count, -1).swapaxes(1, 2)
         return draft.gather(x, positions.repeat(heads // positions.shape[1], 1))
 
-    query, key, value = by_head(query, heads), *(by_head(x, kv_num_heads) for x in (key, value))
+    query = by_head(query, heads)
+    key, value = by_head(key, kv_num_heads), by_head(value, kv_num_heads)
     scores = matmul(site, query, swapped(site, key))
     assert isinstance(scores, Value)
     scores = draft.scale(scores, query.shape[-1] ** -0.5 if scale is None else scale)
     if softcap > 0:
-        squashed = draft.node(ops.Pointwise("tanh"), draft.scale(scores, 1 / softcap))
-        scores = draft.scale(squashed, softcap)
+        capped = draft.node(ops.Pointwise("tanh"), draft.scale(scores, 1 / softcap))
+        scores = draft.scale(capped, softcap)
     offsets = np.zeros(scores.shape[-2:])
     if mask is not None:
         offsets = offsets + (np.where(mask, 0.0, -np.inf) if mask.dtype == bool else mask)
@@ -139,9 +140,8 @@ def attention(
     assert isinstance(shifted, Value)
     weights = draft.node(ops.Softmax(-1), shifted)
     attends = (offsets > -np.inf).any(-1, keepdims=True)
-    result = draft.node(
-        ops.MatMul(), weights if attends.all() else draft.scale(weights, attends), value
-    )
+    weights = weights if attends.all() else draft.scale(weights, attends)
+    result = draft.node(ops.MatMul(), weights, value)
     if not packed:
         return result
     positions = result.positions().swapaxes(1, 2)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import onnx
 
+from unrectify.formats.onnx_import.arithmetic import reshaped
 from unrectify.formats.onnx_import.constants import evaluate
 from unrectify.formats.onnx_import.registry import Constant, Site, UnsupportedError, lowers
 from unrectify.graph.draft import Operand, Value, check_size
@@ -49,9 +50,7 @@ def scatter(
 ) -> Value:
     """Assignment to part of a tensor picks from the old and the new values, laid end to end."""
     draft = site.draft
-    both = draft.concat(
-        [draft.flatten(v) if isinstance(v, Value) else v.ravel() for v in (x, updates)]
-    )
+    both = draft.concat([reshaped(site, part, (part.size,)) for part in (x, updates)])
     node = onnx.NodeProto()
     node.CopyFrom(site.node)
     node.input[:] = ["old", "indices", "new"]  # The file may give one tensor as old and new.
@@ -83,9 +82,8 @@ def pad(
     value: float = 0.0,
 ) -> Value:
     sides = np.zeros((x.ndim, 2), dtype=np.int64)
-    sides[... if axes is None else axes] = np.reshape(
-        pads if amounts is None else amounts, (2, -1)
-    ).T
+    given = np.reshape(pads if amounts is None else amounts, (2, -1))
+    sides[... if axes is None else axes] = given.T
     check_size(sides.sum(1) + x.shape)
     crops = [slice(max(0, -a), length - max(0, -b)) for length, (a, b) in zip(x.shape, sides)]
     options: dict[str, Any] = {"constant_values": -1} if mode == "constant" else {}

@@ -18,6 +18,7 @@ Transformation = Literal[
     "asymmetric",
     "tf_half_pixel_for_nn",
 ]
+Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 _NEAREST: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
@@ -52,9 +53,7 @@ def resize(
     *,
     mode: Literal["nearest", "linear", "cubic"] = "nearest",
     coordinate_transformation_mode: Transformation = "half_pixel",
-    nearest_mode: Literal[
-        "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"
-    ] = "round_prefer_floor",
+    nearest_mode: Rounding = "round_prefer_floor",
     keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
     antialias: int = 0,
     axes: Sequence[int] = (),

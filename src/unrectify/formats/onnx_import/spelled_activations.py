@@ -12,17 +12,10 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
 
-from unrectify.formats.onnx_import.activations import stretched
+from unrectify.formats.onnx_import import formulas
+from unrectify.formats.onnx_import.activations import rescaled
 from unrectify.formats.onnx_import.constants import is_rounded
-from unrectify.formats.onnx_import.formulas import (
-    Erf,
-    Formula,
-    NoFormulaError,
-    Polynomial,
-    Term,
-    as_fraction,
-    polynomial_sum,
-)
+from unrectify.formats.onnx_import.formulas import Erf, Formula, NoFormulaError, Polynomial, Term
 from unrectify.graph import ops
 from unrectify.graph.draft import Draft, Value
 from unrectify.graph.network import Node
@@ -61,7 +54,7 @@ def as_activation(draft: Draft, end: Node) -> Value | None:
             with suppress(NoFormulaError):
                 if match := _activation(_pieces(body, root)):
                     name, rate = match
-                    return stretched(draft, ops.Pointwise(name), draft.value(root), rate)
+                    return rescaled(draft, ops.Pointwise(name), draft.value(root), rate)
         body.insert(0, draft.nodes[max(frontier)])
         frontier = (frontier - {body[0].index}) | set(body[0].inputs)
     return None
@@ -77,29 +70,30 @@ def _is_scalar_function(node: Node) -> bool:
 
 def _pieces(body: Sequence[Node], root: int) -> list[_Piece]:
     """Pieces that cover the real line. Those of positive x come first."""
+    pieces: list[_Piece] = []
     pending: list[tuple[int, Fraction, Fraction | float]]
-    pending, pieces = [(-1, Fraction(0), math.inf), (1, Fraction(0), math.inf)], list[_Piece]()
+    pending = [(side, Fraction(0), math.inf) for side in (-1, 1)]
     while pending:
         if len(pending) + len(pieces) > _MOST_PIECES:
             raise NoFormulaError
         side, start, end = pending.pop()
-        formulas = {root: _MAGNITUDE * side}
+        known = {root: _MAGNITUDE * side}
         for node in body:
-            op, inputs = node.op, [formulas[source] for source in node.inputs]
+            op, inputs = node.op, [known[source] for source in node.inputs]
             if not isinstance(op, ops.Piecewise):
-                formulas[node.index] = _applied(op, inputs)
+                known[node.index] = _applied(op, inputs)
                 continue
             offset, slope = _line(inputs[0])
-            breaks = [as_fraction(at) for at in op.breaks.flatten().tolist()]
+            breaks = [formulas.as_fraction(at) for at in op.breaks.flatten().tolist()]
             cuts = ((at - offset) / slope for at in breaks if slope)
             if cut := next((t for t in cuts if start < t < end), None):
                 pending += [(side, cut, end), (side, start, cut)]
                 break
             inside = start + 1 if end == math.inf else (start + end) / 2
             number = sum(offset + slope * inside > at for at in breaks)
-            formulas[node.index] = inputs[0] * op.slopes[number].item() + op.offsets[number].item()
+            known[node.index] = inputs[0] * op.slopes[number].item() + op.offsets[number].item()
         else:
-            pieces.append(_Piece(side, start, end, formulas[body[-1].index]))
+            pieces.append(_Piece(side, start, end, known[body[-1].index]))
     return pieces
 
 
@@ -146,7 +140,7 @@ def _candidates(formula: Formula) -> Iterator[tuple[str, float, Callable[[Formul
         return sum((x**degree * c for degree, c in enumerate(coefficients)), Formula.of(0))
 
     for a, b in itertools.permutations({term.exponent for term in formula.bottom}, 2):
-        inner = polynomial_sum(a, b, -1)
+        inner = formulas.polynomial_sum(a, b, -1)
         if len(inner) == 2 and not inner[0] and 1 / _STEEPEST < inner[1] < _STEEPEST:
             rate = 1.0 if is_rounded(inner[1], 1) else float(inner[1])
             # The rate is not 1 in x * sigmoid(1.702 * x).
@@ -164,9 +158,9 @@ def _is_hardswish(piece: _Piece) -> bool:
     coefficients = piece.formula.polynomial()
     is_inner = piece.end <= 3 or is_rounded(piece.end, 3)
     is_outer = piece.start >= 3 or is_rounded(piece.start, 3)
-    return (is_inner and _are_rounded(coefficients, (0, piece.side / 2, 1 / 6))) or (
-        is_outer and _are_rounded(coefficients, (0, 1) if piece.side > 0 else ())
-    )
+    if is_inner and _are_rounded(coefficients, (0, piece.side / 2, 1 / 6)):
+        return True
+    return is_outer and _are_rounded(coefficients, (0, 1) if piece.side > 0 else ())
 
 
 def _are_rounded(coefficients: Polynomial, ideals: Sequence[float]) -> bool:

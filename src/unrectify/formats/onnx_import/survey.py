@@ -51,12 +51,16 @@ def in_order(nodes: Sequence[onnx.NodeProto], given: set[str]) -> list[onnx.Node
         raise ModelError("The graph has a cycle. Only feed-forward networks work.") from error
 
 
+def values_read(node: onnx.NodeProto) -> Sequence[str]:
+    """CastLike reads only the type of its second input."""
+    return node.input[:1] if node.op_type == "CastLike" else node.input
+
+
 def variables(nodes: Sequence[onnx.NodeProto], inputs: Iterable[str]) -> set[str]:
     """The tensors whose values depend on the network's input."""
     found = set(inputs)
     for node in nodes:
-        read = node.input[:1] if node.op_type == "CastLike" else node.input
-        if node.op_type not in SHAPE_READERS and not found.isdisjoint(read):
+        if node.op_type not in SHAPE_READERS and not found.isdisjoint(values_read(node)):
             found.update(filter(None, node.output))
     return found
 

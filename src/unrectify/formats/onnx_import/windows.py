@@ -7,14 +7,9 @@ from typing import Literal
 
 import numpy as np
 
+from unrectify.formats.onnx_import import registry
 from unrectify.formats.onnx_import.arithmetic import reduce_axes, resample
-from unrectify.formats.onnx_import.registry import (
-    Constant,
-    Site,
-    UnsupportedError,
-    disputed,
-    lowers,
-)
+from unrectify.formats.onnx_import.registry import Constant, Site, UnsupportedError, lowers
 from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
 from unrectify.graph.draft import Value, check_size
@@ -40,8 +35,8 @@ class _Axis:
 
     def taps(self, ceil_mode: int) -> np.ndarray:
         """The position of each tap of each window. Some lie in the padding, or beyond it."""
-        room = self.length + self.before + self.after - self.span
-        count = (-(-room // self.stride) if ceil_mode else room // self.stride) + 1
+        travel = self.length + self.before + self.after - self.span
+        count = (-(-travel // self.stride) if ceil_mode else travel // self.stride) + 1
         if ceil_mode and (count - 1) * self.stride >= self.length + self.before:
             count -= 1  # A window may not start in the trailing padding.
         if count < 1:
@@ -106,7 +101,9 @@ def convolution(
             full = [a.stride * (a.length - 1) + a.span + extra for a, extra in zip(axes, extras)]
             surplus = [whole - length for whole, length in zip(full, wanted)]
             if not output_shape and min(surplus) < 0:
-                raise disputed("ConvTranspose with SAME padding and a kernel below the stride")
+                raise registry.disputed(
+                    "ConvTranspose with SAME padding and a kernel below the stride"
+                )
             sides = [_halves(total, auto_pad) if total > 0 else (0, total) for total in surplus]
         sides = [(before, after - extra) for (before, after), extra in zip(sides, extras)]
     before, after = zip(*sides)
@@ -125,13 +122,13 @@ def convolution(
 
 def _pool_taps(axis: _Axis, auto_pad: str, ceil_mode: int) -> np.ndarray:
     if auto_pad.startswith("SAME") and axis.dilation > 1 and axis.kernel > 1:
-        raise disputed("dilated pooling with SAME padding")
+        raise registry.disputed("dilated pooling with SAME padding")
     taps = axis.taps(ceil_mode)
     if auto_pad not in ("NOTSET", "") and len(taps) != len(axis.taps(0)):
-        raise disputed(f"pooling with ceil_mode and {auto_pad} padding")
+        raise registry.disputed(f"pooling with ceil_mode and {auto_pad} padding")
     # Windows with gaps between them may need a negative padding, which onnxruntime splits.
     if auto_pad.startswith("SAME") and axis.length - 1 - taps[-1, -1] > 1:
-        raise disputed("pooling with SAME padding and a kernel far below the stride")
+        raise registry.disputed("pooling with SAME padding and a kernel far below the stride")
     return taps
 
 
@@ -184,7 +181,7 @@ def average_pool(
             raise UnsupportedError("AveragePool with a window that holds only padding")
         if count_include_pad and axis.dilation > 1 and not counted.all():
             # onnx's own tests count the overhang as padding here, and onnxruntime does not.
-            raise disputed("dilated AveragePool with count_include_pad and an overhang")
+            raise registry.disputed("dilated AveragePool with count_include_pad and an overhang")
         weight = inside / counted.sum(1, keepdims=True)
         x = resample(site, x, number, taps.clip(0, axis.length - 1), weight)
     return x

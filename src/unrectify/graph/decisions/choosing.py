@@ -1,6 +1,5 @@
 """Choosing a decision: the one that is assumed where none is stated, and the user's own."""
 
-import dataclasses
 import numbers
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,10 +9,11 @@ import numpy as np
 import torch
 
 from unrectify.graph import ops
-from unrectify.graph.decisions.decision import HOW_TO_DECIDE, NO_CLASSES, Decision
-from unrectify.graph.decisions.tails import Line, Share, softmax_groups, trails
+from unrectify.graph.decisions.decision import NO_CLASSES, Decision, how_to_decide
+from unrectify.graph.decisions.tails import LARGEST, Line, Share, follow_one, softmax_groups, trails
 from unrectify.graph.node import Node
 from unrectify.support.errors import ModelError
+from unrectify.support.spelling import either
 
 DecisionSpec = Decision | str | float
 MAX_CLASSES = 1 << 20
@@ -21,7 +21,7 @@ MAX_CLASSES = 1 << 20
 
 def no_classes(reason: str) -> str:
     """The note of a network that has no decision."""
-    return f"{NO_CLASSES}: {reason}. {HOW_TO_DECIDE}"
+    return f"{NO_CLASSES}: {reason}. {how_to_decide()}"
 
 
 def assumed_decision(nodes: Sequence[Node]) -> tuple[Decision | None, tuple[str, ...]]:
@@ -50,14 +50,14 @@ def chosen_decision(
         return None
     if current is None and size > MAX_CLASSES:
         raise ModelError(
-            f"{size:,} outputs are too many to be classes. Name those that compete, as in "
-            "Decision(outputs=[0, 1])."
+            f"{size:,} outputs are too many to be classes.",
+            remedy="Name those that compete, as in Decision(outputs=[0, 1]) in Python.",
         )
     base = current or assumed_decision(nodes)[0] or _largest(nodes, range(size))
     changes: dict[str, Any] = {"direction" if isinstance(choice, str) else "threshold": choice}
     if not isinstance(choice, str) and _are_complements(nodes, base.outputs):
         changes["outputs"] = base.outputs[1:]
-    return dataclasses.replace(base, assumed=False, **changes)
+    return base.replace(assumed=False, **changes)
 
 
 def ends_in_probabilities(nodes: Sequence[Node]) -> bool:
@@ -75,8 +75,8 @@ def _parsed(spec: Any) -> DecisionSpec:
         with suppress(ValueError, OverflowError):
             return float(spec)
     raise ModelError(
-        f"Unknown decision {spec!r:.60}. Use 'largest', 'smallest', 'none', a number as the "
-        "threshold of a single output, or a Decision."
+        f"Unknown decision {spec!r:.60}. Use 'largest', 'smallest', 'none', "
+        f"{either('a Decision, ', '')}or a number as the threshold of a single output."
     )
 
 
@@ -92,7 +92,8 @@ def _normalised(nodes: Sequence[Node]) -> tuple[list[int], int]:
         for node, positions in trail.passed:
             if isinstance(node.op, ops.Softmax):
                 members += trail.members.tolist()
-                groups.update((node.index, g) for g in np.unique(softmax_groups(node, positions)))
+                firsts = np.unique(softmax_groups(node, node.op, positions))
+                groups.update((node.index, first) for first in firsts)
                 break
     return sorted(members), len(groups)
 
@@ -104,20 +105,19 @@ def _largest(nodes: Sequence[Node], outputs: Sequence[int], assumed: bool = Fals
 
 def _even_odds(nodes: Sequence[Node], output: int) -> float:
     """An output's value where a final sigmoid or softmax gives a half, or 0 if it has none."""
-    (trail,) = trails(nodes, [output])
     after: list[Line | str] = []
-    for step in trail.steps() or ():
+    for step in follow_one(nodes, output)[1]:
         if isinstance(step, Share) or step == "sigmoid":
-            is_log = isinstance(step, Share) and getattr(nodes[step.node].op, "log", False)
+            is_log = isinstance(step, Share) and step.op.log
             level = torch.tensor(0.5, dtype=torch.float64, device="cpu")
             for later in reversed([*after, "log"] if is_log else after):
                 if isinstance(later, str):
                     level = ops.Pointwise(later)(level)
-                elif max(abs(later.slope), abs(later.offset)) < 1e300:
+                elif max(abs(later.slope), abs(later.offset)) < LARGEST:
                     level = float(later.slope) * level + float(later.offset)
                 else:
                     return 0.0
-            return float(level) if level.abs() < 1e300 else 0.0
+            return float(level) if level.abs() < LARGEST else 0.0
         after.append(step)
     return 0.0
 
@@ -126,9 +126,7 @@ def _are_complements(nodes: Sequence[Node], outputs: Sequence[int]) -> bool:
     """Whether two outputs are 1 - p and p, so that a threshold can only mean one on p."""
     if len(outputs) != 2:
         return False
-    (a,), (b,) = (trails(nodes, [output]) for output in outputs)
-    (first, *rest), (second, *others) = a.steps() or (), b.steps() or ()
-    assert isinstance(first, Line)
-    assert isinstance(second, Line)
+    a, (first, *rest) = follow_one(nodes, outputs[0])
+    b, (second, *others) = follow_one(nodes, outputs[1])
     same_value = (a.source, a.positions[0], rest) == (b.source, b.positions[0], others)
     return same_value and first.slope == -second.slope and first.offset + second.offset == 1

@@ -12,12 +12,11 @@ from typing import Any, Literal
 import numpy as np
 
 from unrectify.support.errors import DataError, ModelError
+from unrectify.support.spelling import either, option
 
 Name = int | float | str
 
-# The start of a network's note that says why it has no decision.
 NO_CLASSES = "The network has no classes"
-HOW_TO_DECIDE = "Set the rule with decision= or --decision: largest, smallest or a threshold."
 _NAMES_SHOWN = 5
 
 
@@ -46,11 +45,15 @@ class Decision:
         for field, options in (("direction", ("largest", "smallest")), ("ties", ("first", "last"))):
             if not isinstance(value := getattr(self, field), str) or value not in options:
                 raise ModelError(
-                    f"A decision's {field} cannot be {value!r:.40}. "
-                    f"Use {options[0]!r} or {options[1]!r}."
+                    f"A decision's {field} cannot be {value!r:.40}.",
+                    remedy=f"Use {options[0]!r} or {options[1]!r}.",
                 )
         if not isinstance(self.assumed, bool):
-            raise ModelError("A decision is assumed or it is not. Give True or False.")
+            raise ModelError("A decision is assumed or it is not.", remedy="Give True or False.")
+
+    def replace(self, **changes: Any) -> "Decision":
+        """The same decision, but for the fields in ``changes``."""
+        return dataclasses.replace(self, **changes)
 
     @property
     def count(self) -> int:
@@ -73,19 +76,19 @@ class Decision:
         return np.arange(self.count)[:: 1 if self.ties == "first" else -1]
 
     def scores(self, values: Any) -> np.ndarray:
-        """From rows of the network's outputs, one score for each class. The largest wins."""
+        """From ``values``, rows of outputs, one score for each class. The largest wins."""
         scores = np.asarray(values, np.float64)[..., self.score_outputs]
         if self.threshold is not None:
             scores[..., 0] = self.threshold
         return self.sign * scores
 
     def classes_of(self, values: Any) -> np.ndarray:
-        """The class of each row of the network's outputs."""
+        """The class of each row of ``values``, the network's outputs."""
         order = self.precedence
         return order[self.scores(values)[..., order].argmax(-1)]
 
     def score_forms(self, maps: np.ndarray) -> np.ndarray:
-        """From affine forms shaped (n, outputs, d + 1), constant last, one form for each class.
+        """From affine ``maps`` shaped (n, outputs, d + 1), constant last, a form for each class.
 
         The class is the first largest, in the order of ``precedence``. That is the classes' own
         order unless ``ties`` is "last", as it is for ``select_last_index`` and for ``>=``.
@@ -97,19 +100,18 @@ class Decision:
         return forms
 
     def output_of(self, number: int) -> int:
-        """The flat output that makes a class win."""
+        """The flat output that makes the class ``number`` win."""
         return self.outputs[number if self.threshold is None else 0]
 
     def name_of(self, number: int) -> str:
-        """A class's name as text, or else its number."""
+        """The name of the class ``number`` as text, or else the number."""
         return str(number if self.names is None else self.names[number])
 
     def match(self, labels: np.ndarray) -> tuple[np.ndarray, list[str]]:
-        """Labels as class numbers, with a note where the match took more than looking them up."""
+        """``labels`` as class numbers, with a note where the match took more than a look-up."""
         labels = np.asarray(labels)
-        values, places = np.unique(
-            labels.astype(str) if labels.dtype.kind in "OS" else labels, return_inverse=True
-        )
+        labels = labels.astype(str) if labels.dtype.kind in "OS" else labels
+        values, places = np.unique(labels, return_inverse=True)
         found, notes = self._classes_named(values.tolist())
         return np.array(found, np.int64)[places], notes
 
@@ -117,7 +119,8 @@ class Decision:
         named: dict[Name, int] = {name: number for number, name in enumerate(self.names or ())}
         if all(label in named for label in labels):
             return [named[label] for label in labels], []
-        keys, uses = [_key(label) for label in labels], Counter(map(_key, named))
+        keys = [_key(label) for label in labels]
+        uses = Counter(map(_key, named))
         named = {_key(name): number for name, number in named.items() if uses[_key(name)] == 1}
         if all(key in named for key in keys):
             return [named[key] for key in keys], []
@@ -131,14 +134,14 @@ class Decision:
             stray = next(label for label, key in zip(labels, keys) if key not in named)
             raise DataError(
                 f"The label {stray!r} is none of the network's classes, {_some(self.names)}. "
-                "Use these labels, or name the classes with class_names=."
+                f"Use these labels, or name the classes with {option('class_names')}."
             )
         if len(labels) != self.count:
             raise DataError(
                 f"The labels take {len(labels):,} values, from {labels[0]!r} to {labels[-1]!r}, "
                 f"but the network has {self.count} classes. Number them from 0 to "
-                f"{self.count - 1}, name the classes with class_names=, or leave out labels that "
-                "are not classes."
+                f"{self.count - 1}, name the classes with {option('class_names')}, or leave out "
+                "labels that are not classes."
             )
         note = f"The labels were matched to the classes in sorted order, from {labels[0]!r}."
         return list(range(self.count)), [note]
@@ -164,30 +167,33 @@ class Decision:
         if not self.assumed:
             return ()
         return (
-            f"The decision is assumed to be {self.rule}. If it is not, set decision= or "
-            "--decision to largest, smallest, a threshold or none.",
+            f"The decision is assumed to be {self.rule}. If it is not, set {option('decision')} "
+            "to largest, smallest, a threshold or none.",
         )
 
     def check_fits(self, output_size: int) -> None:
-        if max(self.outputs) >= output_size:
+        """Refuse a network of ``output_size`` outputs that lacks one which competes."""
+        if (last := max(self.outputs)) >= output_size:
             raise ModelError(
-                f"The decision reads output {max(self.outputs)}, but the network has "
-                f"{output_size}. Give numbers from 0 to {output_size - 1}."
+                f"The decision reads output {last}, but the network has {output_size}.",
+                remedy=f"Give numbers from 0 to {output_size - 1}.",
             )
+
+
+def how_to_decide() -> str:
+    return f"Set the rule with {option('decision')}: largest, smallest or a threshold."
 
 
 def required(decision: Decision | None, what: str) -> Decision:
     """The decision, for something that means nothing without one."""
     if decision is None:
-        raise ModelError(f"{NO_CLASSES}, so it has no {what}. {HOW_TO_DECIDE}")
+        raise ModelError(f"{NO_CLASSES}, so it has no {what}.", remedy=how_to_decide())
     return decision
 
 
 def describe_decision(decision: Decision | None) -> dict[str, Any] | None:
     """The decision as JSON data. The names of its fields are part of the file formats."""
-    if decision is None:
-        return None
-    return {field.name: getattr(decision, field.name) for field in dataclasses.fields(decision)}
+    return None if decision is None else dict(vars(decision))
 
 
 def restore_decision(description: Any, output_size: int) -> Decision | None:
@@ -196,7 +202,7 @@ def restore_decision(description: Any, output_size: int) -> Decision | None:
         return None
     fields = {field.name for field in dataclasses.fields(Decision)}
     if not isinstance(description, Mapping) or set(description) != fields:
-        raise ModelError("The stored decision has other fields than a decision. Save it again.")
+        raise ModelError("The stored decision has the wrong fields.", remedy="Save it again.")
     decision = Decision(**description)
     decision.check_fits(output_size)
     return decision
@@ -209,8 +215,8 @@ def _checked_outputs(outputs: Any) -> tuple[int, ...]:
         indices = np.empty(0)
     if indices.dtype.kind not in "iu" or indices.ndim != 1 or not indices.size or indices.min() < 0:
         raise ModelError(
-            f"A decision's outputs cannot be {outputs!r:.60}. Give the numbers of the flat outputs "
-            "that compete, counted from 0."
+            f"A decision's outputs cannot be {outputs!r:.60}.",
+            remedy="Give the numbers of the flat outputs that compete, counted from 0.",
         )
     return tuple(indices.tolist())
 
@@ -218,16 +224,19 @@ def _checked_outputs(outputs: Any) -> tuple[int, ...]:
 def _checked_threshold(threshold: Any, outputs: tuple[int, ...]) -> float | None:
     if len(outputs) > 1:
         if threshold is not None:
+            naming = "Name that output, as in Decision(outputs=[0], threshold=0.5)"
             raise ModelError(
-                f"A threshold applies to one output, not to {len(outputs)}. Name that output, as "
-                "in Decision(outputs=[0], threshold=0.5), or use largest or smallest."
+                f"A threshold applies to one output, not to {len(outputs)}.",
+                remedy=either(f"{naming}, or use largest or smallest.", "Use largest or smallest."),
             )
         return None
     if threshold is None:
         return 0.0
     is_number = isinstance(threshold, numbers.Real) and not isinstance(threshold, bool)
     if not (is_number and -1e308 < threshold < 1e308):
-        raise ModelError(f"A threshold cannot be {threshold!r:.40}. Give a finite number.")
+        raise ModelError(
+            f"A threshold cannot be {threshold!r:.40}.", remedy="Give a finite number."
+        )
     return float(threshold)
 
 
@@ -236,14 +245,16 @@ def _checked_names(names: Any, count: int) -> tuple[Name, ...] | None:
         return None
     listed = names.tolist() if hasattr(names, "tolist") else names
     if isinstance(listed, str | bytes) or not isinstance(listed, Sequence):
-        raise ModelError("The class names must be a list. Give one name for each class, in order.")
+        raise ModelError("The class names must be a list.", remedy="Give one for each, in order.")
     plain = tuple(name.item() if isinstance(name, np.generic) else name for name in listed)
     if len(plain) != count:
-        raise ModelError(f"There are {count} classes but {len(plain)} names. Give one for each.")
+        raise ModelError(
+            f"There are {count} classes but {len(plain)} names.", remedy="Give one each."
+        )
     if not all(map(_is_name, plain)):
-        raise ModelError("A class name must be text or a finite number. Convert the names first.")
+        raise ModelError("A class name must be text or a finite number.", remedy="Convert them.")
     if min(len(set(plain)), len(set(map(str, plain)))) < count:
-        raise ModelError("Two classes have the same name. Give each a name of its own.")
+        raise ModelError("Two classes have the same name.", remedy="Give each a name of its own.")
     return plain
 
 

@@ -1,6 +1,5 @@
 """Stating a decision on the values that enter a network's tail."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
@@ -8,12 +7,11 @@ from fractions import Fraction
 import numpy as np
 from scipy.special import erfinv
 
-from unrectify.graph import ops
+from unrectify.graph.decisions import tails
 from unrectify.graph.decisions.decision import Decision
-from unrectify.graph.decisions.tails import Line, Share, Step, Trail, group_layout, trails
+from unrectify.graph.decisions.tails import Line, Share, Step, Steps, Trail
 from unrectify.graph.node import Node
 
-_LARGEST = 1e300
 # An inverse is exact for an argument, and to within a result, that are off by at most this share.
 _INVERSE_ERROR = Fraction(1, 2**48)
 
@@ -36,7 +34,7 @@ _INVERSES: dict[str, tuple[float, float, Callable[[Fraction], float]]] = {
     "softsign": (-1, 1, lambda y: float(y / (1 - abs(y)))),
     "softplus": (0, math.inf, lambda y: y + math.log(-math.expm1(-y))),
     "exp": (0, math.inf, _log),
-    "log": (-700, 700, math.exp),
+    "log": (-700, 700, math.exp),  # Further out, exp nears the ends of float64.
 }
 
 
@@ -51,26 +49,23 @@ def pulled_back(
     if decision is None:
         return None
 
-    def follow(outputs: Sequence[int]) -> list[Trail]:
-        return list(trails(nodes, outputs, lambda node: node.index not in starts))
+    def passes(node: Node) -> bool:
+        return node.index not in starts
 
     if decision.threshold is None:
-        ranked = _ranked(decision, follow(decision.outputs), starts)
+        ranked = _ranked(decision, list(tails.trails(nodes, decision.outputs, passes)), starts)
         if ranked or decision.count > 2:
             return ranked
-    found = [follow([output])[0] for output in decision.outputs]
-    ways = [trail.steps() or () for trail in found]
+    found, ways = zip(*(tails.follow_one(nodes, output, passes) for output in decision.outputs))
     if decision.threshold is not None:
         lead = _difference(ways[0], (Line(Fraction(0), Fraction(decision.threshold)),))
     else:
-        places = {(t.source, int(t.positions[0])) for t, w in zip(found, ways) if _slope(w[:1])}
+        places = {(t.source, int(t.positions[0])) for t, w in zip(found, ways) if w[0].slope}
         lead = _difference(ways[1], ways[0]) if len(places) == 1 else None
     if lead is None:
         return None
     try:
-        return _compared(
-            nodes, decision, found[-1 if _slope(ways[-1][:1]) else 0], lead, starts, lean
-        )
+        return _compared(decision, found[-1 if ways[-1][0].slope else 0], lead, starts, lean)
     except (OverflowError, ValueError):  # The threshold is beyond what float64 holds.
         return None
 
@@ -82,7 +77,7 @@ def _slope(steps: Sequence[Step]) -> int:
 
 def _turned(decision: Decision, slope: int) -> Decision:
     sign = decision.sign * slope
-    return dataclasses.replace(decision, direction="largest" if sign > 0 else "smallest")
+    return decision.replace(direction="largest" if sign > 0 else "smallest")
 
 
 def _ranked(decision: Decision, found: list[Trail], starts: Mapping[int, int]) -> Decision | None:
@@ -94,26 +89,19 @@ def _ranked(decision: Decision, found: list[Trail], starts: Mapping[int, int]) -
     for trail in found:
         assert trail.source is not None
         outputs[trail.members] = starts[trail.source] + trail.positions
-    return dataclasses.replace(_turned(decision, _slope(steps)), outputs=tuple(outputs.tolist()))
+    return _turned(decision, _slope(steps)).replace(outputs=tuple(outputs.tolist()))
 
 
-def _difference(one: Sequence[Step], other: Sequence[Step]) -> tuple[Step, ...] | None:
+def _difference(one: Steps, other: Steps) -> Steps | None:
     """The steps of one score minus another, where both are affine in the same value."""
     a, b = one[0], other[0]
-    assert isinstance(a, Line)
-    assert isinstance(b, Line)
     if a.slope and b.slope and one[1:] != other[1:]:
         return None
     return Line(a.slope - b.slope, a.offset - b.offset), *(one if a.slope else other)[1:]
 
 
 def _compared(
-    nodes: Sequence[Node],
-    decision: Decision,
-    trail: Trail,
-    lead: Sequence[Step],
-    starts: Mapping[int, int],
-    lean: int,
+    decision: Decision, trail: Trail, lead: Steps, starts: Mapping[int, int], lean: int
 ) -> Decision | None:
     """The decision between two classes, given the steps of the second's lead over the first."""
     if trail.source is None or not _slope(lead):
@@ -125,14 +113,12 @@ def _compared(
             level = (level - step.offset) / step.slope
         elif isinstance(step, Share):
             # Of two shares, one is above a half just where its input is above the other's.
-            node = nodes[step.node]
-            assert isinstance(node.op, ops.Softmax)
-            length, stride = group_layout(node)
-            is_last = lead[place + 1 :] == (Line(),) and node.inputs[0] == trail.source
-            if node.op.log or length != 2 or level != Fraction(1, 2) or not is_last:
+            length, stride = tails.group_layout(step.node, step.op)
+            is_last = lead[place + 1 :] == (Line(),) and step.node.inputs[0] == trail.source
+            if step.op.log or length != 2 or level != Fraction(1, 2) or not is_last:
                 return None
             rival = output + (stride if trail.positions[0] == step.group else -stride)
-            return dataclasses.replace(decision, outputs=(rival, output), threshold=None)
+            return decision.replace(outputs=(rival, output), threshold=None)
         else:
             least, most, inverse = _INVERSES[step]
             nudge = lean * _slope(lead[place:]) * _INVERSE_ERROR
@@ -140,6 +126,6 @@ def _compared(
                 return None
             level = Fraction(inverse(level))
             level += nudge * abs(level)
-    if abs(level) > _LARGEST:
+    if abs(level) > tails.LARGEST:
         return None
-    return dataclasses.replace(decision, outputs=(output,), threshold=float(level))
+    return decision.replace(outputs=(output,), threshold=float(level))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import cast
 
 import numpy as np
 from torch import Tensor
@@ -10,6 +11,9 @@ from torch import Tensor
 from unrectify.graph import ops
 from unrectify.graph.node import Node
 from unrectify.graph.ops.smooth import CURVES
+
+# Levels beyond this are given up, so that arithmetic on them cannot overflow.
+LARGEST = 1e300
 
 
 def keeps_order(op: ops.Operation) -> bool:
@@ -43,12 +47,14 @@ class Line:
 class Share:
     """The step through a softmax, for the values that it normalises together as one ``group``."""
 
-    node: int
+    node: Node
+    op: ops.Softmax
     group: int
 
 
 # A curve is given by its name.
 Step = Line | Share | str
+Steps = tuple[Line, *tuple[Step, ...]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +71,7 @@ class Trail:
     source: int | None
     positions: np.ndarray
 
-    def steps(self) -> tuple[Step, ...] | None:
+    def steps(self) -> Steps | None:
         """What is done to every member, from the output backwards, or None if they differ.
 
         Lines alternate with activations, and there is a line at either end.
@@ -80,7 +86,8 @@ class Trail:
                 line = line.after(step)
             else:
                 steps, line = [*steps, line, step], Line()
-        return (*steps, line if self.source is not None else line.after(Line(Fraction(0))))
+        steps.append(line if self.source is not None else line.after(Line(Fraction(0))))
+        return cast(Steps, tuple(steps))
 
 
 def trails(
@@ -102,16 +109,23 @@ def trails(
                 pending.append(Trail(trail.members[here], theirs, source, positions[here]))
 
 
-def softmax_groups(node: Node, positions: np.ndarray) -> np.ndarray:
+def follow_one(
+    nodes: Sequence[Node], output: int, passes: Callable[[Node], bool] = is_tail
+) -> tuple[Trail, Steps]:
+    """The trail of one output, and its steps, which no other member can differ from."""
+    (trail,) = trails(nodes, [output], passes)
+    return trail, cast(Steps, trail.steps())
+
+
+def softmax_groups(node: Node, op: ops.Softmax, positions: np.ndarray) -> np.ndarray:
     """For flat positions of a softmax, the position of the first value of each one's group."""
-    length, stride = group_layout(node)
+    length, stride = group_layout(node, op)
     return positions - positions // stride % length * stride
 
 
-def group_layout(node: Node) -> tuple[int, int]:
+def group_layout(node: Node, op: ops.Softmax) -> tuple[int, int]:
     """How many values a softmax normalises together, and how far apart they lie."""
-    assert isinstance(node.op, ops.Softmax)
-    length, *later = node.shape[node.op.axis :]
+    length, *later = node.shape[op.axis :]
     return length, int(np.prod(later))
 
 
@@ -140,16 +154,23 @@ def _at(constant: Tensor, node: Node, positions: np.ndarray) -> np.ndarray:
     return np.broadcast_to(constant.detach().cpu().numpy(), node.shape).flat[positions]
 
 
-def _step(node: Node, positions: np.ndarray) -> Step | None:
-    op = node.op
-    if isinstance(op, ops.Pointwise):
-        return op.name
-    if isinstance(op, ops.Softmax):
-        groups = softmax_groups(node, positions)
-        return Share(node.index, int(groups[0])) if (groups == groups[0]).all() else None
-    assert isinstance(op, ops.Linear)
-    slopes = _at(op.weight, node, positions) if isinstance(op, ops.Scale) else np.ones(1)
+def _line(slopes: np.ndarray, op: ops.Linear, node: Node, positions: np.ndarray) -> Line | None:
     offsets = np.zeros(1) if op.bias is None else _at(op.bias, node, positions)
     if (slopes != slopes[0]).any() or (offsets != offsets[0]).any():
         return None
     return Line(Fraction(float(slopes[0])), Fraction(float(offsets[0])))
+
+
+def _step(node: Node, positions: np.ndarray) -> Step | None:
+    """What a node of the tail does to these positions, or None if it treats them differently."""
+    match op := node.op:
+        case ops.Pointwise():
+            return op.name
+        case ops.Softmax():
+            groups = softmax_groups(node, op, positions)
+            return Share(node, op, int(groups[0])) if (groups == groups[0]).all() else None
+        case ops.Scale():
+            return _line(_at(op.weight, node, positions), op, node, positions)
+        case ops.Reshape() | ops.Gather() | ops.Concat():
+            return _line(np.ones(1), op, node, positions)
+    raise TypeError(f"{op.label} is no operation of a tail")

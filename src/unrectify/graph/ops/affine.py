@@ -13,7 +13,6 @@ from torch import Tensor
 from unrectify.graph.ops.base import Linear, Shape, flat
 
 
-@dataclass(frozen=True, eq=False)
 class Affine(Linear):
     kind = "affine"
 
@@ -46,6 +45,8 @@ class Dense(Weighted):
 class Scale(Weighted):
     """Multiplies elementwise by ``weight``, which broadcasts to the input: batch norm, shifts."""
 
+    terms = 1
+
     @cached_property
     def only_shifts(self) -> bool:
         return bool((self.weight == 1).all())
@@ -56,10 +57,6 @@ class Scale(Weighted):
     @property
     def label(self) -> str:
         return "shift" if self.only_shifts else "scale"
-
-    @property
-    def terms(self) -> int:
-        return 1
 
 
 @dataclass(frozen=True, eq=False)

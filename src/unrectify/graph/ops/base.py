@@ -45,7 +45,6 @@ class Operation:
         return dataclasses.replace(self, **changes)
 
 
-@dataclass(frozen=True, eq=False)
 class Input(Operation):
     kind = "input"
 

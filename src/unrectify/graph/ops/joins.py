@@ -9,21 +9,17 @@ from torch import Tensor
 from unrectify.graph.ops.base import Linear
 
 
-@dataclass(frozen=True, eq=False)
 class Join(Linear):
     kind = "join"
 
 
-@dataclass(frozen=True, eq=False)
 class Add(Join):
     """The sum of two tensors of one shape."""
 
+    terms = 2
+
     def linear(self, *inputs: Tensor) -> Tensor:
         return functools.reduce(torch.add, inputs)
-
-    @property
-    def terms(self) -> int:
-        return 2
 
 
 @dataclass(frozen=True, eq=False)

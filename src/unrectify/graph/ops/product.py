@@ -1,7 +1,6 @@
 """Products and quotients of two activations: attention and gates."""
 
 import math
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -9,6 +8,7 @@ from torch import Tensor
 from unrectify.graph.ops.base import Operation
 
 Range = tuple[Tensor, Tensor]
+# Eight times float64's unit roundoff. It covers one operation and the arithmetic on its bounds.
 _ROUNDING = 2.0**-50
 
 
@@ -16,12 +16,11 @@ def magnitude(bounds: Range) -> Tensor:
     return torch.maximum(bounds[0].abs(), bounds[1].abs())
 
 
-@dataclass(frozen=True, eq=False)
 class Product(Operation):
     kind = "product"
 
     def value_range(self, left: Range, right: Range) -> Range:
-        """Proven bounds on the output. Here: for operations that are monotone in each operand."""
+        """Proven bounds on the output. This default needs it to be monotone in each operand."""
         corners = torch.stack([self(a, b) for a in left for b in right])
         slack = _ROUNDING * corners.abs().amax(0)
         return corners.amin(0) - slack, corners.amax(0) + slack
@@ -31,7 +30,6 @@ class Product(Operation):
         raise NotImplementedError
 
 
-@dataclass(frozen=True, eq=False)
 class Multiply(Product):
     """The elementwise product of two tensors of one shape."""
 
@@ -42,7 +40,6 @@ class Multiply(Product):
         return float(magnitude(right).max()), float(magnitude(left).max())
 
 
-@dataclass(frozen=True, eq=False)
 class Divide(Product):
     """The elementwise quotient of two tensors of one shape."""
 
@@ -61,7 +58,6 @@ class Divide(Product):
         return float(1 / gap.min()), float((magnitude(left) / gap.square()).max())
 
 
-@dataclass(frozen=True, eq=False)
 class MatMul(Product):
     """The matrix product over the last two axes. The other axes agree."""
 
@@ -71,6 +67,7 @@ class MatMul(Product):
     def value_range(self, left: Range, right: Range) -> Range:
         (a, a_radius), (b, b_radius) = (((lo + hi) / 2, (hi - lo) / 2) for lo, hi in (left, right))
         radius = a.abs() @ b_radius + a_radius @ magnitude(right)
+        # Each term of the sum rounds once, and so do the centre and the radius of both operands.
         radius += _ROUNDING * (a.shape[-1] + 4) * (magnitude(left) @ magnitude(right))
         return a @ b - radius, a @ b + radius
 

@@ -14,6 +14,10 @@ from unrectify.graph.ops.base import Operation
 _MARGIN = 2e-14
 # Beyond this, every curve that has an asymptote has reached it in float64.
 _FAR = 1e30
+# Beyond this, rounding blurs the phase of a periodic curve, so a whole period is assumed.
+_PHASE_LOST = 1e6
+# It is more than any value that underflows.
+_UNDERFLOW = 1e-300
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Curve:
     """A function of x and one parameter.
 
     Its value and its slope are monotone between the ``landmarks``, which repeat with ``period``.
+    These are the zeros of its first two derivatives, and the points where they jump.
     """
 
     function: Callable[[Tensor, float], Tensor]
@@ -59,7 +64,6 @@ CURVES = {
 }
 
 
-@dataclass(frozen=True, eq=False)
 class Smooth(Operation):
     kind = "smooth"
 
@@ -100,8 +104,7 @@ class Pointwise(Smooth):
         for landmark in curve.landmarks:
             at = torch.full_like(lower, landmark)
             if curve.period:
-                # Far from zero the phase is lost to rounding, so assume a whole period.
-                far = torch.maximum(lower.abs(), upper.abs()) > 1e6
+                far = torch.maximum(lower.abs(), upper.abs()) > _PHASE_LOST
                 turns = torch.ceil((lower - landmark) / curve.period)
                 points.append(torch.where(far, at, (at + turns * curve.period).clamp(lower, upper)))
             else:  # Both sides count, since the slope may jump there.
@@ -138,7 +141,7 @@ class Softmax(Smooth):
         most = upper - lower.logsumexp(self.axis, keepdim=True)
         least = (least * (1 + _MARGIN) - margin).nan_to_num(-math.inf, 0, -math.inf)
         most = (most + _MARGIN * most.abs() + margin).nan_to_num(0, 0, 0).clamp(max=0)
-        return (least, most) if self.log else (least.exp(), most.exp() + 1e-300)
+        return (least, most) if self.log else (least.exp(), most.exp() + _UNDERFLOW)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,6 @@ from unrectify.graph.ops.base import Operation, Shape, flat
 from unrectify.support.errors import ModelError
 
 
-@dataclass(frozen=True, eq=False)
 class Switching(Operation):
     """Each output unit is in one state, the number of its piece or of its winning candidate."""
 
@@ -49,8 +48,8 @@ class Piecewise(Switching):
         slopes = np.stack(np.broadcast_arrays(ends[0], *inner, ends[1], xs[0])[:-1])
         anchors = zip(slopes, [xs[0], *xs], [ys[0], *ys])
         offsets = np.stack([at_y - slope * at_x for slope, at_x, at_y in anchors])
-        tables = (torch.from_numpy(table) for table in (xs, slopes, offsets))
-        return cls(next(tables), next(tables), next(tables), name or "piecewise")
+        as_table = torch.from_numpy
+        return cls(as_table(xs), as_table(slopes), as_table(offsets), name or "piecewise")
 
     @classmethod
     def relu(cls) -> "Piecewise":

@@ -1,9 +1,11 @@
 """Work on other processes, and on a GPU, gives what a local run gives."""
 
+import dataclasses
 import json
 import multiprocessing
 import os
 import signal
+import time
 from concurrent.futures import Executor, ProcessPoolExecutor
 
 import dask
@@ -11,10 +13,12 @@ import numpy as np
 import pytest
 import torch
 from distributed import Client, LocalCluster
+from worker_jobs import fail_once, holds, reply
 
 import unrectify as ur
 from unrectify.cli.app import run
 from unrectify.support import workers
+from unrectify.support.budget import Budget, BudgetSpentError
 from unrectify.zoo.seeded import cube, mlp
 
 NET = mlp("mlp-2-64x4-1")
@@ -46,11 +50,11 @@ class Relay(Executor):
     def __init__(self, inner, remote):
         self.inner, self.remote, self.jobs, self.laden = inner, remote, 0, 0
 
-    def submit(self, function, work, parcel, content, job):
-        self.jobs, self.laden = self.jobs + 1, self.laden + (content is not None)
+    def submit(self, function, work, parcel, job, *content):
+        self.jobs, self.laden = self.jobs + 1, self.laden + len(content)
         if self.remote:
-            parcel = workers._Parcel(parcel.digest, parcel.spool.with_name("absent"))
-        return self.inner.submit(function, work, parcel, content, job)
+            parcel = dataclasses.replace(parcel, file=parcel.file.with_name("absent"))
+        return self.inner.submit(function, work, parcel, job, *content)
 
 
 @pytest.mark.parametrize("remote", [False, True])
@@ -67,19 +71,15 @@ def test_dask(client, local):
     assert there.rows == ur.census(NET, SAMPLES).rows
 
 
-def reply(payload, job):
-    return os.getpid(), payload, job
+def test_waiting_takes_no_step_but_a_spent_budget_ends_it():
+    def slowly(seconds, job):
+        time.sleep(seconds)
 
-
-def fail_once(folder, job):
-    if not (marker := folder / str(job)).exists():
-        marker.touch()
-        raise ConnectionError
-    return job
-
-
-def holds(payload):
-    return any(isinstance(kept, str) and kept == payload for kept in workers._payloads.values())
+    budget = Budget(steps=1)
+    assert len(list(workers.run_jobs(slowly, 0.2, [1, 2], 2, None, budget=budget))) == 2
+    assert budget.step()
+    with pytest.raises(BudgetSpentError):
+        list(workers.run_jobs(slowly, 0, [1], 1, None, budget=budget))
 
 
 @pytest.mark.parametrize("way", ["address", "name", "resources", "annotation"])
@@ -101,6 +101,11 @@ def test_an_excluded_dask_worker_gets_neither_jobs_nor_the_network(client, way):
         replies = dict(workers.run_jobs(reply, way, range(12), 1, executor))
     assert replies == {job: (client.run(os.getpid)[chosen], way, job) for job in range(12)}
     assert client.run(holds, way) == {chosen: True, excluded: False}
+
+
+def test_every_dask_worker_gets_jobs(client):
+    replies = workers.run_jobs(reply, "shared", range(40), 1, client)
+    assert {pid for _, (pid, _, _) in replies} == set(client.run(os.getpid).values())
 
 
 def test_dask_retries_are_kept(client, tmp_path):
