@@ -230,7 +230,6 @@ def test_the_tail_of_a_torch_module_is_read(outputs, tail):
     [
         (3, lambda classes, z: classes[z.argmax(1)]),
         (3, lambda classes, z: classes[z.argmin(1, keepdim=True)]),
-        (3, lambda classes, z: classes.gather(0, z.argmax(1))),
         (1, lambda classes, z: classes[(z[:, 0] > 0).long()]),
     ],
 )

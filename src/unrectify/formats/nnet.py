@@ -6,17 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
+from unrectify.formats.refusals import refusing
 from unrectify.graph.builder import Builder
 from unrectify.graph.network import Network
 from unrectify.graph.ops import Piecewise
-from unrectify.support.errors import ModelError, first_line
+from unrectify.support.errors import ModelError
 from unrectify.support.spelling import either, option
 
 _HEADER_LINES = 7
 
 
 def read_nnet(path: Path, normalize: bool) -> Network:
-    try:
+    failures = OSError, ValueError, OverflowError
+    remedy = "Download or export it again, as UTF-8 text."
+    with refusing(failures, ModelError, f"{path} is not a readable .nnet file", remedy):
         lines = path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
         rows = [line.partition("//")[0].replace(",", " ").split() for line in lines]
         numbers = [np.array(row, dtype=np.float64) for row in rows if row]
@@ -25,11 +28,6 @@ def read_nnet(path: Path, normalize: bool) -> Network:
         sizes = [int(size) for size in numbers[1][: int(numbers[0][0]) + 1]]
         lowest, highest, means, ranges = numbers[3:_HEADER_LINES]
         values = np.concatenate(numbers[_HEADER_LINES:])
-    except (OSError, ValueError, OverflowError) as error:
-        raise ModelError(
-            f"{path} is not a readable .nnet file: {first_line(error)}. Download or export it "
-            "again, as UTF-8 text."
-        ) from error
     expected = sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))
     if len(values) != expected or min(sizes, default=0) < 1:
         raise ModelError(

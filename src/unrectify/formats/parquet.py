@@ -6,8 +6,9 @@ from pathlib import Path
 import duckdb
 import numpy as np
 
+from unrectify.formats.refusals import refusing
 from unrectify.formats.tables import Table
-from unrectify.support.errors import DataError, first_line
+from unrectify.support.errors import DataError
 
 
 def read_parquet(path: Path) -> Table:
@@ -38,14 +39,12 @@ def read_parquet(path: Path) -> Table:
 def _columns(path: Path) -> dict[str, np.ndarray]:
     settings: dict = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     pattern = glob.escape(str(path.absolute()))
-    try:
+    with refusing(duckdb.Error, DataError, f"{path} cannot be read as Parquet", "Export it again."):
         with duckdb.connect(config=settings) as connection:
             connection.execute("SET enable_progress_bar = false")
             # Otherwise a folder called "split=test" would add a column.
-            return dict(connection.read_parquet(pattern, hive_partitioning=False).fetchnumpy())
-    except duckdb.Error as error:
-        cause = f"{path} cannot be read as Parquet: {first_line(error)}."
-        raise DataError(cause, remedy="Export it again.") from error
+            columns = connection.read_parquet(pattern, hive_partitioning=False).fetchnumpy()
+        return dict(columns)
 
 
 def _vectors(name: str, column: np.ndarray) -> np.ndarray:

@@ -4,9 +4,9 @@ A saturated activation hides what comes before it, so the input of each activati
 as well as the outputs.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,16 +19,19 @@ from torch import Tensor
 from unrectify.formats.agreement import compare, final_scores, gaps, precision_of
 from unrectify.formats.onnx_import.arithmetic import MASKED
 from unrectify.formats.onnx_import.reading import read_model
+from unrectify.formats.refusals import refusing
 from unrectify.graph import ops
 from unrectify.graph.arrays import as_samples, as_tensor, finite_rows
 from unrectify.graph.network import Network
-from unrectify.support.errors import ModelError, UnrectifyError, first_line
+from unrectify.support.errors import ModelError, UnrectifyError
 from unrectify.support.sizes import BATCH_VALUES, batch_length
 from unrectify.support.summary import Presentable, Status, Summary
 
 _RANDOM_INPUTS = 8
 _MOST_SAMPLES = 256
 _MULTIPLY_ADDS = 1 << 31
+# onnxruntime's errors have no common base.
+_as_refusal = partial(refusing, Exception, ModelError, "onnxruntime cannot run this file", "")
 
 
 @dataclass(frozen=True)
@@ -160,14 +163,6 @@ def _runner(
 def _joined(samples: list[dict[str, np.ndarray]], names: list[str]) -> Tensor:
     """One row for each sample, with these of its tensors end to end."""
     return as_tensor([np.concatenate([np.ravel(s[name]) for name in names]) for s in samples])
-
-
-@contextmanager
-def _as_refusal() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # onnxruntime's errors have no common base.
-        raise ModelError(f"onnxruntime cannot run this file: {first_line(error)}.") from error
 
 
 def _declare_shapes(model: onnx.ModelProto, net: Network) -> None:

@@ -27,7 +27,7 @@ def lower_module(module: torch.nn.Module, example_input: Any) -> Network:
     if example_input is None:
         raise ModelError("A module needs an example input: unrectify.load(module, example_input).")
     # The exporter reports on matters of its own, such as torchvision being absent.
-    with _exporting, _in_plain_torch(), quietly():
+    with _exporting, _without_autocast(), quietly():
         try:
             twin = _copy_of(module).cpu().eval()
             examples, notes = _one_sample(twin, _as_arguments(twin, example_input))
@@ -47,16 +47,13 @@ def lower_module(module: torch.nn.Module, example_input: Any) -> Network:
 
 
 @contextmanager
-def _in_plain_torch() -> Iterator[None]:
-    """Leave the caller's autocast, inference mode and default device, for this thread only."""
+def _without_autocast() -> Iterator[None]:
+    """Leave the caller's autocast on every device, and its no_grad, for this thread only."""
     with ExitStack() as stack:
-        stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
         for kind in filter(torch.is_autocast_enabled, torch._C._autocast_supported_devices()):
             torch.set_autocast_enabled(kind, False)
             stack.callback(torch.set_autocast_enabled, kind, True)
-        if torch.get_default_device().type != "cpu":
-            stack.enter_context(torch.device("cpu"))
         yield
 
 

@@ -13,7 +13,8 @@ import sexpdata
 
 from unrectify.domains.domain import Box
 from unrectify.domains.properties import Clause, Property
-from unrectify.support.errors import DomainError, first_line
+from unrectify.formats.refusals import refusing
+from unrectify.support.errors import DomainError
 from unrectify.support.files import PathLike, existing_file
 from unrectify.support.spelling import option
 
@@ -41,13 +42,11 @@ _Choices = list[list[_Inequality]]  # An "or" of "and"s.
 def load_property(path: PathLike, which: int | None = None) -> Property:
     """Read the ``.vnnlib`` file at ``path``. ``which`` picks one of several boxes, from 0."""
     file = existing_file(path, DomainError)
-    try:
+    needs = "UTF-8 text in version 1 syntax, with bounds on every X_i and linear conditions"
+    remedy = f"It needs {needs} on the Y_j."
+    # sexpdata's errors have no common base.
+    with refusing(Exception, DomainError, f"{file} is not a usable .vnnlib file", remedy):
         properties = _properties(_commands(file.read_text(encoding="utf-8-sig", errors="replace")))
-    except Exception as error:  # sexpdata's errors have no common base.
-        raise DomainError(
-            f"{file} is not a usable .vnnlib file: {first_line(error)}. It needs UTF-8 text in "
-            "version 1 syntax, with bounds on every X_i and linear conditions on the Y_j."
-        ) from error
     if which is None and len(properties) > 1:
         raise DomainError(
             f"{file} has a union of {len(properties)} input boxes. Pick one with "

@@ -27,7 +27,7 @@ _ELEMENTWISE: dict[str, Callable[..., np.ndarray]] = {
     "Where": np.where,
 }
 _MAPPERS = ("ai.onnx.ml.LabelEncoder", "ai.onnx.ml.CategoryMapper")
-_LOOKUPS = ("Gather", "GatherND", "GatherElements", "ai.onnx.ml.ArrayFeatureExtractor")
+_LOOKUPS = ("Gather", "GatherND", "ai.onnx.ml.ArrayFeatureExtractor")
 _OTHERS = ("Cast", "CastLike", "OneHot", "Shape", "Expand")
 
 
@@ -55,10 +55,8 @@ def relabelled(node: onnx.NodeProto, tables: Sequence[Table | None], constant: C
             return _ELEMENTWISE[operation](*operands)
     if first is None:
         if operation in _LOOKUPS and tables[1] is not None and not attributes.get("batch_dims"):
-            listed = constant(node.input[0])
             axis = -1 if node.op_type == "ArrayFeatureExtractor" else attributes.get("axis", 0)
-            if operation != "GatherElements" or listed.ndim == 1:
-                return _looked_up(listed, tables[1], axis)
+            return _looked_up(constant(node.input[0]), tables[1], axis)
     elif all(table is None for table in tables[1:]):
         if _is_reshape(node) or (operation == "Gather" and constant(node.input[1]).size == 1):
             return first

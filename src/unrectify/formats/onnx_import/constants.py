@@ -11,8 +11,9 @@ from onnx.reference import ReferenceEvaluator
 from onnx.shape_inference import infer_node_outputs
 
 from unrectify.formats.onnx_import.registry import attributes_of
+from unrectify.formats.refusals import refusing
 from unrectify.graph.draft import check_size
-from unrectify.support.errors import ModelError, first_line
+from unrectify.support.errors import ModelError
 
 _SHAPE_DATA_VALUES = 64
 # A constant such as 0.044715 · √(2/π) has been through several roundings to float32.
@@ -29,13 +30,9 @@ def as_array(tensor: onnx.TensorProto) -> np.ndarray:
     check_size(tensor.dims, f"The weight {tensor.name!r}")
     if onnx.external_data_helper.uses_external_data(tensor):
         raise ModelError(f"The weight {tensor.name!r} is in another file. Load the model by path.")
-    try:
-        array = numpy_helper.to_array(tensor)
-    except (ValueError, TypeError, KeyError) as error:
-        raise ModelError(
-            f"The weight {tensor.name!r} is damaged: {first_line(error)}. Export the model again."
-        ) from error
-    return _widened(array)
+    cause = f"The weight {tensor.name!r} is damaged"
+    with refusing((ValueError, TypeError, KeyError), ModelError, cause, "Export the model again."):
+        return _widened(numpy_helper.to_array(tensor))
 
 
 def _widened(array: np.ndarray) -> np.ndarray:

@@ -7,8 +7,9 @@ import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError, Message
 
+from unrectify.formats.refusals import refusing
 from unrectify.graph.draft import check_size
-from unrectify.support.errors import ModelError, first_line
+from unrectify.support.errors import ModelError
 
 
 def read_model(path: Path) -> onnx.ModelProto:
@@ -23,23 +24,19 @@ def read_model(path: Path) -> onnx.ModelProto:
         raise ModelError(f"{path} is empty, truncated or not ONNX. Download or export it again.")
     for weight in model.graph.initializer:
         check_size(weight.dims, f"The weight {weight.name!r}")
-    try:  # This call keeps external data inside the model's folder.
+    failures = onnx.checker.ValidationError, OSError, ValueError, TypeError
+    remedy = "They must be whole, ordinary files inside the model's folder."
+    with refusing(failures, ModelError, f"The external weights of {path} cannot be read", remedy):
+        # This call keeps external data inside the model's folder.
         onnx.load_external_data_for_model(model, str(path.absolute().parent))
-    except (onnx.checker.ValidationError, OSError, ValueError, TypeError) as error:
-        raise ModelError(
-            f"The external weights of {path} cannot be read: {first_line(error)}. "
-            "They must be whole, ordinary files inside the model's folder."
-        ) from error
     return inlined(model)
 
 
 def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
-    try:
+    failures = onnx.checker.ValidationError, RuntimeError, ValueError
+    cause = "The model's functions cannot be expanded"
+    with refusing(failures, ModelError, cause, "Export it again."):
         return onnx.inliner.inline_local_functions(model) if model.functions else model
-    except (onnx.checker.ValidationError, RuntimeError, ValueError) as error:
-        raise ModelError(
-            f"The model's functions cannot be expanded: {first_line(error)}. Export it again."
-        ) from error
 
 
 def weight_files(path: Path) -> list[Path]:

@@ -1,0 +1,17 @@
+from .interpolants import deepen as deepen
+from .interpolants import finite_element as finite_element
+from .interpolants import hat as hat
+from .interpolants import spiky as spiky
+from .interpolants import spiky_at as spiky_at
+from .interpolants import two_class as two_class
+from .modules import densenet_block as densenet_block
+from .modules import example1 as example1
+from .modules import example2 as example2
+from .modules import fusion as fusion
+from .modules import fusion_stack as fusion_stack
+from .modules import lenet5 as lenet5
+from .modules import maxlu as maxlu
+from .modules import parallel as parallel
+from .modules import resnet_block as resnet_block
+from .modules import self_attention as self_attention
+from .modules import series as series
