@@ -11,7 +11,7 @@ from unrectify import zoo
 def test_inspect_names_what_is_no_general_dnn():
     assert not ur.inspect(zoo.lenet5()).violations
     (violation,) = ur.inspect(zoo.self_attention(*np.ones((3, 2, 2)), tokens=3)).violations
-    assert "(A3)" in violation and "matmul" in violation
+    assert "no global Lipschitz bound" in violation and "matmul" in violation
 
 
 @pytest.mark.parametrize("analysis", [ur.lipschitz, ur.stability, ur.inspect, ur.write_report])
