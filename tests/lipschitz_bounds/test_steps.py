@@ -50,7 +50,7 @@ def test_branching_on_patterns_ends_at_the_true_constant():
     task = Task(net, box, math.inf, UNLIMITED)
     bounds = [pattern_branching(task, Budget(steps=steps)).value for steps in (14, 10_000)]
     assert jacobian(task, UNLIMITED).value > bounds[0] > bounds[1]
-    assert bounds[1] == pytest.approx(task.search.best.gain, rel=1e-6)
+    assert bounds[1] == pytest.approx(task.witnesses.best.gain, rel=1e-6)
     bracket = ur.lipschitz(net, box, math.inf, seconds=Budget(steps=600))
     assert (bracket.method, bracket.exact) == ("branching on switches", True)
     assert bracket.upper == pytest.approx(3.929, abs=1e-3)

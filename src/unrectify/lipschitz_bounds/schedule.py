@@ -35,7 +35,7 @@ def _target(task: Task) -> float:
 
 
 def _witnesses(task: Task, budget: Budget) -> Bound:
-    task.search.search(budget, _target(task))
+    task.search.run(budget, _target(task))
     return Bound()
 
 
@@ -128,7 +128,7 @@ def lipschitz(
     windows = [budget.share(stage.latest) if stage.latest else UNLIMITED for stage in SCHEDULE]
     task = Task(net, domain, norm, budget.share(_ARCS_SHARE))
     for stage, window in zip(SCHEDULE, windows):
-        is_needed = stage.is_quick or task.search.best.gain < _target(task)
+        is_needed = stage.is_quick or task.witnesses.best.gain < _target(task)
         if is_needed and not window.is_spent and stage.applies(task):
             with contextlib.suppress(LimitError):
                 bound = stage.method(task, budget.share(stage.share))
@@ -137,7 +137,7 @@ def lipschitz(
 
 
 def _bracket(task: Task) -> Bracket:
-    witness, (upper, method), notes = task.search.best, task.upper, []
+    witness, (upper, method), notes = task.witnesses.best, task.upper, []
     if obstacle := None if _is_bounded(task) else task.arcs.obstacle:
         remedy = "A smaller domain may have one." if task.domain else "A box may have one."
         notes.append(f"{obstacle.name!r} ({obstacle.op.label}) has no finite bound here. {remedy}")

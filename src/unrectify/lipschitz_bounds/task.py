@@ -11,7 +11,8 @@ from unrectify.graph.network import Network
 from unrectify.lipschitz_bounds.arcs import ArcBounds
 from unrectify.lipschitz_bounds.ellipsoid.blocks import Tuned
 from unrectify.lipschitz_bounds.metric import Metric, longest_change
-from unrectify.lipschitz_bounds.witnesses import WitnessSearch
+from unrectify.lipschitz_bounds.witness_search import WitnessSearch
+from unrectify.lipschitz_bounds.witnesses import Witnesses
 from unrectify.propagation.intervals import input_ranges
 from unrectify.propagation.jacobians import UnitSlopes
 from unrectify.support.budget import Budget
@@ -28,21 +29,22 @@ class Bound(NamedTuple):
 
 
 class Task:
-    """``budget`` limits the measuring of the arcs. Methods give their witnesses to ``search``."""
+    """``budget`` limits the measuring of the arcs. Methods offer pairs to ``witnesses``."""
 
     def __init__(self, net: Network, domain: Domain | None, norm: float, budget: Budget) -> None:
         self.net, self.domain, self.norm = net, domain, norm
         self.metric = Metric(domain, norm)
         self.arcs = ArcBounds(net, input_ranges(net, domain), budget)
         self.units = UnitSlopes(net, self.arcs.ranges)
-        self.search = WitnessSearch(net, self.metric)
+        self.witnesses = Witnesses(net, self.metric)
+        self.search = WitnessSearch(self.witnesses)
         self.is_free = domain.reach > 0 if domain else np.ones(net.input_size, bool)
         self.length = longest_change(int(self.is_free.sum()), norm)
         self.upper = Bound()  # The best so far.
         self.tuned: Tuned | None = None  # What the ellipsoid leaves for branching to start from.
 
     def is_reached(self, bound: float) -> bool:
-        return bound <= self.search.best.gain * _AGREEMENT
+        return bound <= self.witnesses.best.gain * _AGREEMENT
 
 
 Method = Callable[[Task, Budget], Bound]

@@ -1,41 +1,20 @@
-"""The lower end: searching for two inputs with a large gain."""
+"""The lower end: the pair of inputs with the largest gain so far."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from unrectify.domains.domain import Box
-from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
-from unrectify.graph.network import Network, Node
-from unrectify.graph.ops import flat
+from unrectify.graph.network import Network
 from unrectify.lipschitz_bounds.metric import Metric
-from unrectify.propagation.walkers import Rules, forward
 from unrectify.propagation.zeros import evaluate_with_errors
-from unrectify.support.budget import Budget
 
-_STEPS = 60
-_HALVINGS = 14
-_LENGTHS = 48
-_ROUNDS_WITHOUT_GAIN = 10
-_WALKED_DIMENSIONS = 32
-_INSIDE = 1 - 1e-4
-_POPULATION_WORK = 2e7
+LENGTHS = 48  # Pairs are tried at so many distances, each half the last.
+_BATCH_WORK = 2e7  # Multiply-adds in one batch of inputs.
 # The share of an output's tolerance that is allowed for its rounding. It is still many times the
 # typical error, because the search would pick the luckiest pair.
 _ROUNDING_SHARE = 1 / 16
-
-_EVALUATION: dict[type, Callable[..., Tensor]] = {
-    ops.Operation: lambda op, _, *inputs: op(*inputs),
-    # The first of tied candidates takes the whole gradient.
-    ops.Max: lambda op, n, x: (op.sign * (op.sign * op.pick(x)).max(1)[0]).reshape(-1, *n.shape),
-}
-_TRUE_SLOPES = Rules("the witness search", _EVALUATION)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,36 +26,13 @@ class Witness:
     assured: float
 
 
-class _Candidates(NamedTuple):
-    """Points, in unit coordinates if there is a domain, each with a combination of the outputs."""
-
-    slopes: Tensor
-    points: Tensor
-    mixes: Tensor
-    gradients: Tensor
-
-    def each_best(self, others: "_Candidates") -> "_Candidates":
-        """Equal slopes favour the newcomer, which lets a point wander within its region."""
-        wins = others.slopes >= self.slopes
-        return _Candidates(
-            *(b.where(wins.view(-1, *[1] * (b.ndim - 1)), a) for a, b in zip(self, others))
-        )
-
-    def top(self, count: int, others: "_Candidates | None" = None) -> "_Candidates":
-        both = self if others is None else _Candidates(*map(torch.cat, zip(self, others)))
-        order = both.slopes.argsort(descending=True, stable=True)[:count]
-        return _Candidates(*(part[order] for part in both))
-
-
-class WitnessSearch:
-    """Keeps the best pair so far. Points are in the domain's coordinates, if there is a domain."""
+class Witnesses:
+    """Keeps the best pair on offer. Points are in the domain's coordinates, if there is one."""
 
     def __init__(self, net: Network, metric: Metric) -> None:
         self.net, self.metric, self.domain = net, metric, metric.domain
         self.size = self.domain.dimension if self.domain else net.input_size
-        self.random = torch.Generator().manual_seed(0)
-        self.population = int(np.clip(_POPULATION_WORK / net.cost, 1, 512))
-        self._rounds = 0
+        self.batch = int(np.clip(_BATCH_WORK / net.cost, 1, 512))
         start = self.domain.middle if self.domain else np.zeros(self.size)
         self.best = Witness(self._inputs(np.stack([start, start])), 0.0, -math.inf)
         self.offer(start, np.ones(self.size), 1)
@@ -89,7 +45,7 @@ class WitnessSearch:
         reach = max(1.0, np.abs(point).max()) * 16
         if self.domain:
             reach = np.min(self.domain.half[change != 0] / np.abs(change[change != 0]))
-        steps = reach * np.geomspace(1, 2.0 ** (1 - _LENGTHS), lengths)[:, None] * change
+        steps = reach * np.geomspace(1, 2.0 ** (1 - LENGTHS), lengths)[:, None] * change
         ends = np.vstack([point[None], point + steps, point - steps])
         ends = self._inputs(ends.clip(self.domain.low, self.domain.high) if self.domain else ends)
         values, ahead = self.net(ends), np.arange(lengths) + 1
@@ -105,7 +61,7 @@ class WitnessSearch:
             pair = ends[[first[best], second[best]]]
             self.best = Witness(pair, float(gains[best]), float(assured[best]))
 
-    def offer_slope(self, point: np.ndarray, matrix: np.ndarray, lengths: int = _LENGTHS) -> None:
+    def offer_slope(self, point: np.ndarray, matrix: np.ndarray, lengths: int = LENGTHS) -> None:
         """Try pairs near a point, along the change that its Jacobian ``matrix`` magnifies most."""
         self.offer(point, self.metric.steepest(matrix), lengths)
 
@@ -116,7 +72,7 @@ class WitnessSearch:
             found = evaluate_with_errors(self.net, as_tensor(rows)).tolerances
             return _ROUNDING_SHARE * found.nan_to_num(math.inf, math.inf).numpy()
 
-        if self.population >= len(inputs):  # One input's trials may all be small by chance.
+        if self.batch >= len(inputs):  # One input's trials may all be small by chance.
             own = tolerances(inputs)
             return np.maximum(own, np.median(own, axis=0))
         # A larger network is tried at the point and at the farthest input, and interpolated.
@@ -124,173 +80,3 @@ class WitnessSearch:
         near, far = tolerances(inputs[[0, int(distances.argmax())]])
         with np.errstate(invalid="ignore"):
             return near + far * distances / (distances.max() or 1)
-
-    def search(self, budget: Budget, target: float = math.inf) -> None:
-        """Search in rounds, each from fresh starts, while they find more."""
-        plans: list[list[Any]] = [[self._climb, self._walk], [self._bisect, self._walk]]
-        if self.size > _WALKED_DIMENSIONS:  # Random steps find little there.
-            plans = [[self._climb] * min(3, self.population)]
-        idle = 0
-        while idle < _ROUNDS_WITHOUT_GAIN and self.best.gain < target:
-            before, pool = self.best.assured, None
-            for move in plans[self._rounds % len(plans)]:
-                pool = move(pool, budget)
-                if pool.slopes[0] > self.best.assured and pool.slopes[0] > 0:
-                    place = self._coordinates(pool.points[0]).numpy()
-                    lengths = _LENGTHS if self.population > 1 else 3
-                    self.offer_slope(place, pool.gradients[:1].numpy(), lengths)
-                if budget.is_spent:
-                    return
-            idle = 0 if self.best.assured > before + 1e-4 * abs(before) else idle + 1
-            self._rounds += 1
-
-    def _normal(self, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=self.random, dtype=torch.float64)
-
-    def _uniform(self, *shape: int) -> Tensor:
-        return torch.rand(shape, generator=self.random, dtype=torch.float64)
-
-    def _random_starts(self, count: int) -> tuple[Tensor, Tensor]:
-        """Points, and the scale of each."""
-        if self.domain:
-            return 2 * self._uniform(count, self.size) - 1, torch.ones(count, 1).double()
-        scales = 10 ** (3 * self._uniform(count, 1) - 1.5) if count > 1 else as_tensor([[1]])
-        return scales * self._normal(count, self.size), scales
-
-    def _as_mixes(self, weights: Tensor) -> Tensor:
-        if self.metric.norm == 2:
-            return weights
-        return torch.nn.functional.one_hot(weights.abs().argmax(1), weights.shape[1]).double()
-
-    def _bisect(self, pool: _Candidates | None, budget: Budget) -> _Candidates:
-        """Keep the half of each segment that rises more. That finds cliffs, however narrow."""
-
-        def outputs(points: Tensor) -> Tensor:
-            return self.net.forward(self._rows(self._coordinates(points)))
-
-        a, scales = self._random_starts(8 * self.population)
-        b = a + scales * self._normal(*a.shape) / 2
-        b = b.clamp(-1, 1) if self.domain else b
-        at_a, at_b = outputs(a), outputs(b)
-        for _halving in range(_HALVINGS):
-            if not budget.step():
-                break
-            middle = (a + b) / 2
-            at_middle = outputs(middle)
-            first = (at_middle - at_a).norm(2, 1, True) > (at_b - at_middle).norm(2, 1, True)
-            a, at_a = a.where(first, middle), at_a.where(first, at_middle)
-            b, at_b = middle.where(first, b), at_middle.where(first, at_b)
-        seen, _ = self._measure(a, self._as_mixes(at_b - at_a))
-        return seen.top(max(1, self.population // 4))
-
-    def _climb(self, pool: _Candidates | None, budget: Budget) -> _Candidates:
-        """Gradient ascent on the slope, from random points or from around the best so far."""
-        count = self.population
-        points, scales = self._random_starts(count)
-        mixes = self._as_mixes(self._normal(count, self.net.output_size))
-        if pool is not None:
-            picks = torch.arange(count) % min(4, len(pool.slopes))
-            scales = self._step_sizes(pool.points[picks], 1.5)
-            points = pool.points[picks] + scales * self._normal(*points.shape) / 2
-            mixes = pool.mixes[picks]
-        # This is Adam. torch.optim finds no better witnesses, and its first use imports torch's
-        # compiler, which takes a whole second of the budget.
-        momentum, spread, best = torch.zeros_like(points), torch.zeros_like(points), None
-        softness = 10 ** (-self._uniform(count, 1)) if count > 1 else 0.5
-        widths: dict[int, Tensor] = {}
-        for step in range(_STEPS):
-            cooling = 0.5 * (1 + math.cos(math.pi * step / _STEPS))
-            rules = self._softened(widths, softness * (0.1 + 0.9 * cooling))
-            seen, uphill = self._measure(points, mixes, rules)
-            best = seen if best is None else best.each_best(seen)
-            if not budget.step():
-                break
-            momentum = momentum.lerp(uphill, 0.3)
-            spread = spread.lerp(uphill.square(), max(0.05, 1 / (step + 1)))
-            stride = scales * (0.01 + 0.25 * cooling) * momentum / (spread.sqrt() + 1e-300)
-            points, mixes = seen.points + stride, seen.mixes
-        assert best is not None
-        return best.top(max(1, count // 4), pool)
-
-    def _step_sizes(self, points: Tensor, decades: float) -> Tensor:
-        sizes = 1 if self.domain else points.square().mean(1, True).sqrt()
-        return sizes * 10 ** (-decades * self._uniform(len(points), 1))
-
-    def _walk(self, pool: _Candidates | None, budget: Budget) -> _Candidates:
-        """From each of the best points, step at random into nearby, steeper regions."""
-        assert pool is not None
-        count = len(pool.slopes)
-        for _ in range(2 * _STEPS):
-            if not budget.step():
-                break
-            points = pool.points.repeat(4, 1)
-            # Steep regions are often thin. The way to another good point tends to stay in them.
-            across = points[torch.randperm(len(points), generator=self.random)] - points
-            moves = self._step_sizes(points, 3) * self._normal(*points.shape)
-            moves[:count] = across[:count] * self._normal(count, 1)
-            moves[:count] *= 10 ** (-2 * self._uniform(count, 1))
-            seen, _ = self._measure(points + moves, pool.mixes.repeat(4, 1))
-            for start in range(0, len(points), count):
-                pool = pool.each_best(_Candidates(*(part[start : start + count] for part in seen)))
-            # The worst few start again from the best.
-            pool = pool.top(count - count // 24).top(count, pool.top(count // 24))
-        return pool
-
-    def _measure(
-        self, points: Tensor, mixes: Tensor, softened: Rules[Tensor] | None = None
-    ) -> tuple[_Candidates, Tensor]:
-        """The slopes of some mixes of the outputs, and the way uphill if ``softened`` shows it."""
-        points = points.clamp(-_INSIDE, _INSIDE) if self.domain else points
-        points = points.detach().requires_grad_()
-        mixes = torch.nn.functional.normalize(mixes).requires_grad_()
-        with torch.enable_grad():
-            places = self._coordinates(points)
-            rows = self.net.shaped(self._rows(places))
-            outputs = flat(forward(self.net, softened or _TRUE_SLOPES, rows))
-            (gradients,) = torch.autograd.grad((outputs * mixes).sum(), places, create_graph=True)
-            slopes = self._dual_norms(gradients).nan_to_num(0, 0)
-            wanted = (mixes, points) if softened else (mixes,)
-            better, *uphill = torch.autograd.grad(slopes.sum(), wanted, materialize_grads=True)
-        slopes, size = slopes.detach(), better.abs().amax(1, keepdim=True)
-        if self.metric.norm == 2:  # One step of power iteration.
-            mixes = torch.where(size > 0, better / size, mixes)
-        seen = _Candidates(slopes, points.detach(), mixes.detach(), gradients.detach())
-        return seen, (uphill[0] / slopes[:, None]).nan_to_num(0, 0, 0) if uphill else slopes
-
-    def _coordinates(self, points: Tensor) -> Tensor:
-        if self.domain is None:
-            return points
-        return as_tensor(self.domain.middle) + points * as_tensor(self.domain.half)
-
-    def _dual_norms(self, gradients: Tensor) -> Tensor:
-        changes = self.metric.changes
-        if changes is not None:
-            gradients = gradients @ as_tensor(changes).T
-        order = 2 if self.metric.norm == 2 else 1 if changes is None else math.inf
-        return torch.linalg.vector_norm(gradients, order, dim=1)
-
-    def _rows(self, places: Tensor) -> Tensor:
-        if self.domain is None:
-            return places
-        origin = as_tensor(self.domain.origin)
-        if isinstance(self.domain, Box):
-            axes = torch.from_numpy(self.domain.axes)
-            return origin.repeat(len(places), 1).index_copy(1, axes, places)
-        return origin + places @ as_tensor(self.domain.directions)
-
-    def _softened(self, widths: dict[int, Tensor], softness: Tensor | float) -> Rules[Tensor]:
-        """Rules that give the true values and slopes, though to autograd slopes vary smoothly."""
-
-        def piecewise(op: ops.Piecewise, node: Node, x: Tensor) -> Tensor:
-            z, (breaks, slopes, _) = flat(x), op.tables(node.shape)
-            if self.domain and len(z) > 3:
-                width = widths.setdefault(node.index, z.detach().std(0))
-            else:
-                width = z.detach().abs().mean(1, keepdim=True)
-            slope = slopes[0]
-            for at, jump in zip(breaks, slopes.diff(dim=0)):
-                soft = torch.sigmoid((z - at) / (softness * width + 1e-300))
-                slope = slope + jump * ((z > at) + (soft - soft.detach()))
-            return op(x.detach()) + ((z - z.detach()) * slope).reshape(-1, *node.shape)
-
-        return Rules("the witness search", _EVALUATION | {ops.Piecewise: piecewise})

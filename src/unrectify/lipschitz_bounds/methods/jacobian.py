@@ -25,7 +25,7 @@ def jacobian_norm(task: Task, choices: Choices, budget: Budget) -> tuple[float, 
     """The bound where some units are on chosen pieces, and the middle of the interval."""
     net, slopes, parts = task.net, task.units.given(choices), []
     if task.norm == 2:
-        sides = net.output_size, task.search.size
+        sides = net.output_size, task.witnesses.size
         budget = budget.shifted(-_NORM_WORK * max(sides) * min(sides) ** 2 / OPERATIONS_A_SECOND)
     length = batch_length(max(node.size for node in net.nodes), CACHE_VALUES)
     chunks = torch.arange(net.output_size).split(length)

@@ -45,7 +45,7 @@ class _Patterns:
         masks = task.units.unstable.items()
         self.order = [(i, unit) for i, mask in masks for unit in mask.nonzero()[:, 0].tolist()]
         self.first = {i: pieces.long().argmax(0)[None] for i, pieces in task.units.reached.items()}
-        is_small = task.search.size * task.net.cost <= MAX_WORK
+        is_small = task.witnesses.size * task.net.cost <= MAX_WORK
         self.can_prune = is_small and is_piecewise_linear(task.net)
         self.examined = functools.lru_cache(1)(self._examine)
 
@@ -58,7 +58,7 @@ class _Patterns:
     def find_witnesses(self, cell: _Cell) -> None:
         if len(cell) == len(self.order) and (point := self.examined(cell)[1]) is not None:
             matrix = jacobian_norm(self.task, self._choices(cell), self.budget)[1]
-            self.task.search.offer_slope(point, matrix)
+            self.task.witnesses.offer_slope(point, matrix)
 
     def is_settled(self, bound: float) -> bool:
         return self.task.is_reached(bound)
