@@ -2,18 +2,11 @@
 
 import numpy as np
 
+from unrectify.regions.kernels import polytope
 from unrectify.regions.kernels.buffers import BufferFullError
 from unrectify.regions.kernels.compiling import inlined, kernel
 from unrectify.regions.kernels.lanes import bit_count, lowest_bit
-from unrectify.regions.kernels.polytope import (
-    Vertices,
-    append_cell,
-    copy_vertex,
-    evaluate,
-    norm_of,
-    shared_facets,
-    split,
-)
+from unrectify.regions.kernels.polytope import Vertices, evaluate, norm_of, shared_facets, split
 from unrectify.regions.kernels.volume import is_facet, tally_facets
 
 
@@ -36,11 +29,7 @@ def clip_cells(
     last = source.dimension + 1
     target_starts[0] = 0
     for i in range(len(chosen)):
-        start, size = 0, starts[chosen[i] + 1] - starts[chosen[i]]
-        if size > len(pool.values):
-            raise BufferFullError("pool")
-        for vertex in range(size):
-            copy_vertex(source, starts[chosen[i]] + vertex, pool, vertex)
+        start, size = 0, polytope.load_cell(source, starts, chosen[i], pool)
         for axis in range(last):
             form[axis] = planes[i, axis]
         least, most = evaluate(pool, 0, size, form, 0)
@@ -52,17 +41,13 @@ def clip_cells(
             if not above or (below + above < size and not may_snap[i]):
                 return False
             start, size = size + below, on + above
-        append_cell(pool, start, size, target, target_starts, i)
+        polytope.append_cell(pool, start, size, target, target_starts, i)
     return True
 
 
 @kernel
 def extremes(
-    cells: Vertices,
-    starts: np.ndarray,
-    forms: np.ndarray,
-    least: np.ndarray,
-    most: np.ndarray,
+    cells: Vertices, starts: np.ndarray, forms: np.ndarray, least: np.ndarray, most: np.ndarray
 ) -> None:
     """The range of ``forms[i, j]`` on the cell i."""
     for cell in range(len(forms)):
@@ -78,6 +63,7 @@ def extremes(
 
 @inlined
 def _cross(cells: Vertices, origin: int, a: int, b: int) -> float:
+    """Twice the signed area of a triangle of vertices."""
     p, o, i, j = cells.points, origin * cells.stride, a * cells.stride, b * cells.stride
     return (p[i] - p[o]) * (p[j + 1] - p[o + 1]) - (p[i + 1] - p[o + 1]) * (p[j] - p[o])
 
@@ -121,9 +107,7 @@ def facet_centres(
             members[i] = starts[cell] + i
         tally_facets(cells, members, 0, size, tally)
         for word in range(cells.words):
-            bits = 0
-            for i in range(size):
-                bits |= cells.masks[members[i] * cells.words + word]
+            bits = polytope.bits_in_use(cells, starts[cell], size, word)
             for _ in range(bit_count(bits)):
                 bit = 64 * word + lowest_bit(bits)
                 bits &= bits - 1

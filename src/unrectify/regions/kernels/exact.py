@@ -11,22 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unrectify.regions.kernels import polytope
 from unrectify.regions.kernels.buffers import BufferFullError, StoppedError
 from unrectify.regions.kernels.compiling import inlined, outlined
 from unrectify.regions.kernels.determinants import Minors, coordinate, expand, last_value, set_row
 from unrectify.regions.kernels.lanes import lowest_bit
-from unrectify.regions.kernels.polytope import (
-    Vertices,
-    copy_vertex,
-    find_partners,
-    write_crossing,
-    write_cube,
-)
+from unrectify.regions.kernels.polytope import Vertices, copy_vertex, find_partners, write_crossing
 
 # Bounds the rounding of a solved coordinate, of an interpolated one and, relative to the sum of a
 # form's absolute coefficients, of its value at a vertex. None takes more than 16 roundings.
 VERTEX_ROUNDING = 2.0**-48
-_LEAST_VALUE = 1e-300
+LEAST_VALUE = 1e-300  # Bounds what underflow can take from a form's value.
 
 
 class Exact(NamedTuple):
@@ -69,17 +64,18 @@ def _find_values(
     dimension, slope = pool.dimension, 0.0
     for axis in range(dimension):
         slope += abs(exact.planes[bit, axis])
-    rounding = VERTEX_ROUNDING * (slope + abs(exact.planes[bit, dimension])) + _LEAST_VALUE
+    rounding = VERTEX_ROUNDING * (slope + abs(exact.planes[bit, dimension])) + LEAST_VALUE
     for vertex in range(start, start + count):
         value = 0.0
         for axis in range(dimension + 1):
             value += exact.planes[bit, axis] * pool.points[vertex * pool.stride + axis]
+        # The factor 2 covers the rounding of the error bound itself.
         if abs(value) <= 2 * (slope * exact.errors[vertex] + rounding):
             _set_facet_rows(pool, exact, vertex)
             exponent = set_row(exact.minors, dimension, exact.planes, bit)
             expand(exact.minors, dimension + 1)
             scaled = last_value(exact.minors)
-            value = max(abs(math.ldexp(scaled, exponent)), _LEAST_VALUE)
+            value = max(abs(math.ldexp(scaled, exponent)), LEAST_VALUE)
             value = value if scaled > 0 else -value
         pool.values[vertex - start] = value
     return slope, rounding
@@ -95,8 +91,8 @@ def _settle_crossing(
         ends = (start + a) * pool.stride + axis, (start + b) * pool.stride + axis
         length = max(length, abs(pool.points[ends[0]] - pool.points[ends[1]]))
     # The place along the edge is off by at most the values' error over their true difference.
-    doubt = slope * inherited + rounding
-    share = doubt / max(pool.values[a] - pool.values[b] - 2 * doubt, doubt)
+    error = slope * inherited + rounding
+    share = error / max(pool.values[a] - pool.values[b] - 2 * error, error)
     exact.errors[to] = inherited + share * length + VERTEX_ROUNDING
     if not exact.errors[to] <= exact.allowed:
         _set_facet_rows(pool, exact, to)
@@ -177,7 +173,7 @@ def follow_path(
     if first == 0:
         if to + (1 << pool.dimension) > len(pool.values):
             raise BufferFullError("pool")
-        start, size = to, write_cube(pool, to)
+        start, size = to, polytope.write_cube(pool, to)
         to += size
         for vertex in range(start, to):
             exact.errors[vertex] = 0.0

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from unrectify.regions.kernels.buffers import BufferFullError
-from unrectify.regions.kernels.compiling import inlined, kernel, outlined
+from unrectify.regions.kernels.compiling import kernel, outlined
 from unrectify.regions.kernels.exact import Exact, split_exactly
 from unrectify.regions.kernels.lanes import bit_count, lowest_bit
-from unrectify.regions.kernels.polytope import Vertices, append_cell, copy_vertex
+from unrectify.regions.kernels.polytope import Vertices, append_cell, bits_in_use, load_cell
 
 
 class Facets(NamedTuple):
@@ -17,14 +17,6 @@ class Facets(NamedTuple):
     planes: np.ndarray
     starts: np.ndarray
     errors: np.ndarray
-
-
-@inlined
-def _bits_in_use(pool: Vertices, start: int, size: int, word: int) -> int:
-    bits = 0
-    for vertex in range(start, start + size):
-        bits |= pool.masks[vertex * pool.words + word]
-    return bits
 
 
 @outlined
@@ -46,7 +38,7 @@ def append_exact_cell(
         for word in range(words):
             target.masks[(first + vertex) * words + word] = 0
     for word in range(words):
-        used = _bits_in_use(pool, start, size, word)
+        used = bits_in_use(pool, start, size, word)
         if facets.starts[cell] + count + bit_count(used) > len(facets.planes):
             raise BufferFullError("facets")
         for vertex in range(size):
@@ -79,23 +71,17 @@ def clip_exact_cells(
     """Keep the part of each chosen cell where its own plane is positive, which may be empty."""
     target_starts[0] = target_facets.starts[0] = 0
     for i in range(len(chosen)):
-        first, size = starts[chosen[i]], starts[chosen[i] + 1] - starts[chosen[i]]
-        known, bit = (
-            facets.starts[chosen[i]],
-            facets.starts[chosen[i] + 1] - facets.starts[chosen[i]],
-        )
-        if size > len(pool.values):
-            raise BufferFullError("pool")
+        cell = chosen[i]
+        size, known = load_cell(source, starts, cell, pool), facets.starts[cell]
+        bit = facets.starts[cell + 1] - known  # The new plane follows the cell's facets.
         if bit >= len(exact.planes):
             raise BufferFullError("words")
         for vertex in range(size):
-            copy_vertex(source, first + vertex, pool, vertex)
-            exact.errors[vertex] = facets.errors[first + vertex]
+            exact.errors[vertex] = facets.errors[starts[cell] + vertex]
         for axis in range(pool.dimension + 1):
             for facet in range(bit):
                 exact.planes[facet, axis] = facets.planes[known + facet, axis]
             exact.planes[bit, axis] = planes[i, axis]
         below, on, above = split_exactly(pool, exact, 0, size, bit, size)
-        append_exact_cell(
-            pool, exact, size + below, on + above, target, target_starts, target_facets, i
-        )
+        start, size = size + below, on + above
+        append_exact_cell(pool, exact, start, size, target, target_starts, target_facets, i)

@@ -4,22 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unrectify.regions.kernels import lanes
 from unrectify.regions.kernels.buffers import BufferFullError, StoppedError, stop_flag
 from unrectify.regions.kernels.compiling import inlined, outlined
-from unrectify.regions.kernels.lanes import (
-    LANES,
-    aligned,
-    bit_count,
-    load,
-    multiply_add,
-    splat,
-    store,
-    total,
-)
+from unrectify.regions.kernels.lanes import LANES, bit_count, load, multiply_add, splat, store
 
-# A cut in floating point is made only where its sides are beyond doubt. See ``_is_in_doubt``.
-_CLEAR_OF_TOLERANCE = 1e3
-_CLEAR_OF_PLANE = 1e-6
+# A cut is made in floating point only if rounding cannot change it. See ``_is_ambiguous``.
+_CLEAR_OF_TOLERANCE = 1e3  # In tolerances.
+_CLEAR_OF_PLANE = 1e-6  # This and the next are shares of a form's norm.
 _EVALUATION_ROUNDING = 2.0**-51
 
 
@@ -45,7 +37,7 @@ class Vertices(NamedTuple):
     def empty(cls, dimension: int, count: int, words: int) -> "Vertices":
         stride = stride_of(dimension)
         below, above, partners = np.empty((3, count), np.int64)
-        arrays = aligned(count * stride), np.empty(count * words, np.int64), np.empty(count)
+        arrays = lanes.aligned(count * stride), np.empty(count * words, np.int64), np.empty(count)
         return cls(dimension, stride, words, *arrays, below, above, partners, stop_flag())
 
 
@@ -55,7 +47,7 @@ def stride_of(dimension: int) -> int:
 
 @inlined
 def write_cube(pool: Vertices, to: int) -> int:
-    """Put [-1, 1]^d into the pool, and return its number of vertices."""
+    """Write [-1, 1]^d, from which every cell is cut, and return its number of vertices."""
     for corner in range(1 << pool.dimension):
         vertex = to + corner
         for word in range(pool.words):
@@ -92,7 +84,7 @@ def evaluate(
             terms = multiply_add(tail, load(pool.points, point + pool.stride - LANES), terms)
         if pool.stride > 2 * LANES:
             terms = multiply_add(load(forms, at + LANES), load(pool.points, point + LANES), terms)
-        value = total(terms)
+        value = lanes.total(terms)
         pool.values[vertex] = value
         least = value if value < least else least
         most = value if value > most else most
@@ -122,6 +114,17 @@ def append_cell(
 
 
 @inlined
+def load_cell(source: Vertices, starts: np.ndarray, cell: int, pool: Vertices) -> int:
+    """Copy one cell of a batch to the start of a pool, and return its number of vertices."""
+    size = starts[cell + 1] - starts[cell]
+    if size > len(pool.values):
+        raise BufferFullError("pool")
+    for vertex in range(size):
+        copy_vertex(source, starts[cell] + vertex, pool, vertex)
+    return size
+
+
+@inlined
 def shared_facets(pool: Vertices, a: int, b: int) -> int:
     count = 0
     for word in range(pool.words):
@@ -143,11 +146,17 @@ def _no_third_vertex(pool: Vertices, start: int, count: int, a: int, b: int) -> 
 
 
 @inlined
+def bits_in_use(pool: Vertices, start: int, count: int, word: int) -> int:
+    bits = 0
+    for vertex in range(start, start + count):
+        bits |= pool.masks[vertex * pool.words + word]
+    return bits
+
+
+@inlined
 def _unused_bit(pool: Vertices, start: int, count: int) -> tuple[int, int]:
     for word in range(pool.words):
-        used = 0
-        for vertex in range(start, start + count):
-            used |= pool.masks[vertex * pool.words + word]
+        used = bits_in_use(pool, start, count, word)
         if used != -1:
             return word, ~used & (used + 1)
     raise BufferFullError("words")
@@ -185,7 +194,9 @@ def find_partners(pool: Vertices, vertex: int, first: int, count: int) -> int:
 
 
 @inlined
-def _is_in_doubt(pool: Vertices, count: int, nearest: float, tolerance: float, norm: float) -> bool:
+def _is_ambiguous(
+    pool: Vertices, count: int, nearest: float, tolerance: float, norm: float
+) -> bool:
     """Whether rounding could make a cut inconsistent, given the nearest value past the tolerance.
 
     Vertices within the tolerance are snapped onto the plane. That gives a polytope only if they
@@ -223,7 +234,7 @@ def split(
         above += value > tolerance
         distance = abs(value) if abs(value) > tolerance else np.inf
         nearest = distance if distance < nearest else nearest
-    if not (below and above) or _is_in_doubt(pool, count, nearest, tolerance, norm):
+    if not (below and above) or _is_ambiguous(pool, count, nearest, tolerance, norm):
         return 0, 0, 0
     for i in range(below):
         copy_vertex(pool, start + pool.below[i], pool, to + i)

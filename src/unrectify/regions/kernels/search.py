@@ -24,10 +24,10 @@ _REFOLD_ROWS = 24  # where at least this many switch rows remain.
 
 
 class Policy(NamedTuple):
-    """When to hand cells back as new jobs."""
+    """When to defer cells, which hands them back as new jobs."""
 
-    soft_regions: int  # Past this many regions, defer the cells that would lose no refold,
-    hard_regions: int  # and past this many, all cells.
+    soft_regions: int  # Past this many regions, defer only cells that still use the root system.
+    hard_regions: int  # Past this many, defer every cell.
     max_cuts: int  # Defer the cells that took this many cuts.
 
 
@@ -35,12 +35,12 @@ class Frame(NamedTuple):
     """How far the search has come in a cell that waits on the stack."""
 
     row: int
-    end: int  # Of the switches in its system.
-    stop: int  # Of the outputs.
+    end: int  # The row after the last switch of its system.
+    stop: int  # The row after the last output.
     on: int  # The length of the trail.
     depth: int
     since: int  # Cuts since the last attempt to refold.
-    choice: int  # At a group: the candidate whose part to cut out. Else -1: it has a plane.
+    choice: int  # At a max, the candidate whose part to cut out next. At a plane, -1.
 
 
 class Stack(NamedTuple):
@@ -148,16 +148,13 @@ def search(
                 else:  # The row that cuts out of turn will be stable on both sides when reached.
                     tolerance = _choose_cut(rows, trail, pool, start, size, row, end, on)
                 below, above = cut(pool, exact, found, cell, trail.forms, on * stride, tolerance)
-                for is_on in range(2):  # The side that is on comes off first, while its form lasts.
-                    part, at = above if is_on else below, top * (stride + 1)
+                for is_on in range(2):  # The on side is popped first, while its form is intact.
+                    part, sign = (above, 1.0) if is_on else (below, -1.0)
                     if part.size:
-                        copy_scaled(
-                            trail.forms, on * stride, 2.0 * is_on - 1, stack.planes, at, stride
-                        )
+                        at, on_after = top * (stride + 1), on + is_on * in_turn
+                        copy_scaled(trail.forms, on * stride, sign, stack.planes, at, stride)
                         stack.planes[at + stride] = tolerance
-                        frame = Frame(
-                            row, end, stop, on + is_on * in_turn, depth + 1, since + 1, -1
-                        )
+                        frame = Frame(row, end, stop, on_after, depth + 1, since + 1, -1)
                         top = _push(stack, top, part, frame)
                 break
             on, row = on + (highest > tolerance), row + 1
@@ -181,9 +178,8 @@ def search(
                 cell = winning_part(rows, trail, pool, exact, found, nodes, whole, row, on, choice)
                 is_cut = cell.node != whole.node
                 if choice < rows.group[row] and (is_cut or not cell.size):
-                    top = _push(
-                        stack, top, whole, Frame(row, end, stop, on, depth, since, choice + 1)
-                    )
+                    frame = Frame(row, end, stop, on, depth, since, choice + 1)
+                    top = _push(stack, top, whole, frame)
                 if not cell.size:
                     continue
                 trail.rows[on] = row + choice - 1

@@ -4,12 +4,11 @@ import numpy as np
 
 from unrectify.regions.kernels.buffers import StoppedError
 from unrectify.regions.kernels.compiling import kernel
-from unrectify.regions.kernels.exact import VERTEX_ROUNDING
+from unrectify.regions.kernels.exact import LEAST_VALUE, VERTEX_ROUNDING
 from unrectify.regions.kernels.polytope import Vertices, evaluate, norm_of
 
 # A boundary is worth a cut if vertices lie this many times its uncertainty to both sides of it.
 _CLEAR = 4.0
-_UNDERFLOW = 1e-300
 
 
 @kernel
@@ -35,9 +34,10 @@ def find_signs(
     for i in range(len(owners)):
         if cells.stop[0]:
             raise StoppedError
-        start, size, blur, deepest = starts[i], starts[i + 1] - starts[i], 0.0, 0.0
+        start, size = starts[i], starts[i + 1] - starts[i]
+        vertex_error = deepest = 0.0
         for vertex in range(start, start + size):
-            blur = max(blur, vertex_errors[vertex])
+            vertex_error = max(vertex_error, vertex_errors[vertex])
         cuts[i] = -1
         for test in range(tests):
             if signs[i, test] and oversteps[i, test] == 0:
@@ -45,18 +45,19 @@ def find_signs(
             at = (owners[i] * tests + test) * stride
             least, most = evaluate(cells, start, size, forms, at)
             norm = norm_of(cells, forms, at)
-            doubt = errors[owners[i], test] * (1 + VERTEX_ROUNDING)
-            doubt += norm * (blur + 2 * VERTEX_ROUNDING) + (_UNDERFLOW if norm else 0.0)
+            # One VERTEX_ROUNDING covers the evaluation, and the others the rounding of this sum.
+            margin = errors[owners[i], test] * (1 + VERTEX_ROUNDING)
+            margin += norm * (vertex_error + 2 * VERTEX_ROUNDING) + (LEAST_VALUE if norm else 0.0)
             oversteps[i, test] = 0.0
-            if not doubt < np.inf:
+            if not margin < np.inf:
                 signs[i, test], oversteps[i, test] = 1, np.inf
-            elif most <= -doubt:
+            elif most <= -margin:
                 signs[i, test] = -1
-            elif least >= doubt:
+            elif least >= margin:
                 signs[i, test] = 1
             else:
                 signs[i, test] = 1 if least + most > 0 else -1
                 depth = min(most, -least)
-                oversteps[i, test] = max(depth, 0.0) + doubt
-                if depth > _CLEAR * doubt and depth > deepest * norm:
+                oversteps[i, test] = max(depth, 0.0) + margin
+                if depth > _CLEAR * margin and depth > deepest * norm:
                     cuts[i], deepest = test, depth / norm

@@ -6,25 +6,19 @@ follow one another. ``leaves`` lists the nodes that are regions, in order.
 
 import numpy as np
 
+from unrectify.regions.kernels import polytope
 from unrectify.regions.kernels.buffers import BufferFullError
 from unrectify.regions.kernels.compiling import inlined, kernel
 from unrectify.regions.kernels.exact import Exact, bit_of_depth, follow_path
 from unrectify.regions.kernels.exact_cells import Facets, append_exact_cell
-from unrectify.regions.kernels.polytope import (
-    Vertices,
-    append_cell,
-    evaluate,
-    norm_of,
-    split,
-    write_cube,
-)
+from unrectify.regions.kernels.polytope import Vertices, append_cell, evaluate, norm_of, split
 
 # What ``replay`` remembers of an ancestor: its node, where its subtree ends, and its cell. Also the
 # child that last cut that cell, with the size and the end of the part that the child left over.
 _NODE, _END, _START, _SIZE, _FREE, _IS_EXACT, _CHILD, _REST_SIZE, _REST_FREE = range(9)
 ANCESTOR_FIELDS = 9
 
-_FIRST_SLACK = 1e-4
+_FIRST_SLACK = 1e-4  # In tolerances, as is the most.
 _SLACK_GROWTH = 16.0
 _MOST_SLACK = 10.0
 
@@ -132,10 +126,10 @@ def replay(
 ) -> None:
     """Repeat the cuts that lead to some leaves, in order, and write their cells.
 
-    From the first cut that is in doubt, a path is followed exactly, and ``is_exact`` tells for
+    From the first ambiguous cut on, a path is followed exactly, and ``is_exact`` tells for
     which cells that happened. If ``facets`` is not empty, all cells are exact and it is filled too.
     """
-    size, all_exact = write_cube(pool, 0), len(facets.starts) > 1
+    size, all_exact = polytope.write_cube(pool, 0), len(facets.starts) > 1
     _enter(ancestors, 0, -1, len(spans), (0, size, size, 0))
     node = depth = cell = starts[0] = facets.starts[0] = 0
     while cell < len(leaves):

@@ -8,20 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unrectify.regions.kernels import lanes
 from unrectify.regions.kernels.buffers import BufferFullError, StoppedError
 from unrectify.regions.kernels.compiling import inlined, kernel
-from unrectify.regions.kernels.lanes import (
-    LANES,
-    bit_count,
-    copy_scaled,
-    load,
-    lowest_bit,
-    multiply_add,
-    splat,
-    store,
-    subtract,
-    total,
-)
+from unrectify.regions.kernels.lanes import LANES, copy_scaled, load, lowest_bit, multiply_add
 from unrectify.regions.kernels.polytope import Vertices
 
 _FIRST, _SIZE, _RANK, _LINKS, _SLOT = range(5)
@@ -115,10 +105,9 @@ def _find_or_add(
         raise BufferFullError("faces")
     key = 0
     for word in range(cells.words):
-        bits = faces.closures[count * cells.words + word] = _closure(
-            cells, faces.members, first, size, word
-        )
-        key = (key ^ bits) * 0x2545F4914F6CDD1D
+        bits = _closure(cells, faces.members, first, size, word)
+        faces.closures[count * cells.words + word] = bits
+        key = (key ^ bits) * 0x2545F4914F6CDD1D  # A multiplicative hash: its high bits mix best.
     slot = (key >> 36) & (len(faces.slots) - 1)
     while faces.slots[slot] >= 0:
         other, differs = faces.slots[slot], 0
@@ -156,7 +145,7 @@ def _find_faces(cells: Vertices, start: int, size: int, faces: Faces) -> int:
             for i in range(first, first + size):
                 bits |= cells.masks[faces.members[i] * cells.words + word]
             bits &= ~cells.masks[faces.members[first] * cells.words + word]
-            for _ in range(bit_count(bits)):
+            for _ in range(lanes.bit_count(bits)):
                 bit = 64 * word + lowest_bit(bits)
                 bits &= bits - 1
                 if faces.tally[bit] >= rank and is_facet(
@@ -178,21 +167,21 @@ def _height(
 ) -> float:
     """How far an apex is from the flat through ``foot``. The perpendicular is left at ``to``."""
     stride = cells.stride
-    subtract(cells.points, apex * stride, foot * stride, bases, to, stride)
+    lanes.subtract(cells.points, apex * stride, foot * stride, bases, to, stride)
     for direction in range(basis, basis + rank * stride, stride):
-        along = splat(-_dot(bases, direction, to, stride))
+        along = lanes.splat(-_dot(bases, direction, to, stride))
         for lane in range(0, stride, LANES):
             rest = multiply_add(along, load(bases, direction + lane), load(bases, to + lane))
-            store(bases, to + lane, rest)
+            lanes.store(bases, to + lane, rest)
     return np.sqrt(_dot(bases, to, to, stride))
 
 
 @inlined
 def _dot(numbers: np.ndarray, a: int, b: int, stride: int) -> float:
-    terms = splat(0.0)
+    terms = lanes.splat(0.0)
     for lane in range(0, stride, LANES):
         terms = multiply_add(load(numbers, a + lane), load(numbers, b + lane), terms)
-    return total(terms)
+    return lanes.total(terms)
 
 
 @inlined

@@ -29,15 +29,8 @@ class Contest(NamedTuple):
 
 @inlined
 def _write_gap(trail: Trail, stride: int, contest: Contest, candidate: int, rival: int) -> None:
-    zero = contest.gap + stride
-    subtract(
-        trail.forms,
-        zero + candidate * stride,
-        zero + rival * stride,
-        trail.forms,
-        contest.gap,
-        stride,
-    )
+    ours, theirs = contest.gap + (candidate + 1) * stride, contest.gap + (rival + 1) * stride
+    subtract(trail.forms, ours, theirs, trail.forms, contest.gap, stride)
 
 
 @inlined
