@@ -151,14 +151,15 @@ def _winners(cell, candidates, sign):
             yield part, own
 
 
-def exact_regions(steps, dimension):
-    """Each region of [-1, 1]^d, as its vertices and its outputs' forms."""
+def exact_regions(steps, dimension, cuts=()):
+    """Each region of [-1, 1]^d where no cut is negative, as its vertices and its outputs' forms."""
     identity = np.array(
         [[Fraction(int(x)) for x in row] for row in np.eye(dimension, dimension + 1)]
     )
     sides = [tuple(sign * row + _constant(1, row)) for row in identity for sign in (1, -1)]
     corners = list(itertools.product((Fraction(-1), Fraction(1)), repeat=dimension))
-    states = [((sides, corners), [identity])]
+    cuts = [[*map(Fraction, cut)] for cut in cuts]
+    states = [(functools.reduce(_restrict, cuts, (sides, corners)), [identity])]
     for kind, sources, settings in steps:
         following = []
         for cell, tensors in states:

@@ -15,6 +15,7 @@ import unrectify as ur
 from unrectify.domains.properties import Clause, Property
 from unrectify.regions.enumeration import scheduling as enumeration
 from unrectify.regions.kernels.buffers import StoppedError, new_stop_flag, stopped_by
+from unrectify.support.budget import Budget
 from unrectify.zoo.seeded import cube, mlp
 
 AMPLE = 600
@@ -105,7 +106,10 @@ def test_torch_settings(mode, usual, tmp_path):
         report = ur.write_report(net, tmp_path / "report.json", np.eye(3, 2), seconds=0.5)
     assert_same(inside, usual)
     assert [section.key for section in report.sections if section.reason] == ["check"]
-    assert ur.lipschitz(net, seconds=0.1).upper >= ur.piece_at(net, [0.1, 0.2]).matrix.max()
+    assert (
+        ur.lipschitz(net, seconds=Budget(steps=20)).upper
+        >= ur.piece_at(net, [0.1, 0.2]).matrix.max()
+    )
 
 
 def test_several_threads(usual, tmp_path):
@@ -123,10 +127,12 @@ def cross_polytope(dimension):
     return builder.build(builder.max_pool(sides, len(signs), rectify=True))
 
 
-def test_the_first_job_ends_with_the_time(monkeypatch):
-    ends, has_ended = [], threading.Event()
+def test_the_first_job_ends_with_the_budget(monkeypatch):
+    ends, has_ended, budget = [], threading.Event(), Budget(steps=1000)
 
     def watched(task, job, run_job=enumeration.run_job):
+        while budget.step():  # The budget runs out just as the job starts.
+            pass
         try:
             return run_job(task, job)
         except StoppedError:
@@ -134,10 +140,9 @@ def test_the_first_job_ends_with_the_time(monkeypatch):
             has_ended.set()
             raise
 
-    ur.partition(cross_polytope(2), cube(2), seconds=AMPLE)
     monkeypatch.setattr(enumeration, "run_job", watched)
     with pytest.raises(ur.LimitError, match="time"):
-        ur.partition(cross_polytope(8), cube(8), seconds=1)
+        ur.partition(cross_polytope(8), cube(8), seconds=budget)
     assert has_ended.wait(AMPLE) and ends == [()]
 
 

@@ -10,6 +10,8 @@ import pytest
 import unrectify as ur
 from unrectify.domains.properties import Clause, Property
 from unrectify.regions.storage.archives import VERSION
+from unrectify.support.budget import Budget, BudgetSpentError
+from unrectify.support.spelling import as_command
 from unrectify.zoo.seeded import chain, cube, mlp, mlp_layers
 
 
@@ -198,31 +200,38 @@ def test_fit_domain_meets_a_budget():
 
 
 @pytest.mark.parametrize(
-    ("make", "message"),
-    [
-        (lambda: ur.Segment([0, 0], [0, 0]), "coincide"),
-        (lambda: ur.Slice([0, 0], [1, 1], [2, 2]), "dependent"),
-        (lambda: ur.Slice.through([0, 0], [1, 1], [2, 2]), "one line"),
-        (lambda: ur.Box([0, 2], [1, 1]), "axis 1"),
-        (lambda: ur.Box([0, 0], [1, np.inf]), "finite"),
-        (lambda: ur.Box([0, 0], [1, 1, 1]), "3"),
-        (lambda: cube(3), "takes 2 values"),
-    ],
+    "name", ["mlp-1-64x3-1", "mlp-2-16x2-1", "mlp-2-64x4-1", "mlp-3-16x3-1", "mlp-4-16x2-1"]
 )
-def test_bad_domains(make, message):
-    with pytest.raises(ur.DomainError, match=message):
-        ur.partition(ur.zoo.example1(), make())
+def test_the_estimate_is_near_the_true_count(name):
+    net = mlp(name)
+    domain = cube(net.input_size)
+    assert 1 / 3 < ur.estimate_regions(net, domain) / ur.count_regions(net, domain) < 3
 
 
-def test_slice_through_three_points_holds_them():
-    points = np.random.default_rng(0).normal(size=(3, 7))
-    domain = ur.Slice.through(*points)
-    places = domain.coordinates(points)
-    np.testing.assert_allclose(domain.points(places), points)
-    assert np.abs(places).max() < 1
-    np.testing.assert_allclose(
-        domain.directions @ domain.directions.T, np.eye(2) * (domain.u @ domain.u), atol=1e-12
-    )
+def test_the_estimate_of_an_affine_network_is_one_region():
+    assert ur.estimate_regions(chain([([[1.0, 2.0]], [0])]), cube(2)) == 1
+
+
+def test_a_budget_of_steps_ends_the_search():
+    net, budget, reports = mlp("mlp-2-64x4-1"), Budget(steps=1000), []
+    assert ur.count_regions(net, cube(2), seconds=budget) == 30_108
+    with pytest.raises(BudgetSpentError):
+        fewer = Budget(steps=budget.counter.steps - 1)
+        ur.count_regions(net, cube(2), seconds=fewer, progress=reports.append)
+    assert max(reports, default=0) < 30_108
+
+
+def test_a_refusal_speaks_to_python_or_to_the_command():
+    def message():
+        with pytest.raises(ur.LimitError) as refusal:
+            ur.partition(mlp("mlp-2-16x2-1"), cube(2), max_regions=50)
+        return str(refusal.value)
+
+    python = message()
+    with as_command():
+        command = message()
+    assert "max_regions=" in python and "domain.scaled(" in python and "--" not in python
+    assert "--max-regions" in command and "--zoom" in command and "domain.scaled" not in command
 
 
 def test_save_and_load(tmp_path):

@@ -146,4 +146,4 @@ def test_a_radius_allows_for_the_rounding_of_the_margin(offset):
 def test_a_deep_network_keeps_its_radius():
     middle = [([[1.0, -1], [-1, 1]], [0, 0])] * 99
     net = chain([([[1.0], [-1]], [0, 0]), *middle, ([[1.0, -1]], [0])])
-    assert 0 < ur.certified_radius(net, [0.5], seconds=2) <= 0.5
+    assert 0 < ur.certified_radius(net, [0.5], seconds=Budget(steps=200)) <= 0.5

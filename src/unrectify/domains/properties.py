@@ -6,9 +6,6 @@ import numpy as np
 
 from unrectify.domains.domain import Box
 
-# The note on a network that no longer works in the units that properties are stated in.
-RAW_UNITS = "Inputs and outputs are in the raw units of the file's header."
-
 
 @dataclass(frozen=True, eq=False)
 class Clause:

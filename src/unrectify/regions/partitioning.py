@@ -14,7 +14,7 @@ from unrectify.graph.scores import linear_part
 from unrectify.graph.subgraphs import subgraph
 from unrectify.regions.enumeration.checking import PartitionCheck
 from unrectify.regions.enumeration.estimates import Sizer, may_exceed, refusal
-from unrectify.regions.enumeration.jobs import Job, Outcome, share_of
+from unrectify.regions.enumeration.jobs import Job, Outcome
 from unrectify.regions.enumeration.scheduling import MAX_MEMORY, Resources, outcomes
 from unrectify.regions.geometry.tree import CutTree
 from unrectify.regions.partition import Partition
@@ -22,13 +22,14 @@ from unrectify.regions.storage.archives import write_stream
 from unrectify.support.budget import Budget
 from unrectify.support.errors import DomainError, LimitError, PrecisionError, UnrectifyError
 from unrectify.support.files import PathLike
+from unrectify.support.spelling import option
 from unrectify.support.torch_modes import in_plain_torch
 
 MAX_REGIONS = 10_000_000
 MAX_STREAMED_REGIONS = 1_000_000_000
-_REGIONS_A_SECOND = 1e6  # More than any partition achieves.
+_OPERATIONS_A_REGION = 2e4  # No search finds a region in less time than these take.
 _TELLING_SHARE = 0.05  # Of the limit: enough regions to project the total from.
-_BY_REGIONS, _BY_MEMORY = "max_regions (--max-regions)", "max_memory (--max-memory)"
+_CLEAR_EXCESS = 1.5  # A projection refuses a domain only if it is this many times the limit.
 
 Progress = Callable[[int], None] | None
 
@@ -46,19 +47,18 @@ def partition(
     seconds: float | Budget = math.inf,
     progress: Progress = None,
 ) -> Partition:
-    """Find every linear region of a network on a domain, with its affine map.
+    """Find every linear region of ``net`` on ``domain``, with its affine map.
 
-    The result is the same for any number of ``workers`` threads and on any ``executor``. A domain
-    past ``max_regions``, ``max_memory`` bytes or ``seconds`` raises a ``LimitError``.
-    ``progress`` is called with the number of regions found so far.
+    The result is the same for any number of ``workers`` threads and on any ``executor``. The layers
+    run on ``device``. A domain past ``max_regions``, ``max_memory`` bytes or ``seconds`` raises a
+    ``LimitError``. ``progress`` is called with the number of regions found so far.
     """
     linear, notes = _prepared(net, domain, max_regions)
     resources = Resources(workers, executor, device, max_memory, _budget_after(seconds), progress)
     by_memory = _limit_by_memory(linear, domain, max_memory)
-    limit = min((max_regions, _BY_REGIONS), (by_memory, _BY_MEMORY))
-    return _collected(
-        linear, domain, notes, _limited(linear, domain, True, *limit, resources), workers
-    )
+    limit = min((max_regions, "max_regions"), (by_memory, "max_memory"))
+    found = _limited(linear, domain, True, *limit, resources)
+    return _collected(linear, domain, notes, found, workers)
 
 
 @in_plain_torch
@@ -73,10 +73,14 @@ def count_regions(
     seconds: float | Budget = math.inf,
     progress: Progress = None,
 ) -> int:
-    """The exact number of regions, in memory that does not grow with it."""
+    """The exact number of regions of ``net`` on ``domain``, in memory that does not grow with it.
+
+    ``workers``, ``executor``, ``device``, ``max_regions``, ``seconds`` and ``progress`` are as in
+    ``partition``.
+    """
     linear, _ = _prepared(net, domain, max_regions)
     resources = Resources(workers, executor, device, MAX_MEMORY, _budget_after(seconds), progress)
-    found = _limited(linear, domain, False, max_regions, _BY_REGIONS, resources)
+    found = _limited(linear, domain, False, max_regions, "max_regions", resources)
     return sum(outcome.regions for _, outcome in found)
 
 
@@ -92,13 +96,14 @@ def stream_regions(
     max_regions: int = MAX_STREAMED_REGIONS,
     progress: Progress = None,
 ) -> int:
-    """Write the regions to a new folder as they are found, and return their number.
+    """Write the regions of ``net`` on ``domain`` to a new ``folder``, and return their number.
 
-    ``read_regions`` gives them back in parts.
+    ``read_regions`` gives them back in parts. ``workers``, ``executor``, ``device``,
+    ``max_regions`` and ``progress`` are as in ``partition``.
     """
     resources = Resources(workers, executor, device, progress=progress)
     linear, notes = _prepared(net, domain, max_regions)
-    found = _limited(linear, domain, True, max_regions, _BY_REGIONS, resources)
+    found = _limited(linear, domain, True, max_regions, "max_regions", resources)
     parts = (
         (job.key, Partition(linear, domain, outcome.tree, outcome.resolution.tolerances, notes))
         for job, outcome in found
@@ -108,13 +113,13 @@ def stream_regions(
 
 
 def partition_at(regions: Partition, node: str | int) -> Partition:
-    """The coarser partition that a node's computable subgraph makes, with that node's maps."""
+    """The coarser partition of the subgraph that ends at ``node``, with that node's maps."""
     return partition(subgraph(regions.network, node), regions.domain, regions.workers)
 
 
 @in_plain_torch
 def estimate_regions(net: Network, domain: Domain) -> float:
-    """A quick guess at the number of regions, which may be off by a factor of several."""
+    """A quick guess at the regions of ``net`` on ``domain``. It may be off several times over."""
     return Sizer(_prepared(net, domain, 1)[0], Resources()).estimate(domain)
 
 
@@ -127,7 +132,10 @@ def fit_domain(
     device: str = "cpu",
     seconds: float | Budget = math.inf,
 ) -> Domain:
-    """The domain shrunk about its centre, if need be, to hold at most about so many regions."""
+    """``domain``, shrunk if need be until ``net`` has at most about so many ``regions`` on it.
+
+    ``device`` and ``seconds`` are as in ``partition``.
+    """
     linear, _ = _prepared(net, domain, regions)
     sizer = Sizer(linear, Resources(device=device, budget=_budget_after(seconds)))
     scale = sizer.fitting_scale(domain, regions)
@@ -137,7 +145,7 @@ def fit_domain(
 def try_partition(
     net: Network, domain: Domain, budget: Budget, max_regions: float = math.inf
 ) -> Partition | None:
-    """The partition, if it fits the budget, the limit and float64. Giving up costs no time."""
+    """``partition_in_time``, or None if it meets a limit or float64 cannot resolve the network."""
     try:
         return partition_in_time(net, domain, budget, max_regions)
     except (LimitError, PrecisionError):
@@ -149,7 +157,7 @@ def partition_in_time(
 ) -> Partition:
     """The partition of a piecewise-linear network. A refusal spends no time on finding a remedy."""
     by_memory = _limit_by_memory(net, domain, MAX_MEMORY / 4)
-    limit = max(1, int(min(max_regions, by_memory, _REGIONS_A_SECOND * budget.seconds_left)))
+    limit = max(1, int(min(max_regions, by_memory, budget.operations_left / _OPERATIONS_A_REGION)))
     resources = Resources(max_memory=MAX_MEMORY / 4, budget=budget)
     return _collected(net, domain, (), _limited(net, domain, True, limit, None, resources))
 
@@ -157,24 +165,19 @@ def partition_in_time(
 def _budget_after(seconds: float | Budget) -> Budget:
     """A budget for a search, which starts once the search is compiled."""
     if Budget.of(seconds).seconds_left < math.inf:
-        _compile_search()
+        _orthants(1)
     return Budget.of(seconds)
 
 
 @functools.cache
-def _compile_search() -> None:
-    builder = Builder(1)
-    partition(builder.build(builder.relu(builder.input)), Box([-1], [1]))
+def _orthants(dimension: int) -> Partition:
+    builder, ones = Builder(dimension), np.ones(dimension)
+    return partition(builder.build(builder.relu(builder.input)), Box(-ones, ones))
 
 
-@functools.cache
 def compile_kernels() -> None:
     """Compile every kernel, or load it from the cache, ahead of work that runs against a clock."""
-    for dimension in (2, 3):
-        builder = Builder(dimension)
-        regions = partition(
-            builder.build(builder.relu(builder.input)), Box(-np.ones(dimension), np.ones(dimension))
-        )
+    for regions in map(_orthants, (2, 3)):
         regions.class_shares, regions.adjacency  # noqa: B018
 
 
@@ -215,18 +218,18 @@ def _limited(
     domain: Domain,
     with_maps: bool,
     limit: int,
-    option: str | None,
+    set_by: str | None,
     resources: Resources,
 ) -> Iterator[tuple[Job, Outcome]]:
     """Outcomes up to a limit. After the last, they are checked as a whole.
 
-    Given an ``option``, a refusal names it and a size that fits.
+    Given the argument that the limit is ``set_by``, a refusal names it and a size that fits.
     """
 
     def refused(expected: float | None) -> LimitError:
-        if option is None:
+        if set_by is None:
             return LimitError(f"The domain has more than {limit:,} regions.")
-        return refusal(Sizer(net, resources), domain, limit, option, expected)
+        return refusal(Sizer(net, resources), domain, limit, option(set_by), expected)
 
     estimate = 0.0
     if may_exceed(net, domain.dimension, limit):
@@ -238,8 +241,8 @@ def _limited(
     for job, outcome in outcomes(net, domain, with_maps, resources):
         count += outcome.regions
         if estimate > limit:  # Then the share of the domain that is done gives a second opinion.
-            covered += share_of(job) - sum(map(share_of, outcome.jobs))
-            if count > _TELLING_SHARE * limit and count > 1.5 * limit * covered:
+            covered += (job.volume - sum(j.volume for j in outcome.jobs)) / domain.first_cell.volume
+            if count > _TELLING_SHARE * limit and count > _CLEAR_EXCESS * limit * covered:
                 projected = min(estimate, count / max(covered, 1e-12))
         if projected or count > limit:
             break

@@ -9,21 +9,23 @@ from typing import Any
 import numpy as np
 
 from unrectify.domains.domain import Domain
-from unrectify.domains.properties import RAW_UNITS, Clause, Property
+from unrectify.domains.properties import Clause, Property
 from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
 from unrectify.graph.network import Network
 from unrectify.graph.scores import linear_part
 from unrectify.propagation.intervals import output_bounds
 from unrectify.propagation.proven_forms import ProvenForms, through_linear
+from unrectify.regions.comparisons import tolerances_on
 from unrectify.regions.geometry.cells import Cells
-from unrectify.regions.geometry.classes import outputs_near_conditions, parts_meeting
+from unrectify.regions.geometry.conditions import outputs_near_conditions, parts_meeting
 from unrectify.regions.partition import Partition
 from unrectify.regions.partitioning import compile_kernels, partition
 from unrectify.regions.proofs import rational
 from unrectify.regions.proofs.cover import compile_cover, cover, enclosing_parts
 from unrectify.support.budget import UNLIMITED, Budget, BudgetSpentError
 from unrectify.support.errors import DomainError, NotPiecewiseLinearError, PrecisionError
+from unrectify.support.spelling import either
 from unrectify.support.summary import Presentable, Status, Summary
 from unrectify.support.torch_modes import in_plain_torch
 
@@ -31,6 +33,7 @@ _BETWEEN_FLOATS = (
     "The property fails in exact arithmetic, at an input that float64 cannot hold. The "
     "counterexample is that input rounded, and misses the unsafe outputs by rounding."
 )
+_OUT_OF_TIME = "The time ran out before the property was decided. Allow more seconds."
 _TOO_WIDE = (
     "The outputs come within rounding of the unsafe set, and the network is too wide to settle "
     "that in exact arithmetic. Move the condition by a small margin."
@@ -72,7 +75,7 @@ class Verdict(Presentable):
 def verify(
     net: Network, prop: Property, *, seconds: float | Budget = math.inf, **options: Any
 ) -> Verdict:
-    """Decide a property on its whole box. The options are those of ``partition``.
+    """Decide whether ``net`` meets ``prop`` on its whole box. ``options`` go to ``partition``.
 
     If the regions are found in ``seconds`` but the proof is not, the verdict is undecided.
     """
@@ -89,8 +92,9 @@ def verify(
 
 
 def check_decidable(net: Network, prop: Property) -> None:
-    if RAW_UNITS in net.notes:
-        raise DomainError("A .vnnlib file is in normalised units. Load without normalize=True.")
+    if net.in_raw_units:
+        scaling = either("normalize=True", "--normalize")
+        raise DomainError(f"A .vnnlib file is in normalised units. Load without {scaling}.")
     if not prop.unsafe:
         raise DomainError("The property has no condition on the outputs. Add one, or use its box.")
     if (count := prop.unsafe[0].matrix.shape[1]) != net.output_size:
@@ -99,9 +103,10 @@ def check_decidable(net: Network, prop: Property) -> None:
             "Check that the two files belong together."
         )
     if linear_part(net)[1]:
+        how = either("cut the network there with subgraph", "name that node with --node")
         raise NotPiecewiseLinearError(
             "The property concerns outputs behind a smooth function, where it cannot be decided "
-            "exactly. State it for that function's input, and name that node with --node."
+            f"exactly. State it for that function's input, and {how}."
         )
 
 
@@ -115,39 +120,45 @@ def _decide(
     net: Network, domain: Domain, prop: Property, regions: Partition | None, budget: Budget
 ) -> Verdict:
     scope = prop.scope if domain is prop.box else "the zoomed box only"
-    exact = rational.ExactNetwork(net, domain, budget) if rational.can_take(net) else None
-
-    def violated(point: np.ndarray, *notes: str) -> Verdict:
-        return Verdict(False, share, point, net(point[None])[0], scope, notes)
-
     try:
-        share, point = _violating_part(regions, prop, budget) if regions else (None, None)
-        if point is not None and is_counterexample(net, prop, point, exact):
-            return violated(point)
-        between_floats = None
-        for planes in _suspect_cells(net, domain, prop, budget):
-            if exact is None:
-                return Verdict(None, None, None, None, scope, (_TOO_WIDE,))
-            for point in exact.inputs_meeting(prop.unsafe, planes):
-                if is_counterexample(net, prop, point, exact):
-                    return violated(point)
-                between_floats = point
-            if between_floats is not None:
-                return violated(between_floats, _BETWEEN_FLOATS)
+        share, guess = _violating_part(regions, prop, budget) if regions else (None, None)
+        point, notes = _counterexample(net, domain, prop, guess, budget)
     except BudgetSpentError:
-        note = "The time ran out before the property was decided. Allow more seconds."
-        return Verdict(None, None, None, None, scope, (note,))
+        point, notes = None, (_OUT_OF_TIME,)
+    if point is not None:
+        return Verdict(False, share, point, net(point[None])[0], scope, notes)
+    if notes:
+        return Verdict(None, None, None, None, scope, notes)
     return Verdict(True, 0.0, None, None, scope)
+
+
+def _counterexample(
+    net: Network, domain: Domain, prop: Property, guess: np.ndarray | None, budget: Budget
+) -> tuple[np.ndarray | None, tuple[str, ...]]:
+    """A violating input, and any reservations. With neither, the property is proven to hold."""
+    exact = rational.ExactNetwork(net, domain, budget) if rational.can_take(net) else None
+    if guess is not None and is_counterexample(net, prop, guess, exact):
+        return guess, ()
+    for planes in _suspect_cells(net, domain, prop, budget):
+        if exact is None:
+            return None, (_TOO_WIDE,)
+        rounded = None
+        for rounded in exact.inputs_meeting(prop.unsafe, planes):
+            if is_counterexample(net, prop, rounded, exact):
+                return rounded, ()
+        if rounded is not None:
+            return rounded, (_BETWEEN_FLOATS,)
+    return None, ()
 
 
 def _violating_part(
     regions: Partition, prop: Property, budget: Budget
 ) -> tuple[float, np.ndarray | None]:
-    """Its share of the domain, and the input at the centre of its largest piece."""
+    """The share of the domain that violates, and the input at the centre of its largest piece."""
 
     def violations(batch: slice, cells: Cells) -> tuple[float, float, np.ndarray] | None:
-        matter = functools.partial(outputs_near_conditions, clauses=prop.unsafe)
-        tolerances = regions.tolerances_on(batch, cells, matter)
+        contested = functools.partial(outputs_near_conditions, clauses=prop.unsafe)
+        tolerances = tolerances_on(regions, batch, cells, contested)
         parts = parts_meeting(cells, regions.tree.maps[batch], prop.unsafe, tolerances)
         if not parts:
             return None
@@ -155,11 +166,12 @@ def _violating_part(
         centres = np.concatenate([part.centres for part in parts])
         return volumes.sum(), volumes.max(), centres[volumes.argmax()]
 
-    found, domain = list(filter(None, regions.map_batches(violations, budget))), regions.domain
+    found = [part for part in regions.map_batches(violations, budget) if part]
     if not found:
         return 0.0, None
-    share = math.fsum(volume for volume, _, _ in found) / 2**domain.dimension
-    return share, domain.points(domain.from_unit(max(found, key=lambda part: part[1])[2]))
+    totals, largest, centres = zip(*found)
+    share = math.fsum(totals) / regions.domain.first_cell.volume
+    return share, regions.domain.inputs_at(centres[np.argmax(largest)])
 
 
 def is_counterexample(

@@ -16,7 +16,7 @@ _OF_TERMS = 1e-8  # The share of a sum's terms that still counts as its rounding
 # The forward passes of the check take this many multiply-adds, or else there are only a few.
 _FORWARD_WORK, _FEWEST_FORWARD = 1e7, 4
 # A map may differ from the forward pass by both of their errors, which sampled sizes only estimate.
-_TOLERANCES_APART, _SHARE_APART = 16, 1e-9
+TOLERANCES_APART, _SHARE_APART = 16, 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,7 @@ class PartitionCheck:
 
     def __init__(self, net: Network, domain: Domain) -> None:
         self.net, self.domain = net, domain
-        self.points = np.random.default_rng(0).uniform(-1, 1, (_POINTS, domain.dimension))
+        self.points = domain.first_cell.sample(_POINTS, seed=0)
         self.is_located = np.zeros(_POINTS, bool)
         compared = int(np.clip(_FORWARD_WORK / net.cost, _FEWEST_FORWARD, _POINTS))
         self.mapped = np.zeros((compared, net.output_size))
@@ -79,12 +79,8 @@ class PartitionCheck:
 
     def finish(self) -> None:
         assert self.resolution is not None
-        tolerances, lower, upper = (
-            self.resolution.tolerances,
-            self.resolution.lower,
-            self.resolution.upper,
-        )
-        swamped = self.resolution.swamped
+        tolerances, swamped = self.resolution.tolerances, self.resolution.swamped
+        lower, upper = self.resolution.lower, self.resolution.upper
         node = self.net.nodes[swamped or -1].name
         only_cancels = (tolerances <= negligible_error(self.domain)) & (swamped is None)
         for output in np.flatnonzero(self.resolution.is_blurred & ~only_cancels)[:1]:
@@ -97,20 +93,17 @@ class PartitionCheck:
             return
         if not self.is_located.all():
             raise InconsistencyError("The regions that were found leave a part of the domain out")
-        places = self.domain.from_unit(self.points[: len(self.mapped)])
-        expected = self.net(self.domain.points(places))
+        expected = self.net(self.domain.inputs_at(self.points[: len(self.mapped)]))
         sizes = np.abs([lower, upper, *expected]).max(0)
         gaps = np.abs(self.mapped - expected).max(0)
-        allowed = _TOLERANCES_APART * tolerances + _SHARE_APART * sizes
+        allowed = TOLERANCES_APART * tolerances + _SHARE_APART * sizes
         for output in np.flatnonzero(~(gaps <= allowed) | np.isinf(sizes))[:1]:
-            raise unresolved(
-                node,
-                f"A region's map misses output {output} by {gaps[output]:.2g}",
-            )
+            raise unresolved(node, f"A region's map misses output {output} by {gaps[output]:.2g}")
 
 
 def unresolved(node: str, evidence: str) -> PrecisionError:
     return PrecisionError(
         f"float64 cannot resolve this network on this domain, from the node {node!r} on. "
-        f"{evidence}. Study the subgraph before that node, or choose another domain."
+        f"{evidence}.",
+        remedy="Study the subgraph before that node, or choose another domain.",
     )

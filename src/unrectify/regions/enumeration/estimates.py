@@ -13,6 +13,7 @@ from unrectify.propagation.patterns import switching_nodes
 from unrectify.propagation.zeros import TOLERANCE
 from unrectify.regions.enumeration.scheduling import Resources, count_up_to
 from unrectify.support.errors import DomainError, LimitError
+from unrectify.support.spelling import either
 
 _EXPENSIVE = 1e8  # Multiply-adds for one sample.
 _CHEAP_COUNT = 300_000
@@ -39,8 +40,10 @@ class Sizer:
         for axis, points in enumerate(unit):
             self.resources.budget.check()
             points[..., axis] = np.linspace(-1, 1, stops)
-            rows = domain.points(domain.from_unit(points.reshape(-1, dimension)))
+            rows = domain.inputs_at(points.reshape(-1, dimension))
             changes[axis] = self._changes_along(as_tensor(rows, self.net.device), stops)
+        # The chords cross the whole cube. Shorten them to a cube of the domain's volume.
+        changes *= domain.first_cell.share_of_cube ** (1 / dimension)
         balls = [math.pi ** (k / 2) / math.gamma(k / 2 + 1) for k in range(dimension + 1)]
         return float(np.poly(-changes / chords / 2) @ balls)
 
@@ -74,7 +77,7 @@ class Sizer:
     def fitting_scale(self, domain: Domain, limit: int) -> float:
         """A scale at which the domain has at most ``limit`` regions: counted, if that is cheap."""
         if self.is_expensive or limit > _CHEAP_COUNT:
-            # Chords miss much of a high-dimensional box, so leave more room there.
+            # Chords miss much of a high-dimensional box, so leave a wider margin there.
             return _rounded_down(self.scale_for(domain, limit / 1.5**domain.dimension * 1.5))
         scale = self.scale_for(domain, limit)
         while scale >= _SMALLEST_SCALE:
@@ -96,10 +99,11 @@ class Sizer:
         if expected <= 2 * limit:
             return None
         trial = min(limit, 200 if self.is_expensive else 4000)
-        centre = np.random.default_rng(1).uniform(-0.5, 0.5, domain.dimension)
-        radius = 0.5
+        # Up to half the domain's size, a copy of it about this point lies inside it.
+        first, radius = domain.first_cell, 0.5
+        centre = (first.centre + first.sample(1, seed=1)[0]) / 2
         for _ in range(8):
-            window = domain.window(centre - radius, centre + radius)
+            window = domain.window(*(centre + radius * (end - first.centre) for end in (-1, 1)))
             predicted = self.estimate(window)
             if predicted <= 2 * trial:
                 break
@@ -124,12 +128,12 @@ def may_exceed(net: Network, dimension: int, limit: int) -> bool:
 def refusal(
     sizer: Sizer, domain: Domain, limit: int, option: str, expected: float | None
 ) -> LimitError:
+    """The error for a domain past the limit that ``option`` sets. It names a size that fits."""
     scale = sizer.fitting_scale(domain, limit)
     if scale >= 1:
         scale = 0.5
     count = f"about {expected:.1e} regions (estimated), more" if expected else "more regions"
-    return LimitError(
-        f"The domain has {count} than the {limit:,} that {option} allows. Shrink it to {scale:g} "
-        f"of its width, with domain.scaled({scale:g}) or --zoom {scale:g}, or raise the limit.",
-        scale,
-    )
+    how = either(f"domain.scaled({scale:g})", f"--zoom {scale:g}")
+    cause = f"The domain has {count} than the {limit:,} that {option} allows."
+    remedy = f"Shrink it to {scale:g} of its width, with {how}, or raise the limit."
+    return LimitError(cause, scale, remedy=remedy)

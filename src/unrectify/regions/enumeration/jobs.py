@@ -17,12 +17,8 @@ from unrectify.regions.enumeration.checking import Resolution
 from unrectify.regions.fold.folding import FoldLimits, System, fold
 from unrectify.regions.geometry.cells import Cells, working_pool
 from unrectify.regions.geometry.tree import CutTree
-from unrectify.regions.kernels.buffers import (
-    BufferSizes,
-    new_stop_flag,
-    stopped_by,
-    with_growing_buffers,
-)
+from unrectify.regions.kernels import buffers
+from unrectify.regions.kernels.buffers import BufferSizes, with_growing_buffers
 from unrectify.regions.kernels.cuts import DEFERRED, INNER, REGION, Cell, Found
 from unrectify.regions.kernels.exact import Exact
 from unrectify.regions.kernels.lanes import aligned
@@ -32,6 +28,7 @@ from unrectify.regions.kernels.system import Rows, Trail
 from unrectify.regions.kernels.tree import count_spans
 from unrectify.support.budget import Budget
 
+# These sizes fix the order of the regions, and so the content of stored files.
 _FIRST_JOB_REGIONS = 2048
 _JOB_REGIONS = 1 << 16
 _JOB_MAP_VALUES = 1 << 23
@@ -50,12 +47,12 @@ class Task:
     max_values: int
     with_maps: bool
     budget: Budget
-    stop: np.ndarray = field(default_factory=new_stop_flag)
+    stop: np.ndarray = field(default_factory=buffers.new_stop_flag)
 
     def fold(self, job: "Job", min_rows: int = 1) -> System:
         if isinstance(self.source, System):
             return self.source
-        # Halving a segment halves its switches, so a wide network is cheaper in small folds there.
+        # Halving a segment halves its unstable units, so small folds suit a wide network there.
         is_wide = max(node.size for node in self.source.nodes) > _FOLD_ROWS
         max_rows = _FOLD_ROWS // (8 if self.domain.dimension == 1 and is_wide else 1)
         corners = Cells.of_path(job.path, job.is_local).points
@@ -76,6 +73,11 @@ class Job:
     system: System | None = None
     is_local: bool = False
 
+    @property
+    def volume(self) -> float:
+        """That of its cell, in unit coordinates."""
+        return float(Cells.of_path(self.path).volumes[0])
+
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
@@ -88,25 +90,19 @@ class Outcome:
 
 
 def whole_domain(dimension: int) -> Job:
-    """The first job, whose path is one plane that holds everywhere."""
+    """The job of the whole cube."""
     return Job((), np.eye(1, dimension + 2, dimension))
 
 
-def share_of(job: Job) -> float:
-    """The share of the domain that a job's cell takes up."""
-    cell = Cells.of_path(job.path)
-    return float(cell.volumes[0]) / 2**cell.dimension
-
-
 def run_job(task: Task, job: Job) -> Outcome:
-    with stopped_by(task.stop):
+    with buffers.stopped_by(task.stop):
         system = job.system or task.fold(job)
         found, nodes, regions = _search(task, job, system)
         kinds, resolution = found.kinds[:nodes], system.resolution
-        open_ends = np.flatnonzero(kinds == DEFERRED if resolution else kinds != INNER).tolist()
+        unfinished = np.flatnonzero(kinds == DEFERRED if resolution else kinds != INNER).tolist()
         jobs = [
             Job((*job.key, i), _path_to(found, node), None, job.is_local or system.is_magnified)
-            for i, node in enumerate(open_ends)
+            for i, node in enumerate(unfinished)
         ]
         if resolution is None and len(jobs) == 1:  # No switch cut, so the fold must go further.
             further = task.fold(job, 1 + 2 * system.switches)
@@ -135,8 +131,8 @@ def _search(task: Task, job: Job, system: System) -> tuple[Found, int, int]:
         found = _empty_tree(job.path, policy.hard_regions, system.outputs, sizes)
         size = 0 if is_exact else cell.copy_into(space.pool)
         start = Cell(0, size, size, len(job.path) - 1, 0)
-        buffers = space.trail, space.scratch, space.pool, space.exact, space.stack
-        return found, *search(space.rows, system.switches, *buffers, found, start, policy)
+        arrays = space.trail, space.scratch, space.pool, space.exact, space.stack
+        return found, *search(space.rows, system.switches, *arrays, found, start, policy)
 
     known = getattr(_local, "space", None)
     is_same_task = known is not None and known.pool.stop is task.stop

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from unrectify.domains.domain import Domain
 from unrectify.graph.network import Network
-from unrectify.regions.enumeration.jobs import Job, Outcome, Task, run_job, whole_domain
+from unrectify.regions.enumeration.jobs import Job, Outcome, Task, run_job
+from unrectify.regions.geometry.cells import path_to
 from unrectify.support.budget import UNLIMITED, Budget
 from unrectify.support.workers import run_jobs, thread_count
 
@@ -34,10 +35,10 @@ def outcomes(
 ) -> Iterator[tuple[Job, Outcome]]:
     """Each job with its outcome, as they finish. The network must be piecewise linear."""
     threads, executor, budget = resources.workers, resources.executor, resources.budget
-    thread_count(threads)
+    thread_count(threads)  # A bad number is refused before the first fold.
     max_values = int(resources.max_memory / _BYTES_PER_FOLD_VALUE)
     task = Task(net.to(resources.device), domain, max_values, with_maps, budget)
-    first = whole_domain(domain.dimension)
+    first = Job((), path_to(domain.first_cell))
     system = task.fold(first)
     if system.resolution:
         task = dataclasses.replace(task, source=system)
@@ -47,6 +48,8 @@ def outcomes(
     waiting = deque([first])
     try:  # No job runs in this thread, which must stay free to see the budget and Ctrl-C.
         for job, outcome in run_jobs(run_job, task, (), threads, executor, waiting, budget):
+            if outcome.jobs:
+                budget.check()
             waiting += outcome.jobs[::-1]
             yield job, outcome
     finally:

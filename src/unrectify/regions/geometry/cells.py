@@ -1,13 +1,15 @@
 """Batches of convex cells, in unit coordinates."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
+from unrectify.domains.first_cell import FirstCell
+from unrectify.propagation.zeros import TOLERANCE
 from unrectify.regions.kernels import batches
 from unrectify.regions.kernels.buffers import BufferFullError, BufferSizes, with_growing_buffers
 from unrectify.regions.kernels.exact import Exact
@@ -17,10 +19,33 @@ from unrectify.regions.kernels.tree import ANCESTOR_FIELDS, replay
 from unrectify.regions.kernels.volume import Faces, measure_cells
 
 T = TypeVar("T")
+P = ParamSpec("P")
 
 
-class _InDoubtError(Exception):
-    """A cut needs exact arithmetic. ``Cells.cutting`` starts again with exact cells."""
+class _AmbiguousCutError(Exception):
+    """A cut needs exact arithmetic."""
+
+
+def exactly_if_needed(
+    work: Callable[Concatenate["Cells", P], T],
+) -> Callable[Concatenate["Cells", P], T]:
+    """Work that clips whole regions starts again with exact cells if a cut is ambiguous."""
+
+    def either_way(cells: "Cells", /, *arguments: P.args, **options: P.kwargs) -> T:
+        try:
+            return work(cells, *arguments, **options)
+        except _AmbiguousCutError:
+            assert cells.source is not None
+            return work(Cells.of_tree(*cells.source, exactly=True), *arguments, **options)
+
+    return functools.wraps(work)(either_way)
+
+
+def path_to(first: FirstCell) -> np.ndarray:
+    """The path of cuts to a domain's first cell. It starts with a plane that holds everywhere."""
+    dimension, tolerances = len(first.centre), TOLERANCE * np.abs(first.cuts).sum(1)
+    root = np.eye(1, dimension + 2, dimension)
+    return np.vstack([root, np.column_stack([first.cuts, tolerances])])
 
 
 def working_pool(dimension: int, sizes: BufferSizes) -> Vertices:
@@ -72,7 +97,7 @@ class Cells:
 
     @classmethod
     def of_path(cls, path: np.ndarray, exactly: bool = False) -> "Cells":
-        """The one cell at the end of a path of cuts."""
+        """The one cell that a path of cuts leaves of the cube."""
         spans = np.arange(len(path), 0, -1, dtype=np.int32)
         return cls.of_tree(path, spans, np.array([len(path) - 1]), exactly)
 
@@ -82,9 +107,8 @@ class Cells:
         words, facets = max(part.pool.words for part in parts), [p.facet_planes for p in parts]
         starts = np.concatenate([[0], *(part.sizes for part in parts)]).cumsum()
         pool = Vertices.empty(parts[0].dimension, starts[-1], words)
-        np.concatenate(
-            [p.pool.points[: p.starts[-1] * pool.stride] for p in parts], out=pool.points
-        )
+        points = [part.pool.points[: part.starts[-1] * pool.stride] for part in parts]
+        np.concatenate(points, out=pool.points)
         masks = [part._widened(words).masks[: part.starts[-1] * words] for part in parts]
         np.concatenate(masks, out=pool.masks)
         planes = Facets(
@@ -125,7 +149,7 @@ class Cells:
         """The mean vertex of each cell, none of which may be empty."""
         return np.add.reduceat(self.points, self.starts[:-1]) / self.sizes[:, None]
 
-    @cached_property
+    @functools.cached_property
     def _polygons(self) -> tuple[np.ndarray, np.ndarray]:
         order, areas = np.empty(self.starts[-1], np.int64), np.empty(len(self))
         batches.order_polygons(self.pool, self.starts, order, areas)
@@ -155,17 +179,17 @@ class Cells:
         with_growing_buffers(attempt)
         return volumes
 
-    def sides(self) -> tuple[np.ndarray, np.ndarray]:
+    def sides(self, first: FirstCell) -> tuple[np.ndarray, np.ndarray]:
         """In one or two dimensions, each inner facet's cell and its two ends, maybe equal."""
         starts = self.outlines
         following = np.arange(1, len(starts) + 1)
         following[self.starts[1:] - 1] = self.starts[:-1]
         ends = np.stack([starts, starts[following] if self.dimension == 2 else starts], axis=1)
-        inner = (np.abs(ends.mean(1)) < 1).all(1)
+        inner = first.is_interior(ends.mean(1))
         return self._owners[inner], ends[inner]
 
-    def facets(self, inner_only: bool = True) -> tuple[np.ndarray, np.ndarray]:
-        """Each facet's cell and mean vertex, by default without those on the domain's boundary."""
+    def facets(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each facet's cell and mean vertex."""
 
         def attempt(sizes: BufferSizes) -> tuple[np.ndarray, np.ndarray]:
             count = 3 * self.dimension * (len(self) + 8) * sizes["facets"]
@@ -175,9 +199,7 @@ class Cells:
             found = batches.facet_centres(self.pool, self.starts, members, tally, owners, centres)
             return owners[:found], centres[:found]
 
-        owners, centres = with_growing_buffers(attempt)
-        inner = (np.abs(centres) < 1).all(1) | (not inner_only)
-        return owners[inner], centres[inner]
+        return with_growing_buffers(attempt)
 
     def extremes(self, forms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The least and largest value of ``forms[i, j]`` on cell i."""
@@ -185,15 +207,18 @@ class Cells:
         batches.extremes(self.pool, self.starts, np.ascontiguousarray(forms), least, most)
         return least, most
 
-    def cutting(self, work: Callable[["Cells"], T]) -> T:
-        """Do work that clips these whole regions: in floats or, if a cut is in doubt, exactly."""
-        try:
-            return work(self)
-        except _InDoubtError:
-            assert self.source is not None
-            return work(Cells.of_tree(*self.source, exactly=True))
+    def where(
+        self, forms: np.ndarray, tolerances: np.ndarray, strict: np.ndarray | bool
+    ) -> tuple["Cells", np.ndarray]:
+        """Each cell's part where its form is at least zero, or above it, and which have one."""
+        least, most = (end[:, 0] for end in self.extremes(forms[:, None]))
+        (kept,) = np.nonzero((most > tolerances) | ((least >= -tolerances) & ~np.asarray(strict)))
+        parts = self._clipped(forms[kept], tolerances[kept], kept)
+        if parts.sizes.all():
+            return parts, kept
+        return parts.picked(np.flatnonzero(parts.sizes)), kept[parts.sizes > 0]
 
-    def clipped(self, forms: np.ndarray, tolerances: np.ndarray, chosen: np.ndarray) -> "Cells":
+    def _clipped(self, forms: np.ndarray, tolerances: np.ndarray, chosen: np.ndarray) -> "Cells":
         """The part of each chosen cell where its form is not negative, to within its tolerance."""
         if self.planes is not None:
             least, most = (end[:, 0] for end in self.picked(chosen).extremes(forms[:, None]))
@@ -208,7 +233,7 @@ class Cells:
             pool, form = working_pool(self.dimension, sizes), np.zeros(self.pool.stride)
             source = self._widened(sizes["words"]), self.starts, chosen, planes, ~is_exact
             if not batches.clip_cells(*source, pool, form, result.pool, result.starts):
-                raise _InDoubtError
+                raise _AmbiguousCutError
             return result
 
         return with_growing_buffers(attempt, BufferSizes({"words": self.pool.words}))
@@ -217,11 +242,8 @@ class Cells:
         self, forms: np.ndarray, chosen: np.ndarray, allowed_error: float = 0.0
     ) -> "Cells":
         """The part of each chosen exact cell where its form is positive."""
-        forms, chosen, own = (
-            np.ascontiguousarray(forms),
-            np.ascontiguousarray(chosen),
-            self.facet_planes,
-        )
+        forms, chosen = np.ascontiguousarray(forms), np.ascontiguousarray(chosen)
+        own = self.facet_planes
 
         def attempt(sizes: BufferSizes) -> Cells:
             result, pool = self._receiver(chosen, sizes), working_pool(self.dimension, sizes)
@@ -244,7 +266,7 @@ class Cells:
         everywhere = np.tile(np.eye(self.dimension + 1)[-1], (len(chosen), 1))
         if self.planes is not None:
             return self.clipped_exactly(everywhere, chosen)
-        return self.clipped(everywhere, np.zeros(1), chosen)
+        return self._clipped(everywhere, np.zeros(1), chosen)
 
     def copy_into(self, pool: Vertices) -> int:
         """Put all vertices at the start of a pool, and return their number."""

@@ -1,15 +1,14 @@
-"""Where each class is on top, and where outputs meet a linear condition."""
+"""Where in each cell each class has the leading score."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from unrectify.domains.properties import Clause
+from unrectify.domains.first_cell import FirstCell
 from unrectify.graph.decisions.decision import Decision
 from unrectify.propagation.zeros import NEARLY_EQUAL, NEARLY_TIED, TOLERANCE
-from unrectify.regions.geometry.cells import Cells
+from unrectify.regions.geometry.cells import Cells, exactly_if_needed
 
 # A facet lies on a tie if the scores agree on it to within so many tolerances.
 _TIE_TOLERANCES = 64
@@ -59,19 +58,6 @@ def values_at(forms: np.ndarray, points: np.ndarray) -> np.ndarray:
     return np.einsum("nod,nd->no", forms[..., :-1], points) + forms[..., -1]
 
 
-def _cut(
-    cells: Cells, forms: np.ndarray, tolerances: np.ndarray | float, strict: np.ndarray | bool
-) -> tuple[Cells, np.ndarray]:
-    """Each cell's part where its form is at least zero, or above it, and which cells have one."""
-    least, most = (bound[:, 0] for bound in cells.extremes(forms[:, None]))
-    tolerances = np.broadcast_to(tolerances, len(forms))
-    survive = np.flatnonzero((most > tolerances) | ((least >= -tolerances) & ~np.asarray(strict)))
-    parts = cells.clipped(forms[survive], tolerances[survive], survive)
-    if parts.sizes.all():
-        return parts, survive
-    return parts.picked(np.flatnonzero(parts.sizes)), survive[parts.sizes > 0]
-
-
 def contested_outputs(
     cells: Cells, maps: np.ndarray, tolerances: np.ndarray, decision: Decision
 ) -> np.ndarray:
@@ -85,21 +71,17 @@ def contested_outputs(
     return result
 
 
+@exactly_if_needed
 def class_pieces(cells: Cells, scores: Scores) -> Pieces:
     """Split whole regions by class. Near ties are settled as in ``kernels/winners.py``."""
-    return cells.cutting(lambda cells: _class_pieces(cells, scores))
-
-
-def _class_pieces(cells: Cells, scores: Scores) -> Pieces:
     least, most, tolerances = scores.against_leaders(cells)
     contends, is_tied = most > tolerances, (least >= -tolerances) & (most <= tolerances)
     contends[np.arange(len(cells)), is_tied.argmax(1)] = True
     is_close = _has_near_ties(cells, scores, contends)
     for last in np.flatnonzero(contends[is_close].any(0))[::-1]:
         (tried,) = np.nonzero(is_close & contends[:, last])
-        trial = _leading_parts(
-            cells, scores, contends, is_close, tried, np.full_like(tried, last), 1
-        )
+        places = np.full_like(tried, last)
+        trial = _leading_parts(cells, scores, contends, is_close, tried, places, 1)
         contends[np.setdiff1d(tried, trial.owners), last] = False
     owners, places = np.nonzero(contends)
     parts = _leading_parts(cells, scores, contends, is_close, owners, places, 0)
@@ -138,22 +120,22 @@ def _leading_parts(
         gaps[:, -1] -= lead * tolerances * (rivals != places)
         least = np.minimum(tolerances, TOLERANCE * np.abs(gaps).sum(1)) / 2
         tolerances = np.where(is_close[owners], least, tolerances)
-        parts, survive = _cut(parts, gaps, tolerances, rivals < places)
+        parts, survive = parts.where(gaps, tolerances, rivals < places)
         owners, places = owners[survive], places[survive]
     return Pieces(parts, owners, places)
 
 
-def tied_facets(pieces: Pieces, scores: Scores) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The facets on which a piece's class ties with another: their classes, centres and ends."""
+def tied_facets(pieces: Pieces, scores: Scores, first: FirstCell) -> tuple[np.ndarray, np.ndarray]:
+    """The inner facets on which a piece's class ties with another: their classes and ends."""
     forms, places = scores.forms[pieces.owners], np.argsort(scores.classes)[pieces.labels]
     own, tolerances = (np.arange(len(forms)), places), scores.tolerances[pieces.owners]
     leads = forms[own][:, None] - forms
     slack = _TIE_TOLERANCES * (tolerances + tolerances[own][:, None])
     (near,) = np.nonzero((pieces.cells.extremes(leads)[0] <= slack).sum(1) > 1)
-    owners, ends = pieces.cells.picked(near).sides()
+    owners, ends = pieces.cells.picked(near).sides(first)
     owners, centres = near[owners], ends.mean(1)
     keep = (values_at(leads[owners], centres) <= slack[owners]).sum(1) > 1
-    return pieces.labels[owners][keep], centres[keep], ends[keep]
+    return pieces.labels[owners][keep], ends[keep]
 
 
 def facets_between_classes(labels: np.ndarray, centres: np.ndarray) -> np.ndarray:
@@ -163,54 +145,3 @@ def facets_between_classes(labels: np.ndarray, centres: np.ndarray) -> np.ndarra
     _, pairs = KDTree(centres).query(centres, k=2)
     partner = np.where(pairs[:, 0] == np.arange(len(labels)), pairs[:, 1], pairs[:, 0])
     return labels < labels[partner]
-
-
-def clause_forms(clause: Clause, maps: np.ndarray) -> np.ndarray:
-    forms = np.einsum("ko,nod->nkd", clause.matrix, maps)
-    forms[..., -1] += clause.offset
-    return forms
-
-
-def _clause_tolerances(clause: Clause, tolerances: np.ndarray) -> np.ndarray:
-    return tolerances @ np.abs(clause.matrix).T
-
-
-def outputs_near_conditions(
-    cells: Cells, maps: np.ndarray, tolerances: np.ndarray, clauses: Sequence[Clause]
-) -> np.ndarray:
-    """For each cell, the outputs whose tolerances could decide where a clause holds."""
-    result = np.zeros(maps.shape[:2], bool)
-    for clause in clauses:
-        least, most = cells.extremes(clause_forms(clause, maps))
-        slack = _clause_tolerances(clause, tolerances)
-        result |= ((least <= slack) & (most >= -slack)) @ (clause.matrix != 0)
-    return result
-
-
-def parts_meeting(
-    cells: Cells, maps: np.ndarray, clauses: Sequence[Clause], tolerances: np.ndarray
-) -> list[Cells]:
-    """Disjoint full-dimensional parts of whole regions, on which some clause holds."""
-    return cells.cutting(lambda cells: _parts_meeting(cells, maps, clauses, tolerances))
-
-
-def _parts_meeting(
-    cells: Cells, maps: np.ndarray, clauses: Sequence[Clause], tolerances: np.ndarray
-) -> list[Cells]:
-    found, pending = [], [(cells, np.arange(len(cells)))]
-    for clause in clauses:
-        forms, outside = clause_forms(clause, maps), []
-        slack = _clause_tolerances(clause, tolerances)
-        for inside, owners in pending:
-            # Cells that one row excludes are left whole, or later clauses would meet fragments.
-            missed = (inside.extremes(forms[owners])[1] < -slack[owners]).any(1)
-            outside.append((inside.picked(np.flatnonzero(missed)), owners[missed]))
-            inside, owners = inside.picked(np.flatnonzero(~missed)), owners[~missed]
-            for row, strict in enumerate(clause.strict):
-                rest, survive = _cut(inside, -forms[owners, row], slack[owners, row], not strict)
-                outside.append((rest, owners[survive]))
-                inside, survive = _cut(inside, forms[owners, row], slack[owners, row], strict)
-                owners = owners[survive]
-            found.append(inside)
-        pending = [(part, owners) for part, owners in outside if len(owners)]
-    return [part for part in found if len(part)]

@@ -8,9 +8,9 @@ import numpy as np
 
 from unrectify.regions.geometry.cells import Cells
 from unrectify.regions.kernels.tree import locate
+from unrectify.support.sizes import batch_length
 
 _BATCH_VERTICES = 1 << 18
-_BATCH_MAP_VALUES = 1 << 22
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,10 +53,9 @@ class CutTree:
 
     def batches(self) -> Iterator[slice]:
         """Runs of regions whose vertices and maps are small enough to hold at once."""
-        by_maps = _BATCH_MAP_VALUES // self.maps[0].size
-        step = max(
-            1, min(_BATCH_VERTICES >> self.dimension, 1 << (20 - 2 * self.dimension), by_maps)
-        )
+        # A cell has about 2^d vertices, and measuring it takes about 4^d steps.
+        by_cells = min(_BATCH_VERTICES >> self.dimension, 4 * _BATCH_VERTICES >> 2 * self.dimension)
+        step = min(by_cells, batch_length(self.maps[0].size))
         for start in range(0, len(self.leaves), step):
             yield slice(start, min(start + step, len(self.leaves)))
 
@@ -65,7 +64,7 @@ class CutTree:
         return Cells.of_tree(self.planes, self.spans, np.ascontiguousarray(self.leaves[regions]))
 
     def path(self, region: int) -> np.ndarray:
-        """The planes that cut a region out of the domain."""
+        """The planes that cut a region out of the cube."""
         leaf, node, nodes = self.leaves[region], 0, []
         while node <= leaf:
             if node + self.spans[node] > leaf:
@@ -90,8 +89,7 @@ class CutTree:
     def locate(self, points: np.ndarray, avoid: np.ndarray | None = None) -> np.ndarray:
         """The region of each point, or -1. On a facet, ``avoid`` one region to get the other."""
         result = np.empty(len(points), np.int64)
-        shunned = np.full(len(points), -1) if avoid is None else np.ascontiguousarray(avoid)
-        locate(
-            self.planes, self.spans, self._regions, np.ascontiguousarray(points), shunned, result
-        )
+        avoided = np.full(len(points), -1) if avoid is None else np.ascontiguousarray(avoid)
+        points = np.ascontiguousarray(points)
+        locate(self.planes, self.spans, self._regions, points, avoided, result)
         return result

@@ -24,6 +24,11 @@ VERTEX_ROUNDING = 2.0**-48
 LEAST_VALUE = 1e-300  # Bounds what underflow can take from a form's value.
 
 
+def cube_sides(dimension: int) -> np.ndarray:
+    """The planes of the cube's facets, in the order of the bits that ``write_cube`` sets."""
+    return np.column_stack([np.kron(np.eye(dimension), [[1], [-1]]) + 0.0, np.ones(2 * dimension)])
+
+
 class Exact(NamedTuple):
     """What exact cuts need beside a pool of vertices."""
 
@@ -37,8 +42,7 @@ class Exact(NamedTuple):
     def beside(cls, pool: Vertices, allowed: float = 0.0) -> "Exact":
         dimension, bits = pool.dimension, 64 * pool.words
         planes = np.zeros((bits, dimension + 1))
-        for axis in range(dimension):  # The bits that ``write_cube`` uses.
-            planes[2 * axis : 2 * axis + 2, [axis, dimension]] = [[1, 1], [-1, 1]]
+        planes[: 2 * dimension] = cube_sides(dimension)
         errors, path = np.empty(len(pool.values)), np.empty(bits, np.int64)
         return cls(planes, errors, allowed, path, Minors.for_dimension(dimension))
 

@@ -10,27 +10,27 @@ from typing import Any
 
 import numpy as np
 
-from unrectify.domains.domain import Box, Domain, Segment, Slice, check_domain
+from unrectify.domains.domain import KINDS, Domain, check_domain
 from unrectify.graph.network import Network
 from unrectify.graph.storage import describe_network, restore_network
 from unrectify.graph.structure import is_piecewise_linear
 from unrectify.regions.geometry.tree import CutTree
 from unrectify.regions.partition import Partition
 from unrectify.regions.storage.checks import check_arrays, check_cover, check_maps, separate_trees
-from unrectify.support.errors import DataError, first_line
+from unrectify.support.errors import DataError, DomainError, first_line
 from unrectify.support.files import PathLike, existing_file, expanded, filling, replacing
 from unrectify.support.suffixes import PARTITION
 from unrectify.support.torch_modes import in_plain_torch
 
 FORMAT = "unrectify partition"
 VERSION = 2
-_DOMAINS = {kind.__name__: kind for kind in (Segment, Slice, Box)}
 _TREE = ("planes", "spans", "leaves", "maps")
 _SHARED = "shared.npz"
 _INCOMPLETE = "These regions do not cover the domain: they are a part of a stream, or damaged."
 
 
 def save_partition(partition: Partition, path: PathLike) -> None:
+    """Write a ``partition`` to one ``.npz`` file at ``path``."""
     header, arrays = _shared_content(partition)
     with replacing(path, PARTITION) as scratch:
         _write(scratch, arrays | _own_arrays(partition))
@@ -56,18 +56,18 @@ def write_stream(folder: PathLike, parts: Iterable[tuple[tuple[int, ...], Partit
 
 
 def load_partition(path: PathLike) -> Partition:
-    """Read what ``Partition.save`` wrote."""
+    """Read what ``Partition.save`` wrote to ``path``."""
     file = existing_file(path, DataError)
     shared = _read_shared(file)
     regions = shared.partition(file)
     with _refusing_damage(file):
-        if shared.version == 1 and not _covers(regions.tree):
+        if shared.version == 1 and not _covers(regions):
             return replace(regions, notes=(*regions.notes, _INCOMPLETE))
     return regions
 
 
 def read_regions(folder: PathLike) -> Iterator[Partition]:
-    """The parts that ``stream_regions`` wrote, one at a time. Each holds some of the regions.
+    """The parts that ``stream_regions`` wrote to ``folder``, each with some of the regions.
 
     A stream with a missing, extra, swapped or foreign part is refused at once.
     """
@@ -81,19 +81,16 @@ def read_regions(folder: PathLike) -> Iterator[Partition]:
     with _refusing_damage(place, "stream of regions"):
         files = _part_files(place, shared)
         if shared.version == 1:
-            check_cover(shared.arrays(file, with_maps=False)[0] for file in files)
+            check_cover((shared.arrays(file, with_maps=False)[0] for file in files), shared.domain)
     return map(shared.partition, files)
 
 
 def _shared_content(partition: Partition) -> tuple[dict[str, Any], dict[str, Any]]:
+    if (kind := type(partition.domain).__name__) not in KINDS:
+        raise DomainError(f"The file format has no {kind}. Use one of {', '.join(KINDS)}.")
     network, arrays = describe_network(partition.network)
-    header = {
-        "format": FORMAT,
-        "version": VERSION,
-        "domain": type(partition.domain).__name__,
-        "notes": partition.notes,
-        "network": network,
-    }
+    header: dict[str, Any] = {"format": FORMAT, "version": VERSION, "domain": kind}
+    header |= {"notes": partition.notes, "network": network}
     return header, {"domain": partition.domain.definition(), **arrays}
 
 
@@ -136,9 +133,9 @@ def _refusing_damage(path: Path, what: str = "saved partition") -> Iterator[None
         raise
     except Exception as error:  # Damaged content can make any step fail in any way.
         cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
-        raise DataError(
-            f"{path} is damaged or is no {what}: {cause.split('. ')[0]}. Copy or write it again."
-        ) from error
+        gist = cause.partition(". ")[0]  # A library's own advice does not apply here.
+        remedy = "Copy or write it again."
+        raise DataError(f"{path} is damaged or is no {what}: {gist}.", remedy=remedy) from error
 
 
 @dataclass(frozen=True)
@@ -169,11 +166,11 @@ class _Shared:
         return Partition(self.network, self.domain, tree, tolerances, self.notes)
 
 
-def _covers(tree: CutTree) -> bool:
+def _covers(regions: Partition) -> bool:
     """A single tree may be a part of a stream that was saved on its own. Several must be whole."""
-    trees = list(separate_trees(tree))
+    trees = list(separate_trees(regions.tree))
     try:
-        check_cover(trees)
+        check_cover(trees, regions.domain)
     except ValueError:
         if len(trees) > 1:
             raise
@@ -208,7 +205,7 @@ def _network_and_domain(header: dict[str, Any], arrays: Any) -> tuple[Network, D
     network = restore_network(header["network"], arrays)
     if not is_piecewise_linear(network):
         raise ValueError("its network is not piecewise linear")
-    domain = _DOMAINS[header["domain"]](*arrays["domain"])
+    domain = KINDS[header["domain"]](*arrays["domain"])
     check_domain(network, domain)
     return network, domain
 

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from unrectify.domains.domain import Domain
+from unrectify.domains.domain import MAX_DIMENSION, Domain
 from unrectify.graph.network import Network
+from unrectify.regions.enumeration.checking import TOLERANCES_APART
 from unrectify.regions.geometry.cells import Cells
+from unrectify.regions.geometry.classes import values_at
 from unrectify.regions.geometry.tree import CutTree
 
 _SPOT_CHECKS = 32
@@ -24,7 +26,7 @@ def check_arrays(tree: CutTree, tolerances: np.ndarray, dimension: int, outputs:
     if not (
         types == ["float64", "int32", "int64", "float64"]
         and all(array.dtype.isnative for array in (tree.planes, spans, leaves, tree.maps))
-        and dimension <= 8
+        and dimension <= MAX_DIMENSION
         and spans.ndim == leaves.ndim == 1
         and tree.planes.shape == (nodes, dimension + 2)
         and tree.maps.shape == (len(leaves), outputs, dimension + 1)
@@ -52,12 +54,11 @@ def check_maps(tree: CutTree, tolerances: np.ndarray, net: Network, domain: Doma
     count = min(_SPOT_CHECKS, max(2, _MULTIPLY_ADDS // net.cost))
     chosen = np.unique(np.linspace(0, len(tree.leaves) - 1, count).astype(np.int64))
     centres, maps = tree.cells(chosen).centres, tree.maps[chosen]
-    stored = np.einsum("rod,rd->ro", maps[..., :-1], centres) + maps[..., -1]
-    actual = net(domain.points(domain.from_unit(centres)))
+    stored, actual = values_at(maps, centres), net(domain.inputs_at(centres))
     sizes = np.maximum(np.abs(maps).sum(-1).max(0), np.abs(actual).max(0))
     if (tolerances > np.maximum(_TOLERANCE_SHARE * sizes, _SMALL_TOLERANCE))[sizes > 0].any():
         raise ValueError("a tolerance is so large that it hides its output")
-    if not (np.abs(stored - actual) <= _MAP_ERROR * sizes + 16 * tolerances).all():
+    if not (np.abs(stored - actual) <= _MAP_ERROR * sizes + TOLERANCES_APART * tolerances).all():
         raise ValueError("its maps are not those of its network")
 
 
@@ -66,15 +67,13 @@ def separate_trees(tree: CutTree) -> Iterator[CutTree]:
     start = 0
     while start < len(tree.spans):
         stop = start + int(tree.spans[start])
-        own = slice(*np.searchsorted(tree.leaves, [start, stop]))
-        nodes = slice(start, stop)
-        yield CutTree(
-            tree.planes[nodes], tree.spans[nodes], tree.leaves[own] - start, tree.maps[own]
-        )
+        own, nodes = slice(*np.searchsorted(tree.leaves, [start, stop])), slice(start, stop)
+        leaves = tree.leaves[own] - start
+        yield CutTree(tree.planes[nodes], tree.spans[nodes], leaves, tree.maps[own])
         start = stop
 
 
-def check_cover(trees: Iterable[CutTree]) -> None:
+def check_cover(trees: Iterable[CutTree], domain: Domain) -> None:
     """Whether single trees, in this order, fill the domain once. Their maps are not read.
 
     A tree starts with the chain of cuts that leads to its cell, and leaves some *holes* in that
@@ -91,7 +90,8 @@ def check_cover(trees: Iterable[CutTree]) -> None:
             first_below.setdefault(hash(tree.planes[1 : length + 1, :-1].tobytes()), number)
         to_holes = CutTree(tree.planes, tree.spans, ends, tree.maps)
         holes.append([hash(to_holes.path(hole).tobytes()) for hole in range(len(ends))])
-        share += _share(tree, np.array([chain - 1])) - _share(tree, ends)
+        volume = _volume(tree, np.array([chain - 1])) - _volume(tree, ends)
+        share += volume / domain.first_cell.volume
         # A cut may be off by its tolerance, which moves a slab of that width.
         cuts = tree.planes[np.append(np.arange(1, chain), ends)]
         lengths = np.linalg.norm(cuts[:, :-2], axis=1)
@@ -105,7 +105,5 @@ def check_cover(trees: Iterable[CutTree]) -> None:
             raise ValueError("its parts are out of order")
 
 
-def _share(tree: CutTree, nodes: np.ndarray) -> float:
-    if not len(nodes):
-        return 0.0
-    return float(Cells.of_tree(tree.planes, tree.spans, nodes).volumes.sum()) / 2**tree.dimension
+def _volume(tree: CutTree, nodes: np.ndarray) -> float:
+    return Cells.of_tree(tree.planes, tree.spans, nodes).volumes.sum() if len(nodes) else 0.0

@@ -1,0 +1,53 @@
+"""A range for each input."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from unrectify.domains.base import Domain, read_points
+from unrectify.graph.arrays import as_numbers
+from unrectify.support.errors import DomainError
+
+
+class Box(Domain):
+    """All inputs from ``lower`` to ``upper``. Its coordinates are the axes where they differ."""
+
+    def __init__(self, lower: Any, upper: Any) -> None:
+        self.layout, (self.lower, self.upper) = read_points(lower=lower, upper=upper)
+        if (self.lower > self.upper).any():
+            axis = int(np.argmax(self.lower > self.upper))
+            raise DomainError(
+                f"On axis {axis}, lower ({self.lower[axis]}) is above upper ({self.upper[axis]}). "
+                "Swap them."
+            )
+        self.axes = np.flatnonzero(self.lower < self.upper)
+        if not len(self.axes):
+            raise DomainError("The box is a single point. Make upper exceed lower on some axis.")
+        self.origin = np.where(self.lower < self.upper, 0.0, self.lower)
+        self.low, self.high = self.lower[self.axes], self.upper[self.axes]
+        self.axis_names = tuple(f"x{axis}" for axis in self.axes)
+
+    @property
+    def directions(self) -> np.ndarray:
+        return (np.arange(self.origin.size) == self.axes[:, None]).astype(np.float64)
+
+    @property
+    def reach(self) -> np.ndarray:
+        return np.bincount(self.axes, self.half, self.origin.size)
+
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.points(self.low), self.points(self.high)
+
+    def points(self, coordinates: Any) -> np.ndarray:
+        result = np.tile(self.origin, (*np.shape(coordinates)[:-1], 1))
+        result[..., self.axes] = coordinates
+        return result
+
+    def coordinates(self, points: Any) -> np.ndarray:
+        return as_numbers(points)[..., self.axes].astype(np.float64)
+
+    def spanning(self, low: np.ndarray, high: np.ndarray) -> Self:
+        return type(self)(self.points(low), self.points(high))
+
+    def definition(self) -> list[np.ndarray]:
+        return [self.lower, self.upper]
