@@ -53,9 +53,6 @@ class Simplex(Domain):
     def spanning(self, low, high):
         return Simplex(low, high)
 
-    def definition(self):
-        return [self.low, self.high]
-
 
 def simplex(dimension):
     return Simplex(-np.ones(dimension), np.ones(dimension))

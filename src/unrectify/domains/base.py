@@ -23,15 +23,12 @@ class Domain(ABC):
     high: np.ndarray
     layout: Shape
     axis_names: tuple[str, ...]
+    defined_by: tuple[str, ...]  # The attributes that, given as arguments, make it again.
 
     @property
     @abstractmethod
     def directions(self) -> np.ndarray:
         """For each coordinate, a row that says how the inputs move with it."""
-
-    @abstractmethod
-    def definition(self) -> list[np.ndarray]:
-        """The arguments that make this domain again."""
 
     @abstractmethod
     def spanning(self, low: np.ndarray, high: np.ndarray) -> Self:
@@ -40,7 +37,11 @@ class Domain(ABC):
     @property
     def first_cell(self) -> FirstCell:
         """The domain in its unit coordinates."""
-        return FirstCell.cube(self.dimension)
+        dimension = self.dimension
+        return FirstCell(np.empty((0, dimension + 1)), 2.0**dimension, np.zeros(dimension))
+
+    def definition(self) -> list[np.ndarray]:
+        return [getattr(self, name) for name in self.defined_by]
 
     def scaled(self, factor: float) -> Self:
         """The domain shrunk or grown about its centre, to ``factor`` times its width."""

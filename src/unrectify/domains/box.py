@@ -12,6 +12,8 @@ from unrectify.support.errors import DomainError
 class Box(Domain):
     """All inputs from ``lower`` to ``upper``. Its coordinates are the axes where they differ."""
 
+    defined_by = ("lower", "upper")
+
     def __init__(self, lower: Any, upper: Any) -> None:
         self.layout, (self.lower, self.upper) = read_points(lower=lower, upper=upper)
         if (self.lower > self.upper).any():
@@ -48,6 +50,3 @@ class Box(Domain):
 
     def spanning(self, low: np.ndarray, high: np.ndarray) -> Self:
         return type(self)(self.points(low), self.points(high))
-
-    def definition(self) -> list[np.ndarray]:
-        return [self.lower, self.upper]

@@ -9,7 +9,7 @@ from unrectify.domains.domain import Box
 
 @dataclass(frozen=True, eq=False)
 class Clause:
-    """The outputs y with ``matrix @ y + offset >= 0`` in every row, or ``> 0`` where strict."""
+    """The outputs y with ``matrix @ y + offset >= 0`` in every row, or > 0 where ``strict``."""
 
     matrix: np.ndarray
     offset: np.ndarray
@@ -18,7 +18,7 @@ class Clause:
 
 @dataclass(frozen=True, eq=False)
 class Property:
-    """It holds if no input in the box gives outputs that meet any of the ``unsafe`` clauses.
+    """It holds if no input in the ``box`` gives outputs that meet any of the ``unsafe`` clauses.
 
     ``scope`` names the box, where it is only a part of what the property's file speaks of.
     """

@@ -17,6 +17,7 @@ class Segment(Domain):
     """From ``a`` to ``b``, with the coordinate t in [0, 1]."""
 
     axis_names = ("t",)
+    defined_by = ("a", "b")
 
     def __init__(self, a: Any, b: Any) -> None:
         self.layout, (self.a, self.b) = read_points(a=a, b=b)
@@ -31,14 +32,12 @@ class Segment(Domain):
     def spanning(self, low: np.ndarray, high: np.ndarray) -> Self:
         return type(self)(*self.points([low, high]))
 
-    def definition(self) -> list[np.ndarray]:
-        return [self.a, self.b]
-
 
 class Slice(Domain):
     """``origin + s * u + t * v``, with the coordinates (s, t) in [-1, 1]²."""
 
     axis_names = ("s", "t")
+    defined_by = ("origin", "u", "v")
 
     def __init__(self, origin: Any, u: Any, v: Any) -> None:
         self.layout, (self.origin, self.u, self.v) = read_points(origin=origin, u=u, v=v)
@@ -71,9 +70,6 @@ class Slice(Domain):
     def spanning(self, low: np.ndarray, high: np.ndarray) -> Self:
         origin = self.points(low / 2 + high / 2).reshape(self.layout)
         return type(self)(origin, *((high / 2 - low / 2)[:, None] * self.directions))
-
-    def definition(self) -> list[np.ndarray]:
-        return [self.origin, self.u, self.v]
 
 
 def _orthonormal(u: np.ndarray, v: np.ndarray, message: str) -> np.ndarray:

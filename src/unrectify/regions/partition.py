@@ -139,9 +139,7 @@ class Partition(RegionArrays, Presentable):
             none = torch.zeros(len(centres), 0).long()  # An affine network has no states.
             states = torch.cat([none, *self.states_at(centres).values()], 1).numpy()
             if states.shape[1] * len(chosen) > _MAX_PATTERN_VALUES:
-                raise LimitError(
-                    "That many patterns would not fit in memory. Ask for fewer regions."
-                )
+                raise LimitError("The patterns would not fit in memory. Ask for fewer regions.")
             rows.append(states.astype(np.min_scalar_type(states.max(initial=0))))
         return np.concatenate(rows)[order.ravel()]
 
@@ -154,10 +152,10 @@ class Partition(RegionArrays, Presentable):
     class_shares = cached_property(comparisons.class_shares)
     decision_boundary = cached_property(comparisons.decision_boundary)
     class_pieces = comparisons.class_pieces
-    at = late("regions.partitioning:partition_at", "The coarser partition of a node's subgraph.")
-    save = late("regions.storage.archives:save_partition", "Write one ``.npz`` file to a path.")
-    load = staticmethod(late("regions.storage.archives:load_partition", "Read what was saved."))
-    plot = late("views.region_plot:draw_partition", "Draw the regions, to a path if given.")
+    at = late("regions.partitioning:partition_at", "The coarser partition up to a ``node``.")
+    save = late("regions.storage.archives:save_partition", "Write one ``.npz`` file to ``path``.")
+    load = staticmethod(late("regions.storage.archives:load_partition", "Read one from ``path``."))
+    plot = late("views.region_plot:draw_partition", "Draw the regions, to ``path`` if given.")
 
     def summary(self) -> Summary:
         summary = Summary("Linear regions", notes=list(self.notes))

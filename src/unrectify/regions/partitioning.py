@@ -22,7 +22,7 @@ from unrectify.regions.storage.archives import write_stream
 from unrectify.support.budget import Budget
 from unrectify.support.errors import DomainError, LimitError, PrecisionError, UnrectifyError
 from unrectify.support.files import PathLike
-from unrectify.support.spelling import option
+from unrectify.support.spelling import either, option
 from unrectify.support.torch_modes import in_plain_torch
 
 MAX_REGIONS = 10_000_000
@@ -58,7 +58,7 @@ def partition(
     by_memory = _limit_by_memory(linear, domain, max_memory)
     limit = min((max_regions, "max_regions"), (by_memory, "max_memory"))
     found = _limited(linear, domain, True, *limit, resources)
-    return _collected(linear, domain, notes, found, workers)
+    return Partition(linear, domain, *_joined(found), notes, workers)
 
 
 @in_plain_torch
@@ -159,7 +159,7 @@ def partition_in_time(
     by_memory = _limit_by_memory(net, domain, MAX_MEMORY / 4)
     limit = max(1, int(min(max_regions, by_memory, budget.operations_left / _OPERATIONS_A_REGION)))
     resources = Resources(max_memory=MAX_MEMORY / 4, budget=budget)
-    return _collected(net, domain, (), _limited(net, domain, True, limit, None, resources))
+    return Partition(net, domain, *_joined(_limited(net, domain, True, limit, None, resources)))
 
 
 def _budget_after(seconds: float | Budget) -> Budget:
@@ -186,26 +186,22 @@ def _limit_by_memory(net: Network, domain: Domain, max_memory: float) -> int:
     return max(1, int(max_memory / bytes_each))
 
 
-def _collected(
-    net: Network,
-    domain: Domain,
-    notes: tuple[str, ...],
-    found: Iterable[tuple[Job, Outcome]],
-    workers: int | None = None,
-) -> Partition:
+def _joined(found: Iterable[tuple[Job, Outcome]]) -> tuple[CutTree, np.ndarray]:
+    """The jobs' trees in order, and each output's largest tolerance."""
     done = [outcome for _, outcome in sorted(found, key=lambda pair: pair[0].key) if outcome.tree]
     tolerances = np.max([o.resolution.tolerances for o in done if o.resolution], axis=0)
     trees = [outcome.tree for outcome in done if outcome.tree]
-    del done
-    return Partition(net, domain, CutTree.joined(trees), tolerances, notes, workers)
+    del done  # Each tree is freed as it is copied.
+    return CutTree.joined(trees), tolerances
 
 
 def _prepared(net: Network, domain: Domain, limit: int) -> tuple[Network, tuple[str, ...]]:
     check_domain(net, domain)
     if domain.dimension > MAX_DIMENSION:
+        other = either("a Slice", "--through")
         raise DomainError(
             f"The box has {domain.dimension} free axes, and regions are found in at most "
-            f"{MAX_DIMENSION}. Fix some axes by making lower equal upper, or use a Slice."
+            f"{MAX_DIMENSION}. Fix some axes by making lower equal upper, or use {other}."
         )
     if not limit >= 1:
         raise UnrectifyError(f"The limit on regions is {limit}. Allow at least one.")

@@ -64,11 +64,9 @@ class Verdict(Presentable):
         summary.add("holds", f"Holds on {self.scope}", self.holds, Status.EXACT)
         summary.add("violating_share", "Share that violates it", self.share, Status.EXACT)
         if self.holds is False:
-            for key, label, values in (
-                ("counterexample", "Counterexample", self.counterexample),
-                ("counterexample_outputs", "Its outputs", self.outputs),
-            ):
-                summary.add(key, label, values, Status.EXACT, every_digit=True)
+            exactly = functools.partial(summary.add, status=Status.EXACT, every_digit=True)
+            exactly("counterexample", "Counterexample", self.counterexample)
+            exactly("counterexample_outputs", "Its outputs", self.outputs)
         return summary
 
 

@@ -136,7 +136,7 @@ def _search(task: Task, job: Job, system: System) -> tuple[Found, int, int]:
 
     known = getattr(_local, "space", None)
     is_same_task = known is not None and known.pool.stop is task.stop
-    return with_growing_buffers(attempt, known.sizes if known and is_same_task else None)
+    return with_growing_buffers(attempt, **(known.sizes if known and is_same_task else {}))
 
 
 def _policy(task: Task, job: Job, system: System) -> Policy:
@@ -205,9 +205,8 @@ class _Workspace:
             maxima=values[3],
         )
         frames = 256 * sizes["depth"]
-        self.stack = Stack(
-            np.empty((frames, FRAME_FIELDS), np.int64), np.empty(frames * (self.pool.stride + 1))
-        )
+        planes = np.empty(frames * (self.pool.stride + 1))
+        self.stack = Stack(np.empty((frames, FRAME_FIELDS), np.int64), planes)
 
 
 def _workspace(system: System, dimension: int, sizes: BufferSizes) -> _Workspace:

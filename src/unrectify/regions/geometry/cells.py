@@ -1,10 +1,10 @@
 """Batches of convex cells, in unit coordinates."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Concatenate, ParamSpec, TypeVar
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,30 +15,27 @@ from unrectify.regions.kernels.buffers import BufferFullError, BufferSizes, with
 from unrectify.regions.kernels.exact import Exact
 from unrectify.regions.kernels.exact_cells import Facets, clip_exact_cells
 from unrectify.regions.kernels.polytope import Vertices, stride_of
-from unrectify.regions.kernels.tree import ANCESTOR_FIELDS, replay
+from unrectify.regions.kernels.tree import ANCESTOR_FIELDS, Tree, replay
 from unrectify.regions.kernels.volume import Faces, measure_cells
 
 T = TypeVar("T")
-P = ParamSpec("P")
 
 
 class _AmbiguousCutError(Exception):
     """A cut needs exact arithmetic."""
 
 
-def exactly_if_needed(
-    work: Callable[Concatenate["Cells", P], T],
-) -> Callable[Concatenate["Cells", P], T]:
+def exactly_if_needed(work: Callable[..., T]) -> Callable[..., T]:
     """Work that clips whole regions starts again with exact cells if a cut is ambiguous."""
 
-    def either_way(cells: "Cells", /, *arguments: P.args, **options: P.kwargs) -> T:
+    def either_way(cells: "Cells", *arguments: Any) -> T:
         try:
-            return work(cells, *arguments, **options)
+            return work(cells, *arguments)
         except _AmbiguousCutError:
             assert cells.source is not None
-            return work(Cells.of_tree(*cells.source, exactly=True), *arguments, **options)
+            return work(Cells.of_tree(*cells.source, exactly=True), *arguments)
 
-    return functools.wraps(work)(either_way)
+    return either_way
 
 
 def path_to(first: FirstCell) -> np.ndarray:
@@ -71,14 +68,14 @@ class Cells:
     starts: np.ndarray
     is_exact: np.ndarray
     planes: Facets | None = None
-    source: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+    source: Tree | None = None
 
     @classmethod
     def of_tree(
         cls, planes: np.ndarray, spans: np.ndarray, leaves: np.ndarray, exactly: bool = False
     ) -> "Cells":
         """The cells of some nodes of a tree of cuts, given in rising order."""
-        dimension, count = planes.shape[1] - 2, len(leaves)
+        dimension, count, source = planes.shape[1] - 2, len(leaves), (planes, spans, leaves)
 
         def attempt(sizes: BufferSizes) -> Cells:
             vertices = (count + 16) * (2 << dimension) * sizes["cells"]
@@ -89,8 +86,7 @@ class Cells:
             pool, form = working_pool(dimension, sizes), np.zeros(stride_of(dimension))
             ancestors = np.empty((256 * sizes["depth"], ANCESTOR_FIELDS), np.int64)
             scratch = pool, Exact.beside(pool), ancestors, form
-            replay(planes, spans, leaves, *scratch, target, starts, facets, is_exact)
-            source = planes, spans, leaves
+            replay(source, *scratch, target, starts, facets, is_exact)
             return cls(target, starts, is_exact, facets if exactly else None, source)
 
         return with_growing_buffers(attempt)
@@ -149,7 +145,7 @@ class Cells:
         """The mean vertex of each cell, none of which may be empty."""
         return np.add.reduceat(self.points, self.starts[:-1]) / self.sizes[:, None]
 
-    @functools.cached_property
+    @cached_property
     def _polygons(self) -> tuple[np.ndarray, np.ndarray]:
         order, areas = np.empty(self.starts[-1], np.int64), np.empty(len(self))
         batches.order_polygons(self.pool, self.starts, order, areas)
@@ -236,7 +232,7 @@ class Cells:
                 raise _AmbiguousCutError
             return result
 
-        return with_growing_buffers(attempt, BufferSizes({"words": self.pool.words}))
+        return with_growing_buffers(attempt, words=self.pool.words)
 
     def clipped_exactly(
         self, forms: np.ndarray, chosen: np.ndarray, allowed_error: float = 0.0
@@ -254,7 +250,7 @@ class Cells:
             clip_exact_cells(*source, pool, exact, result.pool, result.starts, facets)
             return dataclasses.replace(result, planes=facets)
 
-        return with_growing_buffers(attempt, BufferSizes({"words": self.pool.words}))
+        return with_growing_buffers(attempt, words=self.pool.words)
 
     def _receiver(self, chosen: np.ndarray, sizes: BufferSizes) -> "Cells":
         """Unwritten cells that can take a part of each chosen one."""

@@ -91,5 +91,5 @@ class CutTree:
         result = np.empty(len(points), np.int64)
         avoided = np.full(len(points), -1) if avoid is None else np.ascontiguousarray(avoid)
         points = np.ascontiguousarray(points)
-        locate(self.planes, self.spans, self._regions, points, avoided, result)
+        locate((self.planes, self.spans, self._regions), points, avoided, result)
         return result

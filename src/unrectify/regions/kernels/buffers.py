@@ -1,9 +1,8 @@
 """Kernels allocate nothing and never wait. This sizes their buffers, and stops them."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import TypeVar
 
 import numpy as np
@@ -20,29 +19,20 @@ class StoppedError(Exception):
     """A kernel has seen that its result is no longer wanted."""
 
 
-@dataclass(frozen=True)
-class BufferSizes:
+class BufferSizes(dict[str, int]):
     """For each named buffer, the factor on its usual length."""
 
-    factors: Mapping[str, int] = field(default_factory=dict)
-
-    def __getitem__(self, buffer: str) -> int:
-        return self.factors.get(buffer, 1)
-
-    def enlarged(self, buffer: str) -> "BufferSizes":
-        return BufferSizes({**self.factors, buffer: 2 * self[buffer]})
+    def __missing__(self, buffer: str) -> int:
+        return 1
 
 
-def with_growing_buffers(
-    attempt: Callable[[BufferSizes], T], sizes: BufferSizes | None = None
-) -> T:
+def with_growing_buffers(attempt: Callable[[BufferSizes], T], **factors: int) -> T:
     """Repeat an attempt, doubling only the buffer that was full, until it succeeds."""
-    sizes = sizes or BufferSizes()
     while True:
         try:
-            return attempt(sizes)
+            return attempt(BufferSizes(factors))
         except BufferFullError as error:
-            sizes = sizes.enlarged(error.args[0])
+            factors[error.args[0]] = 2 * factors.get(error.args[0], 1)
 
 
 def new_stop_flag() -> np.ndarray:

@@ -80,7 +80,5 @@ def _helper(function: Function, **options: Any) -> Function:
 
 def _plain(kind: Any) -> Any:
     if isinstance(kind, types.NamedTuple | types.NamedUniTuple):
-        return types.BaseTuple.from_types(
-            [_plain(part) for part in kind.types], kind.instance_class
-        )
+        return types.BaseTuple.from_types(list(map(_plain, kind.types)), kind.instance_class)
     return types.unliteral(kind)

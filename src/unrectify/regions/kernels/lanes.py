@@ -22,8 +22,7 @@ _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 
 class _LanesType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name="Lanes")
+    """Numba's type for one vector."""
 
 
 @register_model(_LanesType)
@@ -32,7 +31,7 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, frontend_type, _VECTOR)
 
 
-_lanes = _LanesType()
+_lanes = _LanesType("Lanes")
 
 
 def aligned(length: int) -> np.ndarray:

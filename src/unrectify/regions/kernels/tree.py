@@ -16,7 +16,10 @@ from unrectify.regions.kernels.polytope import Vertices, append_cell, evaluate, 
 # What ``replay`` remembers of an ancestor: its node, where its subtree ends, and its cell. Also the
 # child that last cut that cell, with the size and the end of the part that the child left over.
 _NODE, _END, _START, _SIZE, _FREE, _IS_EXACT, _CHILD, _REST_SIZE, _REST_FREE = range(9)
-ANCESTOR_FIELDS = 9
+ANCESTOR_FIELDS = _REST_FREE + 1
+
+# The planes, the spans, and either the leaves or each node's region, which is -1 for none.
+Tree = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 _FIRST_SLACK = 1e-4  # In tolerances, as is the most.
 _SLACK_GROWTH = 16.0
@@ -32,14 +35,8 @@ def count_spans(parents: np.ndarray, spans: np.ndarray) -> None:
 
 
 @inlined
-def _descend(
-    planes: np.ndarray,
-    spans: np.ndarray,
-    regions: np.ndarray,
-    point: np.ndarray,
-    avoid: int,
-    slack: float,
-) -> int:
+def _descend(tree: Tree, point: np.ndarray, avoid: int, slack: float) -> int:
+    planes, spans, regions = tree
     node, dimension = 0, len(point)
     while node < len(spans):
         value = planes[node, dimension] + slack * planes[node, dimension + 1]
@@ -55,14 +52,7 @@ def _descend(
 
 
 @kernel
-def locate(
-    planes: np.ndarray,
-    spans: np.ndarray,
-    regions: np.ndarray,
-    points: np.ndarray,
-    avoid: np.ndarray,
-    result: np.ndarray,
-) -> None:
+def locate(tree: Tree, points: np.ndarray, avoid: np.ndarray, result: np.ndarray) -> None:
     """For each point the region that holds it, other than the one to avoid, or -1.
 
     Rounding may leave a point in no cell. The planes are then relaxed by growing multiples of
@@ -71,7 +61,7 @@ def locate(
     for i in range(len(points)):
         slack, result[i] = 0.0, -1
         while result[i] < 0 and slack <= _MOST_SLACK:
-            result[i] = _descend(planes, spans, regions, points[i], avoid[i], slack)
+            result[i] = _descend(tree, points[i], avoid[i], slack)
             slack = max(_FIRST_SLACK, slack * _SLACK_GROWTH)
 
 
@@ -112,9 +102,7 @@ def _cut_in_floats(
 
 @kernel
 def replay(
-    planes: np.ndarray,
-    spans: np.ndarray,
-    leaves: np.ndarray,
+    tree: Tree,
     pool: Vertices,
     exact: Exact,
     ancestors: np.ndarray,
@@ -129,6 +117,7 @@ def replay(
     From the first ambiguous cut on, a path is followed exactly, and ``is_exact`` tells for
     which cells that happened. If ``facets`` is not empty, all cells are exact and it is filled too.
     """
+    planes, spans, leaves = tree
     size, all_exact = polytope.write_cube(pool, 0), len(facets.starts) > 1
     _enter(ancestors, 0, -1, len(spans), (0, size, size, 0))
     node = depth = cell = starts[0] = facets.starts[0] = 0

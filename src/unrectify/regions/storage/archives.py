@@ -25,7 +25,7 @@ from unrectify.support.torch_modes import in_plain_torch
 FORMAT = "unrectify partition"
 VERSION = 2
 _TREE = ("planes", "spans", "leaves", "maps")
-_SHARED = "shared.npz"
+_SHARED, _PART = "shared.npz", "part-{:08d}.npz"
 _INCOMPLETE = "These regions do not cover the domain: they are a part of a stream, or damaged."
 
 
@@ -50,7 +50,7 @@ def write_stream(folder: PathLike, parts: Iterable[tuple[tuple[int, ...], Partit
             files[key] = work / f"{len(files)}.npz"
             _write(files[key], _own_arrays(part))
             regions += len(part)
-        named = [files[key].rename(work / _part_name(i)) for i, key in enumerate(sorted(files))]
+        named = [files[key].rename(work / _PART.format(i)) for i, key in enumerate(sorted(files))]
         _add_header(work / _SHARED, header | {"parts": list(map(_checksums, named))})
     return regions
 
@@ -98,10 +98,6 @@ def _own_arrays(partition: Partition) -> dict[str, Any]:
     return {"tolerances": partition.tolerances} | {k: getattr(partition.tree, k) for k in _TREE}
 
 
-def _part_name(number: int) -> str:
-    return f"part-{number:08d}.npz"
-
-
 def _write(path: Path, arrays: Mapping[str, Any]) -> None:
     with path.open("wb") as file:
         np.savez(file, allow_pickle=False, **arrays)
@@ -110,11 +106,8 @@ def _write(path: Path, arrays: Mapping[str, Any]) -> None:
 def _add_header(path: Path, header: dict[str, Any]) -> None:
     """The header comes last, since it lists the checksums of the arrays before it."""
     text = json.dumps(header | {"checksums": _checksums(path)})
-    with (
-        zipfile.ZipFile(path, "a") as archive,
-        archive.open("header.npy", "w", force_zip64=True) as member,
-    ):
-        np.save(member, text, allow_pickle=False)
+    with zipfile.ZipFile(path, "a") as file, file.open("header.npy", "w", force_zip64=True) as end:
+        np.save(end, text, allow_pickle=False)
 
 
 def _checksums(path: Path) -> dict[str, int]:
@@ -214,7 +207,7 @@ def _part_files(folder: Path, shared: _Shared) -> list[Path]:
     found = {file.name for file in folder.glob("part-*.npz")}
     if shared.version > 1 and not shared.parts:
         raise ValueError(f"{_SHARED} lists no parts")
-    names = [_part_name(number) for number in range(len(shared.parts or found) or 1)]
+    names = [_PART.format(number) for number in range(len(shared.parts or found) or 1)]
     if missing := [name for name in names if name not in found]:
         more = f" and {len(missing) - 1:,} more are" if missing[1:] else " is"
         raise ValueError(f"{missing[0]}{more} missing")

@@ -22,10 +22,9 @@ _VOLUME_ERROR = 1e-11
 def check_arrays(tree: CutTree, tolerances: np.ndarray, dimension: int, outputs: int) -> None:
     """The kernels check no bounds, so nothing inconsistent may reach them."""
     nodes, spans, leaves = len(tree.spans), tree.spans, tree.leaves
-    types = [array.dtype.name for array in (tree.planes, spans, leaves, tree.maps)]
+    types = [array.dtype for array in (tree.planes, spans, leaves, tree.maps)]
     if not (
-        types == ["float64", "int32", "int64", "float64"]
-        and all(array.dtype.isnative for array in (tree.planes, spans, leaves, tree.maps))
+        types == [np.float64, np.int32, np.int64, np.float64]  # In this machine's byte order.
         and dimension <= MAX_DIMENSION
         and spans.ndim == leaves.ndim == 1
         and tree.planes.shape == (nodes, dimension + 2)
