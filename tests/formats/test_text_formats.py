@@ -54,6 +54,7 @@ def test_nnet_by_hand(save, spelling):
     assert outputs(ur.load(path), [[0, 1]]) == pytest.approx(0.75)
     # The input is clipped to (1, 1), and normalised to (0.25, 1).
     assert outputs(ur.load(path, normalize=True), [[5, 1]]) == pytest.approx(14.5)
+    assert ur.load(path, normalize=True).in_raw_units and not ur.load(path).in_raw_units
 
 
 @pytest.mark.parametrize(
