@@ -66,6 +66,7 @@ class Draft:
 
     @contextmanager
     def named(self, name: str | None) -> Iterator[None]:
+        """Nodes that are added during this block are called ``name``."""
         outer, self.scope = self.scope, name or self.scope
         try:
             yield
@@ -73,6 +74,7 @@ class Draft:
             self.scope = outer
 
     def value(self, index: int) -> Value:
+        """The value of the node with this ``index``."""
         return Value(index, self.nodes[index].shape, self)
 
     @in_plain_torch
@@ -115,9 +117,11 @@ class Draft:
         return self.node(ops.Piecewise.relu(), x, name=name)
 
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
+        """``x`` in another ``shape``."""
         return x if tuple(shape) == x.shape else self.node(ops.Reshape(tuple(map(int, shape))), x)
 
     def flatten(self, x: Value) -> Value:
+        """``x`` as one axis."""
         return self.reshape(x, (x.size,))
 
     def gather(self, x: Value, positions: np.ndarray, fill: Any = 0.0) -> Value:
@@ -129,12 +133,14 @@ class Draft:
         return self.node(ops.Gather(index, bias=bias), x)
 
     def broadcast(self, x: Value, shape: Sequence[int]) -> Value:
+        """``x`` repeated to fill ``shape``."""
         check_size(shape)
         if tuple(shape) == x.shape:
             return x
         return self.gather(x, np.broadcast_to(x.positions(), shape))
 
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
+        """``x`` with its axes in this ``order``."""
         return self.gather(x, x.positions().transpose(order))
 
     def scale(self, x: Value, factor: Any = 1.0, shift: Any = None) -> Value:
@@ -144,6 +150,7 @@ class Draft:
         return self.node(ops.Scale(as_tensor(factor), bias=bias), x)
 
     def elementwise(self, op: Operation, a: Value, b: Value) -> Value:
+        """The operation ``op`` on ``a`` and ``b``, which are broadcast to one shape."""
         shape = np.broadcast_shapes(a.shape, b.shape)
         return self.node(op, self.broadcast(a, shape), self.broadcast(b, shape))
 
@@ -166,7 +173,7 @@ class Draft:
         return self.node(ops.Max(torch.from_numpy(np.array(candidates, order="C")), sign), x)
 
     def insert(self, net: Network, x: Value, rewrite: Rewrite | None = None) -> list[Value]:
-        """Connect a whole network in series, and return the value of each of its nodes.
+        """Connect the network ``net`` to ``x``, and return the value of each of its nodes.
 
         ``rewrite`` may build a node in its own way, or return None to have it copied.
         """
@@ -187,7 +194,10 @@ class Draft:
         tensors: Mapping[str, int] | None = None,
         **metadata: Any,
     ) -> Network:
-        """The network that computes these outputs, without the nodes that they do not need."""
+        """The network that computes ``outputs``, without the nodes that they do not need.
+
+        ``input_ports``, ``output_ports``, ``tensors`` and ``metadata`` become its fields.
+        """
         with self.named("output"):
             end = outputs[0] if len(outputs) == 1 else self.concat([*map(self.flatten, outputs)])
         new = {old: index for index, old in enumerate(ancestors(self.nodes, [end.index]))}
