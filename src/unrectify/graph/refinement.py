@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from unrectify.graph import ops
 from unrectify.graph.network import Network
+from unrectify.support.summary import Field, Presentable, Summary, Table
 
 
 @dataclass(frozen=True)
-class Refinement:
+class Refinement(Presentable):
     """Which partitions refine which.
 
     ``nodes`` names each node that makes a new partition, and an edge (a, b) says that b's directly
@@ -20,6 +21,12 @@ class Refinement:
     @property
     def is_tree(self) -> bool:
         return len(self.edges) == len(self.nodes) - 1
+
+    def summary(self) -> Summary:
+        columns = Field("coarser", "The partition of"), Field("finer", "is refined by that of")
+        summary = Summary("Refinement", tables=[Table("edges", columns, self.edges)])
+        summary.add("is_tree", "It is a tree", self.is_tree)
+        return summary
 
 
 def refinement_graph(net: Network) -> Refinement:
