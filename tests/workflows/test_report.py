@@ -10,8 +10,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import unrectify as ur
-from unrectify.support.budget import Budget
-from unrectify.workflows.portions import Portions
+from unrectify.support.budget import Budget, Portions
 from unrectify.zoo.seeded import mlp
 
 HOSTILE = "</script><img src=x onerror=document.title='owned'>"

@@ -13,12 +13,11 @@ from unrectify.domains.domain import Box
 from unrectify.graph.builder import Builder
 from unrectify.graph.network import Network
 from unrectify.regions.partitioning import partition
-from unrectify.support.budget import Budget
+from unrectify.support.budget import Budget, Portions
 from unrectify.support.errors import UnrectifyError
 from unrectify.support.files import check_distinct, expanded, writable_file
 from unrectify.support.suffixes import FOLDER
 from unrectify.support.summary import Field, Status, Summary, Table
-from unrectify.workflows.portions import Portions
 from unrectify.workflows.report import write_report
 from unrectify.zoo import spiky_at
 

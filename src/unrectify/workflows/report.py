@@ -17,7 +17,7 @@ from unrectify.graph.network import Network, check_network
 from unrectify.graph.scores import scores_of
 from unrectify.graph.structure import is_piecewise_linear
 from unrectify.lipschitz_bounds.methods.regions import prepare_kernels
-from unrectify.support.budget import UNLIMITED, Budget
+from unrectify.support.budget import UNLIMITED, Budget, Portions
 from unrectify.support.errors import UnrectifyError
 from unrectify.support.files import PathLike, check_distinct, expanded, replacing, writable_file
 from unrectify.support.suffixes import REPORT
@@ -25,7 +25,6 @@ from unrectify.support.summary import Summary
 from unrectify.support.torch_modes import in_plain_torch
 from unrectify.views.report_content import Report, Section
 from unrectify.workflows import report_sections
-from unrectify.workflows.portions import Portions
 from unrectify.workflows.property_answer import check_fits
 from unrectify.workflows.report_draft import ReportDraft
 from unrectify.workflows.report_slice import slice_section

@@ -9,12 +9,11 @@ from unrectify.domains.domain import Domain
 from unrectify.domains.properties import Property
 from unrectify.graph.arrays import Rows
 from unrectify.graph.network import Network
-from unrectify.support.budget import Budget
+from unrectify.support.budget import Budget, Portions
 from unrectify.support.errors import DataError
 from unrectify.support.spelling import either
 from unrectify.support.summary import Status
 from unrectify.views.report_content import Measure, Section, Statement
-from unrectify.workflows.portions import Portions
 
 # A property comes first. The other shares are of the budget that it leaves.
 SHARES = {

@@ -15,13 +15,13 @@ from unrectify.level_stability.conditions import stability
 from unrectify.lipschitz_bounds.bracket import Bracket
 from unrectify.lipschitz_bounds.schedule import lipschitz
 from unrectify.propagation.patterns import switching_nodes
+from unrectify.support.budget import Portions
 from unrectify.support.errors import DataError
 from unrectify.support.sizes import STORED_VALUES, batch_length
 from unrectify.support.summary import Status
 from unrectify.views.report_content import Measure, Section
 from unrectify.views.wording import counted, show
 from unrectify.workflows.inspection import Inspection, violations_of
-from unrectify.workflows.portions import Portions
 from unrectify.workflows.property_answer import answer
 from unrectify.workflows.report_draft import SHARES, ReportDraft
 
