@@ -88,7 +88,7 @@ SCHEDULE = (
     Stage(_witnesses, 0.8, lambda t: not _is_bounded(t)),
     Stage(_witnesses, 0.3, lambda t: _is_bounded(t) and t.net.cost < _NARROW),
     # The upper end of a wide network needs nearly all the time.
-    Stage(_witnesses, 0.1, lambda t: _is_bounded(t) and t.net.cost >= _NARROW),
+    Stage(_witnesses, 0.125, lambda t: _is_bounded(t) and t.net.cost >= _NARROW),
     Stage(ellipsoid, 0.3, _has_few_patterns),
     Stage(pattern_branching, 1, _has_few_patterns),
     Stage(ellipsoid, 1, _has_many_patterns),
