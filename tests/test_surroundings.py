@@ -106,10 +106,8 @@ def test_torch_settings(mode, usual, tmp_path):
         report = ur.write_report(net, tmp_path / "report.json", np.eye(3, 2), seconds=0.5)
     assert_same(inside, usual)
     assert [section.key for section in report.sections if section.reason] == ["check"]
-    assert (
-        ur.lipschitz(net, seconds=Budget(steps=20)).upper
-        >= ur.piece_at(net, [0.1, 0.2]).matrix.max()
-    )
+    bracket = ur.lipschitz(net, seconds=Budget(steps=20))
+    assert bracket.upper >= ur.piece_at(net, [0.1, 0.2]).matrix.max()
 
 
 def test_several_threads(usual, tmp_path):

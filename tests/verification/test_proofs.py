@@ -10,6 +10,8 @@ from exact_oracle import build, exact_regions, nudged, random_dag
 import unrectify as ur
 from unrectify.domains.properties import Clause, Property
 from unrectify.lipschitz_bounds import arcs as arc_bounds
+from unrectify.lipschitz_bounds.methods.regions import regions as bound_from_regions
+from unrectify.lipschitz_bounds.task import Task
 from unrectify.regions.proofs import rational
 from unrectify.regions.proofs.cover import cover
 from unrectify.support.budget import UNLIMITED, Budget
@@ -71,7 +73,8 @@ def test_the_constant_counts_every_sliver(dimension, seed, gap):
     steps = nudged(random_dag(seed, dimension), seed, gap)
     maps = [forms[:, :-1].astype(float) for _, forms in exact_regions(steps, dimension)]
     truth = max(np.linalg.norm(matrix, 2) for matrix in maps)
-    upper = ur.lipschitz(build(steps, dimension), cube(dimension), seconds=600).upper
+    task = Task(build(steps, dimension), cube(dimension), 2, UNLIMITED)
+    upper = bound_from_regions(task, UNLIMITED).value
     assert truth * (1 - 1e-15) <= upper <= truth * (1 + 1e-6) + 1e-12
 
 

@@ -224,7 +224,8 @@ class Region:
     @property
     def halfspaces(self) -> tuple[np.ndarray, np.ndarray]:
         """``A`` and ``b`` with ``A @ coordinates <= b`` on the region: one row for each facet."""
-        planes = np.vstack([cube_sides(self.cell.dimension), self.partition.tree.path(self.index)])
+        sides = cube_sides(self.cell.dimension)  # The lower and upper sides alternate.
+        planes = np.vstack([sides[::2], sides[1::2], self.partition.tree.path(self.index)])
         planes /= np.linalg.norm(planes[:, :-1], axis=1, keepdims=True)
         _, centres = self.cell.facets()
         nearest = np.abs(centres @ planes[:, :-1].T + planes[:, -1]).argmin(1)
