@@ -103,7 +103,9 @@ def test_torch_settings(mode, usual, tmp_path):
     with MODES[mode]():
         net = small_network()
         inside = everything(net, tmp_path / "inside")
-        report = ur.write_report(net, tmp_path / "report.json", np.eye(3, 2), seconds=0.5)
+        report = ur.write_report(
+            net, tmp_path / "report.json", np.eye(3, 2), seconds=Budget(steps=200)
+        )
     assert_same(inside, usual)
     assert [section.key for section in report.sections if section.reason] == ["check"]
     bracket = ur.lipschitz(net, seconds=Budget(steps=20))
