@@ -9,6 +9,7 @@ import numba
 import pytest
 from numba.core import caching
 
+from unrectify.regions.kernels.caching import SHARED_SOURCES
 from unrectify.regions.kernels.compiling import inlined, kernel
 
 
@@ -56,6 +57,16 @@ def test_the_code_for_other_types_is_not_taken(folder):
     for_floats.write_bytes(for_integers.read_bytes())
     assert not is_read_from_disk(0.5)
     assert is_read_from_disk(7) and is_read_from_disk(0.5)
+
+
+def test_an_edit_to_a_shared_formula_outdates_the_cache(folder, monkeypatch):
+    assert "relaxation.py" in [path.name for path in SHARED_SOURCES]
+    shared = folder / "shared.py"
+    monkeypatch.setattr("unrectify.regions.kernels.caching.SHARED_SOURCES", [shared])
+    for text in ("one", "two"):
+        shared.write_text(text)
+        assert not is_read_from_disk()
+        assert is_read_from_disk()
 
 
 def full(*arguments):

@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
-from exact_oracle import build, random_dag
+import torch
+from bound_cases import chain
+from exact_oracle import build, nudged, random_dag
 
 import unrectify as ur
 from unrectify import zoo
 from unrectify.graph.node import ancestors
+from unrectify.propagation.patterns import push_forms, states_at
 from unrectify.zoo.seeded import cube
 
 RANDOM = np.random.default_rng(0)
@@ -65,3 +68,27 @@ def test_a_smooth_network_has_a_tangent_map():
     assert (piece.kind, piece.matrix.item()) == ("tangent", pytest.approx(np.cosh(0.5) ** -2))
     with pytest.raises(ur.NotPiecewiseLinearError, match="curved"):
         piece.halfspaces()
+
+
+def test_a_piece_prints_as_a_table():
+    piece = ur.piece_at(chain([[3.0, 4], [-1, 0]], [[2.0, 1]]), [1, 1])
+    rows = piece.summary().to_json()["outputs"]
+    assert rows == [{"output": 0, "value": 14, "offset": 0, "slope": 10}]
+    assert "Length of the gradient" in str(piece) and "<table" in piece._repr_html_()
+
+
+def test_a_long_table_says_that_it_is_cut():
+    piece = ur.piece_at(chain(np.eye(2), np.ones((30, 2)), activation="tanh"), [1, 1])
+    assert len(piece.summary().tables[0].rows) == 10
+    assert "tangent" in str(piece) and "first 10 outputs" in str(piece)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_forms_under_several_patterns_are_each_input_s_own_map(seed):
+    net = build(nudged(random_dag(seed, 2), seed, 0.1), 2)
+    points = np.random.default_rng(seed).normal(size=(5, 2))
+    forms = torch.eye(3, 2).double().expand(5, -1, -1)
+    maps = push_forms(net, forms, states_at(net, torch.from_numpy(points))).numpy()
+    for point, form in zip(points, maps):
+        np.testing.assert_allclose([*point, 1] @ form, net(point), atol=1e-12)
+        np.testing.assert_allclose(form[:-1].T, ur.piece_at(net, point).matrix, atol=1e-12)

@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
+from bound_cases import ample
 
 import unrectify as ur
 from unrectify.domains.properties import Clause, Property
@@ -57,7 +58,7 @@ def test_a_deep_identity(layers, shift):
     assert ur.census(net, [[-0.9], [-0.5], [0.5], [0.9]])[-1].regions == 2
     assert ur.verify(net, above(net, 0.5, True)).share == pytest.approx((0.5 - shift) / 2)
     assert ur.verify(net, above(net, 1.01, False)).holds is True
-    bracket = ur.lipschitz(net, cube(1), seconds=600)
+    bracket = ur.lipschitz(net, cube(1), seconds=ample())
     assert (bracket.lower, bracket.upper) == pytest.approx((1, 1))
 
 
@@ -201,7 +202,7 @@ def test_underflow_on_the_way_is_refused_and_falsifies_no_proof(weight, layers):
         ur.partition(net, cube(1))
     assert ur.verify(net, above(net, 0.5, False)).holds is False
     for domain in (None, cube(1)):
-        assert ur.lipschitz(net, domain, seconds=600).upper >= 1 - 1e-12
+        assert ur.lipschitz(net, domain, seconds=ample()).upper >= 1 - 1e-12
 
 
 def test_a_census_sees_through_noise_behind_averaging_layers():

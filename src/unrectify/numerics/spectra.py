@@ -4,27 +4,29 @@ import math
 
 import torch
 from torch import Tensor
+from torch.linalg import matrix_norm
 
 from unrectify.numerics.rounding import gamma
 
-_DIRECT_SIZE = 96
-# Frequencies are taken in chunks of this many values. Larger temporaries are mapped afresh each
-# time, and their page faults cost more than the arithmetic.
-CHUNK_VALUES = 1 << 19
-TINY = 1e-250
+# Relative rounding errors hold only without underflow, and later layers may magnify the loss. So
+# error bounds take values to be at least TINY and weights at least _TINY_WEIGHT. One rounding of
+# their product, 1e-300, is then still far more than the 2.5e-324 that an underflow can lose.
+TINY, _TINY_WEIGHT = 1e-250, 1e-50
+TINY_PRODUCT = TINY * _TINY_WEIGHT
+_LEAST_EIGENVALUE = 1e-290  # Cholesky does not underflow above this, and needs a positive bound.
+_LARGEST_RATIO = 1e100  # Its square does not overflow.
+# A few small matrices are solved at once. Of more or larger ones, one in _SOLVED_ONE_IN is.
+_FEW, _SMALL, _SOLVED_ONE_IN = 64, 96, 16
 
 
 def lifted(values: Tensor) -> Tensor:
-    """Magnitudes, raised where not zero so that no weight above 1e-50 makes them underflow.
-
-    Relative rounding errors hold only without underflow, and later layers may magnify the loss.
-    """
+    """Magnitudes, raised where not zero so that no lifted weight makes them underflow."""
     return values.abs().clamp(min=TINY).masked_fill(values == 0, 0)
 
 
 def lifted_weights(weights: Tensor) -> Tensor:
     """Magnitudes, raised where not zero so that they make no ``lifted`` value underflow."""
-    return weights.abs().clamp(min=1e-50).masked_fill(weights == 0, 0)
+    return weights.abs().clamp(min=_TINY_WEIGHT).masked_fill(weights == 0, 0)
 
 
 def diagonal(matrices: Tensor) -> Tensor:
@@ -41,20 +43,21 @@ def top_eigenvalue(matrices: Tensor, at_least: float = 0.0) -> float:
     """A proven bound on the eigenvalues of a batch of positive semidefinite matrices.
 
     An eigensolver only suggests the bound. The proof is that Cholesky succeeds on bound·I - A,
-    whose backward error is at most γ(n + 1) times the trace.
+    whose backward error is at most γ(n + 1) times the trace. γ(2n) covers complex entries too.
     """
-    size, bound = matrices.shape[-1], max(at_least, 1e-290)
+    size, bound = matrices.shape[-1], max(at_least, _LEAST_EIGENVALUE)
     if not matrices.isfinite().all():
         return math.inf
-    pending, nudge = matrices.reshape(-1, size, size), gamma(4 * size)
+    pending = matrices.reshape(-1, size, size)
+    nudge = gamma(4 * size)  # A guess at the eigensolver's error, doubled until the proof holds.
     while True:
         if at_least:
             pending = pending[torch.linalg.cholesky_ex(plus_diagonal(-pending, bound)).info != 0]
             if not len(pending):
                 return bound * (1 + size * gamma(2 * size))
         # Solve the likeliest few. A failed Cholesky, which is far cheaper, finds any others.
-        count = max(1, len(pending) // 16) if size > _DIRECT_SIZE or len(pending) > 64 else 64
-        likeliest = pending[torch.linalg.matrix_norm(pending).argsort(descending=True)[:count]]
+        count = _FEW if size <= _SMALL and len(pending) <= _FEW else len(pending) // _SOLVED_ONE_IN
+        likeliest = pending[matrix_norm(pending).argsort(descending=True)[: max(1, count)]]
         at_least = bound = max(bound, float(torch.linalg.eigvalsh(likeliest).max())) * (1 + nudge)
         nudge *= 2
 
@@ -67,9 +70,10 @@ def spectral_norm(matrices: Tensor, error: float = 0.0, at_least: float = 0.0) -
     largest = float(matrices.abs().max()) if matrices.numel() else 0.0
     if not 0 < largest < math.inf:
         return at_least + error if largest == 0 else math.inf
-    scale = 2.0 ** math.frexp(largest)[1]
+    scale = 2.0 ** math.frexp(largest)[1]  # A power of two, so that dividing by it is exact.
     short = (matrices if matrices.shape[-2] <= matrices.shape[-1] else matrices.mH) / scale
     gram = short @ short.mH
+    # An entry sums two real products for each complex one, and the trace bounds all their errors.
     rounding = gamma(2 * short.shape[-1]) * float(diagonal(gram).sum(-1).max())
-    top = top_eigenvalue(gram, min(at_least / scale, 1e100) ** 2)
+    top = top_eigenvalue(gram, min(at_least / scale, _LARGEST_RATIO) ** 2)
     return (max(at_least, scale * math.sqrt(top + rounding)) + error) * (1 + gamma(2))

@@ -1,6 +1,7 @@
-"""Activation patterns, and the affine forms that they select."""
+"""Activation patterns, and evaluating a network with its pattern frozen."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,9 +9,12 @@ from torch import Tensor
 from unrectify.graph import ops
 from unrectify.graph.network import Network, Node
 from unrectify.propagation.screening import screening_widths
+from unrectify.propagation.walkers import Rules, forward
 from unrectify.propagation.zeros import Rounded, evaluate_with_errors
 
 States = dict[int, Tensor]
+# The rule for the operations that have no state.
+EVALUATED = {ops.Linear | ops.Smooth | ops.Product: lambda op, _, *inputs: op(*inputs)}
 
 
 def switching_nodes(net: Network) -> list[Node]:
@@ -25,95 +29,70 @@ def states_at(
     ``magnitudes`` are the sizes of the terms that the inputs were summed from, if they were.
     Only this ``share`` of each tolerance is applied.
     """
-    states, in_doubt = _screened_states(net, rows, rows if magnitudes is None else magnitudes)
+    states, is_near = _screened_states(net, rows, rows if magnitudes is None else magnitudes)
 
-    def visit(node: Node, inputs: list[Rounded]) -> None:
+    def visit(node: Node, inputs: list[Rounded], _: Rounded) -> None:
         if isinstance(node.op, ops.Switching):
             z = inputs[0]
-            states[node.index][in_doubt] = node.op.states(z.values, share * z.tolerances)
+            states[node.index][is_near] = node.op.states(z.values, share * z.tolerances)
 
-    if in_doubt.any():
-        sizes = None if magnitudes is None else magnitudes[in_doubt]
-        evaluate_with_errors(net, rows[in_doubt], sizes, visit)
+    if is_near.any():
+        sizes = None if magnitudes is None else magnitudes[is_near]
+        evaluate_with_errors(net, rows[is_near], sizes, visit)
     return states
 
 
 def _screened_states(net: Network, rows: Tensor, magnitudes: Tensor) -> tuple[States, Tensor]:
     """The states without any tolerance, and the inputs at which a tolerance might change one."""
     states, widths, largest = {}, screening_widths(net), magnitudes.abs().amax(1)
-    in_doubt = torch.zeros_like(largest, dtype=torch.bool)
+    is_near = torch.zeros_like(largest, dtype=torch.bool)
 
-    def rule(node: Node, inputs: list[Tensor]) -> Tensor:
-        if isinstance(node.op, ops.Switching):
-            per_magnitude, fixed = widths[node.index]
-            width = torch.addr(fixed, largest, per_magnitude)
-            states[node.index] = node.op.states(inputs[0], width.new_zeros(()))
-            in_doubt.logical_or_((node.op.states(inputs[0], width) != states[node.index]).any(1))
-        return node.op(*inputs)
+    def switching(op: ops.Switching, node: Node, z: Tensor) -> Tensor:
+        per_magnitude, fixed = widths[node.index]
+        width = torch.addr(fixed, largest, per_magnitude)
+        states[node.index] = op.states(z, width.new_zeros(()))
+        is_near.logical_or_((op.states(z, width) != states[node.index]).any(1))
+        return op(z)
 
-    net.walk(net.shaped(rows), rule)
-    return states, in_doubt
-
-
-def selected_piece(node: Node, states: Tensor) -> tuple[Tensor, Tensor]:
-    """The un-rectifying diagonal and offset of a piecewise node, for each row of states."""
-    assert isinstance(node.op, ops.Piecewise)
-    _, slopes, offsets = node.op.tables(node.shape)
-    return slopes.gather(0, states), offsets.gather(0, states)
+    forward(net, Rules("patterns", {**EVALUATED, ops.Switching: switching}), net.shaped(rows))
+    return states, is_near
 
 
-def push_forms(
-    net: Network,
-    forms: Tensor,
-    states: States,
-    visit: Callable[[Node, list[Tensor], Tensor], None] | None = None,
-) -> Tensor:
-    """Push affine forms through a piecewise-linear network whose states are held fixed.
+def frozen_rules(states: States, constant: Tensor) -> dict[Any, Callable[..., Tensor]]:
+    """The rules that evaluate a network with every unit held in its state.
+
+    ``constant`` is (patterns, rows for each), which is how the batch is laid out. It weighs the
+    biases and offsets in each row: 1 for a value, and 0 for a direction.
+    """
+
+    def grouped(x: Tensor) -> Tensor:
+        return x.reshape(*constant.shape, -1)
+
+    def shifted(node: Node, x: Tensor, offsets: Tensor) -> Tensor:
+        return torch.addcmul(grouped(x), constant[..., None], offsets).reshape(-1, *node.shape)
+
+    def linear(op: ops.Linear, node: Node, *inputs: Tensor) -> Tensor:
+        x = op.linear(*inputs)
+        return x if op.bias is None else shifted(node, x, op.bias.expand(node.shape).flatten())
+
+    def piecewise(op: ops.Piecewise, node: Node, z: Tensor) -> Tensor:
+        slopes, offsets = (t.gather(0, states[node.index]) for t in op.tables(node.shape)[1:])
+        x = grouped(z) * slopes[:, None]
+        return x.reshape(z.shape) if op.is_relu else shifted(node, x, offsets[:, None])
+
+    def maximum(op: ops.Max, node: Node, z: Tensor) -> Tensor:
+        winners = op.candidates.gather(0, states[node.index])[:, None]
+        return grouped(z).gather(2, winners.expand(*constant.shape, -1)).reshape(-1, *node.shape)
+
+    return {ops.Linear: linear, ops.Piecewise: piecewise, ops.Max: maximum}
+
+
+def push_forms(net: Network, forms: Tensor, states: States) -> Tensor:
+    """Push affine forms through a piecewise-linear network whose ``states`` are held fixed.
 
     Forms have the shape (patterns, coefficients, flat tensor), with the constant term last.
-    ``visit`` sees each node with its inputs and its output.
     """
-    count, terms = forms.shape[:2]
-
-    def rule(node: Node, inputs: list[Tensor]) -> Tensor:
-        op = node.op
-        if isinstance(op, ops.Linear):
-            shapes = [net.nodes[source].shape for source in node.inputs]
-            moved = op.linear(*(x.reshape(-1, *shape) for x, shape in zip(inputs, shapes)))
-            result = moved.reshape(count, terms, node.size)
-            if op.bias is not None:
-                result = result.clone()
-                result[:, -1] += op.bias.expand(node.shape).flatten()
-        elif isinstance(op, ops.Max):
-            winners = op.candidates.gather(0, states[node.index])
-            result = inputs[0].gather(2, winners[:, None].expand(-1, terms, -1))
-        else:
-            slopes, offsets = selected_piece(node, states[node.index])
-            result = inputs[0] * slopes[:, None]
-            result[:, -1] += offsets
-        if visit:
-            visit(node, inputs, result)
-        return result
-
-    return net.walk(forms, rule)
-
-
-def margins(node: Node, inputs: Tensor, states: Tensor, constant: Tensor) -> tuple[Tensor, Tensor]:
-    """What must stay non-negative for a node to keep its states, and which of those count.
-
-    ``inputs`` is (patterns, rows, flat input), and ``constant`` weighs each row's breakpoint: 1
-    for values, 0 for directions. The results are (patterns, rows, rivals, units) and (patterns,
-    rivals, units), with a rival for each breakpoint or candidate.
-    """
-    op = node.op
-    if isinstance(op, ops.Max):
-        winners = op.candidates.gather(0, states)
-        best = inputs.gather(2, winners[:, None].expand(-1, inputs.shape[1], -1))
-        rivals = op.pick(inputs.flatten(0, 1)).unflatten(0, inputs.shape[:2])
-        return op.sign * (best[:, :, None] - rivals), op.candidates != winners[:, None]
-    assert isinstance(op, ops.Piecewise)
-    breaks, slopes, _ = op.tables(node.shape)
-    order = torch.arange(len(breaks), device=states.device)[:, None]
-    side = torch.where(order < states[:, None], 1.0, -1.0)
-    distances = inputs[:, :, None] - constant[:, None, None] * breaks
-    return side[:, None] * distances, (slopes[1:] != slopes[:-1]).expand(len(states), -1, -1)
+    constant = forms.new_zeros(forms.shape[:2])
+    constant[:, -1] = 1
+    rules = Rules("affine forms", frozen_rules(states, constant))
+    return forward(net, rules, net.shaped(forms.flatten(0, 1))).reshape(*constant.shape, -1)

@@ -1,4 +1,7 @@
-"""Affine forms of a domain's unit coordinates, with worst-case bounds on their errors."""
+"""Affine forms of a domain's unit coordinates, with worst-case bounds on their errors.
+
+``gamma(n)`` covers n roundings. Summing a form's coefficients, for its size, takes one for each.
+"""
 
 from dataclasses import dataclass
 
@@ -12,6 +15,10 @@ from unrectify.graph.arrays import as_tensor
 from unrectify.graph.network import Network, Node
 from unrectify.numerics.rounding import gamma
 from unrectify.numerics.spectra import TINY, lifted, lifted_weights
+from unrectify.propagation.walkers import rule_for
+
+# Covers a short formula: a domain's centre and half-widths, or a caller's bound on a step.
+_FEW_ROUNDINGS = gamma(8)
 
 
 @dataclass(frozen=True)
@@ -31,7 +38,7 @@ class ProvenForms:
         ends = np.maximum(np.abs(domain.low), np.abs(domain.high))
         terms = as_tensor(np.abs(domain.origin) + ends @ np.abs(domain.directions))
         sizes = torch.cat([forms[:, :-1].abs(), terms[None, None]], 1)
-        return cls(forms, gamma(8) * lifted(sizes if with_slopes else sizes[:, -1:]))
+        return cls(forms, _FEW_ROUNDINGS * lifted(sizes if with_slopes else sizes[:, -1:]))
 
     @property
     def sizes(self) -> Tensor:
@@ -69,17 +76,19 @@ def through_linear(
     return ProvenForms(forms, errors)
 
 
+_linear = rule_for(ops.Linear, "proven forms")(lambda op, _, *rest: through_linear(op, *rest))
+
+
 def through_node(net: Network, node: Node, inputs: list[ProvenForms]) -> ProvenForms:
-    assert isinstance(node.op, ops.Linear)
-    return through_linear(node.op, inputs, [net.nodes[i].shape for i in node.inputs], node.shape)
+    return _linear(node, inputs, [net.nodes[i].shape for i in node.inputs], node.shape)
 
 
-def on_pieces(node: Node, x: ProvenForms, pieces: Tensor) -> ProvenForms:
+@rule_for(ops.Piecewise, "proven forms")
+def on_pieces(op: ops.Piecewise, node: Node, x: ProvenForms, pieces: Tensor) -> ProvenForms:
     """A piecewise node's output, where each unit of each cell is known to be on one piece."""
-    assert isinstance(node.op, ops.Piecewise)
-    _, slopes, offsets = node.op.tables(node.shape)
+    _, slopes, offsets = op.tables(node.shape)
     slope = slopes.gather(0, pieces)[:, None]
-    if node.op.is_relu:  # Nothing is rounded, and a unit that is off forgets even an overflow.
+    if op.is_relu:  # Nothing is rounded, and a unit that is off forgets even an overflow.
         return ProvenForms(x.forms.where(slope > 0, 0), x.errors.where(slope > 0, 0))
     offset, rounding = offsets.gather(0, pieces), gamma(x.forms.shape[1])
     forms = x.forms * slope
@@ -89,26 +98,25 @@ def on_pieces(node: Node, x: ProvenForms, pieces: Tensor) -> ProvenForms:
     return ProvenForms(forms, errors)
 
 
-def less_breakpoints(node: Node, x: ProvenForms) -> ProvenForms:
+@rule_for(ops.Piecewise, "proven forms")
+def less_breakpoints(op: ops.Piecewise, node: Node, x: ProvenForms) -> ProvenForms:
     """Each unit of a piecewise node less each of its breakpoints, breakpoint after breakpoint."""
-    assert isinstance(node.op, ops.Piecewise)
-    if node.op.is_relu:
+    if op.is_relu:
         return ProvenForms(x.forms, x.errors[:, -1:])
-    breaks = node.op.tables(node.shape)[0]
+    breaks = op.tables(node.shape)[0]
     forms = x.forms.repeat(1, 1, len(breaks))
     forms[:, -1] -= breaks.flatten()
     errors = x.errors[:, -1:].repeat(1, 1, len(breaks)) + gamma(1) * forms[:, -1:].abs()
-    return ProvenForms(forms, errors * (1 + gamma(1)))
+    return ProvenForms(forms, errors * (1 + gamma(1)))  # One subtraction, and one sum of errors.
 
 
 def difference(a: ProvenForms, b: ProvenForms) -> ProvenForms:
     rounded = ProvenForms(a.forms - b.forms, a.errors + b.errors)
     errors = rounded.errors + gamma(a.forms.shape[1]) * rounded.sizes
-    return ProvenForms(rounded.forms, errors * (1 + gamma(2)))
+    return ProvenForms(rounded.forms, errors * (1 + gamma(2)))  # Two sums of errors.
 
 
 def widened(x: ProvenForms, where: Tensor, by: Tensor) -> ProvenForms:
     """With larger errors at some units. ``by`` may have been rounded a few times."""
-    return ProvenForms(
-        x.forms, torch.where(where, (x.errors + by + TINY) * (1 + gamma(8)), x.errors)
-    )
+    larger = (x.errors + by + TINY) * (1 + _FEW_ROUNDINGS)
+    return ProvenForms(x.forms, larger.where(where, x.errors))

@@ -1,18 +1,20 @@
-"""Tables of rules, and the two walks that apply them.
+"""Tables of rules, and the walks that apply them.
 
 An analysis carries one kind of value through the DAG. Its table has a rule for each class of
 operation, and an operation takes the rule of the nearest class that it derives from.
 """
 
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from unrectify.graph.network import Network, Node
+from unrectify.support.budget import Budget
 from unrectify.support.errors import ModelError
 
 Result = TypeVar("Result")
 T = TypeVar("T")
+Cell = TypeVar("Cell")
 
 
 class MissingRuleError(ModelError):
@@ -39,6 +41,11 @@ class Rules(Generic[Result]):
                 "the subgraph before that node."
             )
         return rule(node.op, node, *values)
+
+
+def rule_for(kind: type, analysis: str) -> Callable[[Callable[..., T]], Rules[T]]:
+    """Makes a table of one rule. It is called with a node, and refuses any other operation."""
+    return lambda rule: Rules(analysis, {kind: rule})
 
 
 def forward(
@@ -71,3 +78,41 @@ def backward(net: Network, rules: Rules[Sequence[T]], end: T, add: Callable[[T, 
         for source, value in zip(node.inputs, rules(node, live.pop(node.index)), strict=True):
             live[source] = add(live[source], value) if source in live else value
     return live[0]
+
+
+def forward_in_parts(
+    net: Network,
+    rules: Rules[Iterable[tuple[Cell, T]]],
+    start: tuple[Cell, T],
+    budget: Budget,
+    restrict: Callable[[T, Cell], T] = lambda value, _: value,
+) -> Iterator[tuple[Cell, T]]:
+    """Like ``forward``, but a rule takes a cell first, and gives parts of it, each with a value.
+
+    ``restrict`` carries an earlier node's value from a cell to one of its parts.
+    """
+
+    def advance(node: Node, state: tuple[Cell, dict[int, T]]) -> Iterator[Any]:
+        cell, live = state
+        later = [index for index in live if net.consumers[index][-1] > node.index]
+        for part, value in rules(node, cell, *(live[source] for source in node.inputs)):
+            yield part, {i: restrict(live[i], part) for i in later} | {node.index: value}
+
+    for cell, live in depth_first((start[0], {0: start[1]}), net.nodes[1:], advance, budget):
+        yield cell, live[len(net.nodes) - 1]
+
+
+def depth_first(
+    start: T, stages: Sequence[Any], advance: Callable[[Any, T], Iterator[T]], budget: Budget
+) -> Iterator[T]:
+    """The states that remain once each stage in turn has advanced every state to several."""
+    pending = [iter([start])]
+    while pending:
+        if (state := next(pending[-1], None)) is None:
+            pending.pop()
+            continue
+        budget.check()
+        if len(pending) > len(stages):
+            yield state
+        else:
+            pending.append(advance(stages[len(pending) - 1], state))

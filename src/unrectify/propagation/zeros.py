@@ -19,14 +19,15 @@ from torch import Tensor
 
 from unrectify.graph import ops
 from unrectify.graph.network import Network, Node
-from unrectify.graph.ops import Shape, flat
+from unrectify.graph.ops import flat
+from unrectify.propagation.walkers import Rules, forward
 
-TOLERANCE = 2.0**-45
+TOLERANCE = 2.0**-45  # 256 times the unit roundoff.
 TRIALS = 4
 # Two forms nearly coincide if their tolerance is more than the first share of the coefficients of
 # their difference, or more than the second share of its largest magnitude on a cell.
 NEARLY_EQUAL, NEARLY_TIED = 1e-9, 1e-3
-_PERIOD = 65_537
+_PERIOD, _NODE_STRIDE = 65_537, 7919  # Primes, so that each node starts at another random number.
 
 
 @functools.cache
@@ -37,8 +38,8 @@ def _random_numbers() -> np.ndarray:
 
 def random_factors(node: Node, like: Tensor) -> Tensor:
     """A factor near 1 or -1 for each trial and value of a node. They are the same on every call."""
-    shape: Shape = (TRIALS, *node.shape)
-    count, first = math.prod(shape), node.index * 7919 % _PERIOD
+    shape = (TRIALS, *node.shape)
+    count, first = math.prod(shape), node.index * _NODE_STRIDE % _PERIOD
     numbers = _random_numbers()
     if first + count > _PERIOD:
         numbers = np.resize(numbers, first + count)
@@ -65,37 +66,43 @@ class Rounded(NamedTuple):
         return flat(self.errors.abs().amax(0))
 
 
+def _rounded(node: Node, values: Tensor, errors: Tensor, sizes: Tensor) -> Rounded:
+    factors = random_factors(node, values)[:, None]
+    return Rounded(values, torch.addcmul(errors, factors, sizes, value=TOLERANCE))
+
+
+def _linear(op: ops.Linear, node: Node, *inputs: Rounded) -> Rounded:
+    values = op(*(x.values for x in inputs))
+    errors = op.linear(*(x.errors.flatten(0, 1) for x in inputs)).reshape(TRIALS, *values.shape)
+    sizes = summed_magnitudes(op, [x.values.abs() for x in inputs])
+    return Rounded(values, errors) if sizes is None else _rounded(node, values, errors, sizes)
+
+
+def _nonlinear(op: ops.Operation, node: Node, *inputs: Rounded) -> Rounded:
+    values = op(*(x.values for x in inputs))
+    moved = op(*((x.values + x.errors).flatten(0, 1) for x in inputs))
+    # An error may carry an input out of a function's domain, as below zero for a root.
+    errors = (moved.reshape(TRIALS, *values.shape) - values).nan_to_num(0)
+    return _rounded(node, values, errors, values.abs())
+
+
+_RULES = Rules[Rounded](
+    "the rule for zeros",
+    {ops.Linear: _linear, ops.Switching | ops.Smooth | ops.Product: _nonlinear},
+)
+
+
 def evaluate_with_errors(
     net: Network,
     rows: Tensor,
     magnitudes: Tensor | None = None,
-    visit: Callable[[Node, list[Rounded]], None] | None = None,
+    visit: Callable[[Node, list[Rounded], Rounded], None] | None = None,
 ) -> Rounded:
-    """The outputs at some inputs. What one input gets does not depend on the others.
+    """The outputs at some ``rows`` of inputs. What one input gets does not depend on the others.
 
     ``magnitudes`` are the sizes of the terms that the inputs were summed from, if they were.
-    ``visit`` sees each node with its inputs.
+    ``visit`` sees each node with its inputs and its result.
     """
-
-    def with_new_errors(node: Node, values: Tensor, errors: Tensor, sizes: Tensor) -> Rounded:
-        factors = random_factors(node, values)[:, None]
-        return Rounded(values, torch.addcmul(errors, factors, sizes, value=TOLERANCE))
-
-    def rule(node: Node, inputs: list[Rounded]) -> Rounded:
-        if visit:
-            visit(node, inputs)
-        op, values = node.op, node.op(*(x.values for x in inputs))
-        shape = (TRIALS, *values.shape)
-        if isinstance(op, ops.Linear):
-            errors = op.linear(*(x.errors.flatten(0, 1) for x in inputs)).reshape(shape)
-            sizes = summed_magnitudes(op, [x.values.abs() for x in inputs])
-            if sizes is None:
-                return Rounded(values, errors)
-            return with_new_errors(node, values, errors, sizes)
-        moved = op(*((x.values + x.errors).flatten(0, 1) for x in inputs)).reshape(shape)
-        # An error may carry an input out of a function's domain, as below zero for a root.
-        return with_new_errors(node, values, (moved - values).nan_to_num(0), values.abs())
-
     start = net.shaped(rows)
     sizes = start.abs() if magnitudes is None else net.shaped(magnitudes)
-    return net.walk(with_new_errors(net.nodes[0], start, start.new_zeros(()), sizes), rule)
+    return forward(net, _RULES, _rounded(net.nodes[0], start, start.new_zeros(()), sizes), visit)

@@ -1,11 +1,13 @@
-"""The fold: a network on a cell becomes a triangular system of the switches that can flip there.
+"""The fold: a network on a cell becomes a triangular system of the units that are unstable there.
 
 Affine forms go through the DAG in place of numbers. Each tensor is a combination of the cell's
 coordinates, the constant 1, and *generators*: the values of the switches found so far. A unit whose
-bounds show that it stays on one piece disappears. Loose bounds only add switches that never flip.
+bounds show that it stays on one piece disappears. Loose bounds only add rows that never cut.
 """
 
+import functools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,23 +18,21 @@ from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
 from unrectify.graph.network import Network, Node
 from unrectify.graph.ops import flat
+from unrectify.propagation.walkers import Rules, forward
 from unrectify.propagation.zeros import TOLERANCE
 from unrectify.regions.enumeration.checking import Resolution, unresolved
+from unrectify.regions.fold import tolerances
 from unrectify.regions.fold.generators import Switches
-from unrectify.regions.fold.tolerances import (
-    CellErrors,
-    after_linear,
-    after_max,
-    after_piecewise,
-    negligible_error,
-)
+from unrectify.regions.fold.tolerances import CellErrors
 from unrectify.regions.kernels.system import Rows
 from unrectify.support.budget import Budget
+from unrectify.support.sizes import batch_length
 
-_CHUNK_VALUES = 1 << 22
 # A fold stops where errors have grown to this many times a node's own rounding. It is deep after
 # so many nodes with unstable units, and stops sooner then, since smaller cells have more to gain.
 _MAX_GROWTH, _MAX_DEEP_GROWTH, _DEEP = 1e8, 1e5, 12
+_GOLDEN_STEP = 0.6180339887498949  # Its multiples spread most evenly over the unit interval.
+_WORTH_DROPPING = 0.8  # Unused generators are dropped once less than this share is in use.
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +40,20 @@ class System:
     """A folded network: ``switches`` rows and then the outputs.
 
     An incomplete system has no ``resolution``. ``is_magnified`` says that growing errors ended it.
+
+    ``origins`` has (node, unit, rival, leader) for each switch row. A piecewise node's row is the
+    unit's input less the breakpoint numbered ``rival``, and its leader is -1. A max's row is how
+    far its input at the flat position ``rival`` beats that at ``leader``.
     """
 
     rows: Rows
-    switches: int
+    origins: np.ndarray
     resolution: Resolution | None
     is_magnified: bool = False
+
+    @property
+    def switches(self) -> int:
+        return len(self.origins)
 
     @property
     def outputs(self) -> int:
@@ -97,27 +105,26 @@ def fold(
     none = torch.zeros(0, dtype=torch.int64, device=net.device)
     errors = CellErrors.of_input(net, domain, corners, is_local)
     try:
-        end = net.walk(_Form(net.shaped(inputs), none, errors), folder.step)
+        end = forward(net, folder.rules(), _Form(net.shaped(inputs), none, errors))
     except _IncompleteError:
-        return System(switches.packed(None), switches.rows, None, folder.is_magnified)
-    tolerances = end.errors.tolerances
-    figures = tolerances, end.errors.sizes, *end.errors.values.aminmax(dim=0)
+        return System(switches.packed(None), switches.origins, None, folder.is_magnified)
+    figures = end.errors.tolerances, end.errors.sizes, *end.errors.values.aminmax(dim=0)
     own, terms, lower, upper = (figure.flatten().cpu().numpy() for figure in figures)
     resolution = Resolution(own, terms, lower, upper, folder.first_swamped)
     has_grown = folder.growth > _MAX_DEEP_GROWTH and switches.rows >= limits.min_rows
     if has_grown and resolution.is_blurred.any():  # Smaller cells may resolve the outputs.
-        return System(switches.packed(None), switches.rows, None, is_magnified=True)
+        return System(switches.packed(None), switches.origins, None, is_magnified=True)
     # Where the sampled ranges are too small to excuse a tolerance, the maps give the true ones.
     outputs = slice(None if with_outputs or resolution.is_blurred.any() else 0)
-    rows = switches.packed((flat(end.terms)[:, outputs], end.generators, tolerances[outputs]))
-    return System(rows, switches.rows, resolution)
+    block = flat(end.terms)[:, outputs], end.generators, end.errors.tolerances[outputs]
+    return System(switches.packed(block), switches.origins, resolution)
 
 
 class _Folder:
     def __init__(self, domain: Domain, switches: Switches, limits: FoldLimits) -> None:
         self.switches, self.limits = switches, limits
         self.head = switches.corners.shape[1]
-        self.negligible, self.is_magnified = negligible_error(domain), False
+        self.negligible, self.is_magnified = tolerances.negligible_error(domain), False
         self.first_swamped: int | None = None
         self.growth = 0.0
 
@@ -125,10 +132,15 @@ class _Folder:
     def is_deep(self) -> bool:
         return len(self.switches.blocks) > _DEEP
 
-    def step(self, node: Node, inputs: list[_Form]) -> _Form:
+    def rules(self) -> Rules[_Form]:
+        table = {ops.Linear: self._linear, ops.Piecewise: self._piecewise, ops.Max: self._max}
+        return Rules("the fold", {k: functools.partial(self._watched, table[k]) for k in table})
+
+    def _watched(self, rule: Any, op: ops.Operation, node: Node, *inputs: _Form) -> _Form:
+        """Apply a rule, within the limits on time and on the growth of errors."""
         self.limits.budget.check()
         try:
-            form = self._apply(node, inputs)
+            form = rule(op, node, *inputs)
         except FloatingPointError as error:
             raise unresolved(node.name, str(error)) from None
         if self.first_swamped is None and form.errors.is_swamped(self.negligible):
@@ -140,21 +152,13 @@ class _Folder:
             raise _IncompleteError
         return form
 
-    def _apply(self, node: Node, inputs: list[_Form]) -> _Form:
-        if isinstance(node.op, ops.Linear):
-            return self._linear(node, node.op, inputs)
-        if isinstance(node.op, ops.Max):
-            return self._max(node, node.op, inputs[0])
-        assert isinstance(node.op, ops.Piecewise)
-        return self._piecewise(node, node.op, inputs[0])
-
     def _require(self, generators: int, size: int) -> None:
         rows, limits = self.switches.rows, self.limits
         too_large = generators * size > limits.max_values and rows >= limits.min_rows
         if too_large or rows > limits.max_rows:
             raise _IncompleteError
 
-    def _linear(self, node: Node, op: ops.Linear, inputs: list[_Form]) -> _Form:
+    def _linear(self, op: ops.Linear, node: Node, *inputs: _Form) -> _Form:
         generators = inputs[0].generators
         if len(inputs) > 1:
             generators = torch.cat([form.generators for form in inputs]).unique()
@@ -164,7 +168,8 @@ class _Folder:
             if terms.data_ptr() == inputs[0].terms.data_ptr():
                 terms = terms.clone()
             terms[self.head - 1] += op.bias
-        return _Form(terms, generators, after_linear(node, op, [x.errors for x in inputs]))
+        errors = tolerances.after_linear(op, node, [x.errors for x in inputs])
+        return _Form(terms, generators, errors)
 
     def _aligned(self, form: _Form, generators: Tensor) -> Tensor:
         if len(form.generators) == len(generators):
@@ -174,26 +179,27 @@ class _Folder:
         terms[self.head + torch.searchsorted(generators, form.generators)] = form.terms[self.head :]
         return terms
 
-    def _piecewise(self, node: Node, op: ops.Piecewise, form: _Form) -> _Form:
+    def _piecewise(self, op: ops.Piecewise, node: Node, form: _Form) -> _Form:
         """The lowest piece that a unit reaches, plus a ramp for each breakpoint above it."""
-        terms = flat(form.terms)
+        terms, x = flat(form.terms), form.errors
         breaks, slopes, offsets = op.tables(node.shape)
         jumps = slopes.diff(dim=0)
-        tolerance = form.errors.tolerances + TOLERANCE * breaks.abs()
+        tolerance = x.tolerances + TOLERANCE * breaks.abs()
         lower, upper = self.switches.bounds(terms, form.generators, breaks, tolerance)
         reaches, falls_short = upper - breaks > tolerance, lower - breaks < -tolerance
         is_past = reaches & ~falls_short
         piece = is_past.sum(0, keepdim=True)
-        flips = reaches & falls_short & (jumps != 0)
-        which, unit = flips.nonzero().T
+        crosses = reaches & falls_short & (jumps != 0)
+        which, unit = crosses.nonzero().T
         order = self._shuffled(len(unit))
         which, unit = which[order], unit[order]
 
         at = breaks[which, unit]
         rows = terms[:, unit]
         rows[self.head - 1] -= at
-        ranges = lower[unit] - at, upper[unit] - at
-        new = self.switches.add(rows, form.generators, tolerance[which, unit], *ranges)
+        block = rows, form.generators, tolerance[which, unit]
+        bounds = lower[unit] - at, upper[unit] - at
+        new = self.switches.add(block, bounds, (node.index, unit, which, -1))
 
         slope = slopes.gather(0, piece)[0]
         result, generators = self._extended(form, node.size, new, bool(slope.any()))
@@ -202,10 +208,10 @@ class _Folder:
         result[self.head - 1] += offsets.gather(0, piece)[0]
         result[kept + torch.arange(len(new)), unit] = jumps[which, unit]
         oversteps = torch.where(is_past, breaks - lower, upper - breaks)
-        errors = after_piecewise(node, form.errors, piece, flips, oversteps, self.is_deep)
+        errors = tolerances.after_piecewise(op, node, x, piece, crosses, oversteps, self.is_deep)
         return self._finished(node, result, generators, errors)
 
-    def _max(self, node: Node, op: ops.Max, form: _Form) -> _Form:
+    def _max(self, op: ops.Max, node: Node, form: _Form) -> _Form:
         """A leading candidate, plus the max of zero and how far its rivals exceed it."""
         terms, candidates = flat(form.terms), op.candidates
         lower, upper = self.switches.bounds(terms, form.generators)
@@ -224,7 +230,7 @@ class _Folder:
             return op.sign * (terms[:, rival[part]] - terms[:, leader[unit[part]]])
 
         low, high = tolerance.new_empty(2, len(unit))
-        for part in torch.arange(len(unit)).split(max(1, _CHUNK_VALUES // len(terms))):
+        for part in torch.arange(len(unit)).split(batch_length(len(terms))):
             limits = torch.zeros_like(low[part])[None], tolerance[part][None]
             low[part], high[part] = self.switches.bounds(gaps(part), form.generators, *limits)
         (wins,) = (high > tolerance).nonzero().T
@@ -234,18 +240,18 @@ class _Folder:
         rank[order] = torch.arange(len(order), device=order.device)
         rank, by_rank = rank[group].sort(stable=True)
         wins, rank = wins[by_rank][rank < len(order)], rank[rank < len(order)]
-        rows = gaps(wins), form.generators, tolerance[wins], low[wins], high[wins]
-        new = self.switches.add(*rows, group=rank)
+        block = gaps(wins), form.generators, tolerance[wins]
+        origins = node.index, unit[wins], rival[wins], leader[unit[wins]]
+        new = self.switches.add(block, (low[wins], high[wins]), origins, group=rank)
 
         result, generators = self._extended(form, node.size, new, True)
         torch.gather(terms, 1, leader.expand(len(terms), -1), out=result[: len(terms)])
         result[len(terms) + torch.arange(len(new)), windows[order]] = float(op.sign)
-        oversteps = (
-            (excess + form.errors.drift(candidates, leader)).masked_fill(contends, 0).amax(0)
-        )
+        drifted = excess + form.errors.drift(candidates, leader)
+        oversteps = drifted.masked_fill(contends, 0).amax(0)
         rivals = torch.minimum(high + form.errors.drift(rival, leader[unit]), tolerance)
         oversteps = oversteps.scatter_reduce(0, unit, rivals, "amax")
-        errors = after_max(node, form.errors, leader, windows, oversteps)
+        errors = tolerances.after_max(node, form.errors, leader, windows, oversteps)
         return self._finished(node, result, generators, errors)
 
     def _shuffled(self, count: int) -> Tensor:
@@ -253,12 +259,12 @@ class _Folder:
 
         Neighbouring units often have nearly the same boundary, and would cut off slivers in turn.
         """
-        scrambled = (torch.arange(count, dtype=torch.float64) * 0.6180339887498949 + 0.5).frac()
-        room = self.limits.max_rows - self.switches.rows + 1
-        return scrambled.argsort()[:room].to(self.switches.corners.device)
+        scrambled = (torch.arange(count, dtype=torch.float64) * _GOLDEN_STEP + 0.5).frac()
+        allowed = self.limits.max_rows - self.switches.rows + 1
+        return scrambled.argsort()[:allowed].to(self.switches.corners.device)
 
     def _extended(self, form: _Form, size: int, new: Tensor, passes: bool) -> tuple[Tensor, Tensor]:
-        """Room for a node's terms: its input's generators if any ``passes``, then the new ones."""
+        """Space for a node's terms: its input's generators if any ``passes``, then new ones."""
         generators = torch.cat([form.generators, new]) if passes else new
         self._require(len(generators), size)
         result = form.terms.new_empty(self.head + len(generators), size)
@@ -269,7 +275,7 @@ class _Folder:
         """Drop the generators that no longer matter, where they are many."""
         if len(generators):
             matters = terms[self.head :].any(1)
-            if matters.sum() < 0.8 * len(matters):
+            if matters.sum() < _WORTH_DROPPING * len(matters):
                 terms = torch.cat([terms[: self.head], terms[self.head :][matters]])
                 generators = generators[matters]
         return _Form(terms.reshape(-1, *node.shape), generators, errors)

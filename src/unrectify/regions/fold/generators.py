@@ -1,13 +1,19 @@
 """The switches that a fold has found: bounds in terms of them, and their packing."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from unrectify.graph.ops.product import Range
+from unrectify.propagation.relaxation import relu_zonotope
 from unrectify.regions.kernels.polytope import stride_of
 from unrectify.regions.kernels.system import Rows
+from unrectify.support.sizes import CACHE_VALUES
 
-_CHUNK_VALUES = 1 << 20
+_LEAST_COLUMNS = 64  # Matrix products with fewer columns are slow.
 
 # Terms with one column for each row of the system, their generators, and their tolerances.
 Block = tuple[Tensor, Tensor, Tensor]
@@ -17,7 +23,7 @@ class Switches:
     """Each switch makes one generator, whose value lies between 0 and its ceiling.
 
     A generator also has an enclosure, as in a zonotope: an affine form of the coordinates plus
-    multiples of unknowns in [-1, 1], one for it and for each generator before it.
+    multiples of noise symbols in [-1, 1], one for it and for each generator before it.
     """
 
     def __init__(self, corners: Tensor) -> None:
@@ -28,6 +34,7 @@ class Switches:
         self.blocks: list[Block] = []
         self.sizes: list[int] = []  # The rows of each switch.
         self.rows = 0
+        self.origins = np.zeros((0, 4), dtype=np.int64)  # As in ``System``.
 
     def bounds(
         self,
@@ -39,7 +46,7 @@ class Switches:
         """Bound each column on the cell, closely where it might cross one of its ``levels``."""
         halves = self.ceilings[generators] / 2
         lower, upper = terms.new_empty(2, terms.shape[1])
-        step = max(64, _CHUNK_VALUES // max(len(terms), len(self.corners)))
+        step = max(_LEAST_COLUMNS, CACHE_VALUES // max(len(terms), len(self.corners)))
         for start in range(0, terms.shape[1], step):
             part = slice(start, start + step)
             low, high = (self.corners @ terms[: self.head, part]).aminmax(dim=0)
@@ -50,11 +57,10 @@ class Switches:
             raise FloatingPointError("Its values overflow")
         if levels is None or tolerance is None or not len(generators):
             return lower, upper
-        (doubtful,) = (
-            ((upper - levels > tolerance) & (lower - levels < -tolerance)).any(0).nonzero().T
-        )
+        crosses = (upper - levels > tolerance) & (lower - levels < -tolerance)
+        (unstable,) = crosses.any(0).nonzero().T
         enclosures = self._enclosures_of(generators)
-        for units in doubtful.split(max(64, _CHUNK_VALUES // len(enclosures))):
+        for units in unstable.split(max(_LEAST_COLUMNS, CACHE_VALUES // len(enclosures))):
             enclosed = self._enclose(terms[:, units], enclosures)
             low, high = (self.corners @ enclosed[: self.head]).aminmax(dim=0)
             slack = enclosed[self.head :].abs().sum(0)
@@ -71,18 +77,14 @@ class Switches:
         return enclosed
 
     def add(
-        self,
-        terms: Tensor,
-        generators: Tensor,
-        tolerance: Tensor,
-        lower: Tensor,
-        upper: Tensor,
-        group: Tensor | None = None,
+        self, block: Block, bounds: Range, origins: Sequence[Any], group: Tensor | None = None
     ) -> Tensor:
         """Add a row for each column, and return the new generators.
 
+        Each of the four ``origins`` is one number, or has one for each row.
         ``group`` numbers each row's switch, in rising order. Without it, each row is a switch.
         """
+        (terms, generators, _), (lower, upper) = block, bounds
         group = torch.arange(len(upper), device=upper.device) if group is None else group
         sizes, old = torch.bincount(group), len(self.ceilings)
         new = torch.arange(old, old + len(sizes), device=upper.device)
@@ -90,19 +92,20 @@ class Switches:
             return new
         firsts = sizes.cumsum(0) - sizes
         ceiling = upper.new_zeros(len(sizes)).scatter_reduce(0, group, upper, "amax")
-        # relu(z) = λz + u with 0 <= u <= -λ·lower. A larger group is only enclosed by its range.
-        floor = lower[firsts].clamp(max=0)
-        slope = torch.where(sizes == 1, ceiling / (ceiling - floor), 0)
-        half_gap = torch.where(sizes == 1, -slope * floor, ceiling) / 2
+        slope, radius = relu_zonotope(lower[firsts].clamp(max=0), ceiling)
+        # A group of several rows is only enclosed by its range.
+        slope, radius = slope.where(sizes == 1, 0), radius.where(sizes == 1, ceiling / 2)
         enclosed = self._enclose(terms[:, firsts], self._enclosures_of(generators)) * slope
-        enclosed[self.head - 1] += half_gap
+        enclosed[self.head - 1] += radius
         if old + len(new) > len(self.enclosures):
             extra = max(len(new), old // 2)
             self.enclosures = torch.nn.functional.pad(self.enclosures, (0, extra, 0, extra))
         self.enclosures[old : old + len(new), : self.head + old] = enclosed.T
-        self.enclosures[new, self.head + new] = half_gap
+        self.enclosures[new, self.head + new] = radius
         self.ceilings = torch.cat([self.ceilings, ceiling])
-        self.blocks.append((terms, generators, tolerance))
+        self.blocks.append(block)
+        columns = np.broadcast_arrays(*(torch.as_tensor(x).cpu().numpy() for x in origins))
+        self.origins = np.vstack([self.origins, np.column_stack(columns)])
         self.sizes += sizes.tolist()
         self.rows += len(upper)
         return new

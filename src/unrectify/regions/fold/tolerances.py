@@ -25,9 +25,9 @@ VISIBLE = 1e-3
 _NEGLIGIBLE = 1e-10
 # A tolerance under this magnitude has lost digits to underflow.
 _LEAST_ERROR = 1e-300
-_DRIFTING = 1e-6
-_SAMPLES = 3
-_WIDE = 8
+_DRIFTING = 1e-6  # Errors above this share of a value may carry it across a boundary.
+_SAMPLES = 3  # A cell's first corner, its centre and its last corner.
+_WIDE = 8  # The fewest units whose gains are averaged.
 # Exact cells keep 30 more bits of a plane than float64 does, so tolerances shrink no further.
 _SMALLEST_REACH = 2.0**-30
 
@@ -95,7 +95,7 @@ class CellErrors:
         return largest > negligible and largest > VISIBLE * float(self.values.abs().max())
 
 
-def after_linear(node: Node, op: ops.Linear, inputs: list[CellErrors]) -> CellErrors:
+def after_linear(op: ops.Linear, node: Node, inputs: list[CellErrors]) -> CellErrors:
     rows = op.linear(*(x.rows for x in inputs))
     magnitudes = [x.values.abs().amax(0, keepdim=True) for x in inputs]
     sizes = summed_magnitudes(op, magnitudes)
@@ -114,7 +114,13 @@ def after_linear(node: Node, op: ops.Linear, inputs: list[CellErrors]) -> CellEr
 
 
 def after_piecewise(
-    node: Node, x: CellErrors, pieces: Tensor, flips: Tensor, oversteps: Tensor, is_deep: bool
+    op: ops.Piecewise,
+    node: Node,
+    x: CellErrors,
+    pieces: Tensor,
+    crosses: Tensor,
+    oversteps: Tensor,
+    is_deep: bool,
 ) -> CellErrors:
     """Given each unit's lowest piece, and for each breakpoint whether the unit crosses it.
 
@@ -122,16 +128,14 @@ def after_piecewise(
     Pieces that a unit never reaches add no error. Deep in a network, the unstable units of a wide
     layer take their mean gain, since they are never all on their steepest pieces at once.
     """
-    assert isinstance(node.op, ops.Piecewise)
-    breaks, slopes, offsets = node.op.tables(node.shape)
-    moves = torch.where(flips, TOLERANCE * breaks.abs(), (oversteps + x.drift()).clamp(min=0))
-    added = (slopes.diff(dim=0).abs() * moves).sum(0) + TOLERANCE * offsets.gather(0, pieces)[
-        0
-    ].abs()
+    breaks, slopes, offsets = op.tables(node.shape)
+    moves = torch.where(crosses, TOLERANCE * breaks.abs(), (oversteps + x.drift()).clamp(min=0))
+    added = (slopes.diff(dim=0).abs() * moves).sum(0)
+    added += TOLERANCE * offsets.gather(0, pieces)[0].abs()
     is_averaged = is_deep and node.size >= _WIDE
     unstable = slopes.square().mean(0).sqrt() if is_averaged else slopes.abs().amax(0)
     signs = random_factors(node, x.rows).flatten(1).flip(0).sign()
-    gains = torch.where(flips.any(0), signs * unstable, slopes.gather(0, pieces))
+    gains = torch.where(crosses.any(0), signs * unstable, slopes.gather(0, pieces))
     return _after_switch(node, x, flat(x.errors) * gains, added)
 
 

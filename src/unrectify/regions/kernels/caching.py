@@ -13,13 +13,17 @@ from typing import Any
 
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
+from unrectify.propagation import relaxation, zeros
+
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+# Kernels take a formula and some constants from these, so an edit there must outdate the cache.
+SHARED_SOURCES = [Path(module.__file__ or "") for module in (relaxation, zeros)]
 
 
 class KernelCache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        stamp = self._impl.locator.get_source_stamp()
+        stamp = self._impl.locator.get_source_stamp(), [f.read_bytes() for f in SHARED_SOURCES]
         self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
 
     def save_overload(self, sig: Any, data: Any) -> None:

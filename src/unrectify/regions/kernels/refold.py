@@ -1,9 +1,10 @@
-"""Folding a system again on a smaller cell, which drops the switches that cannot flip there."""
+"""Folding a system again on a smaller cell, which drops the units that are stable there."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from unrectify.propagation.relaxation import relu_zonotope
 from unrectify.regions.kernels.buffers import BufferFullError
 from unrectify.regions.kernels.compiling import inlined, outlined
 from unrectify.regions.kernels.lanes import LANES, copy_scaled, load, multiply_add, splat, store
@@ -11,16 +12,18 @@ from unrectify.regions.kernels.polytope import Vertices, evaluate
 from unrectify.regions.kernels.system import Rows, Trail, substitute
 
 BLOCK = 4 * LANES
-_PLACE = (1 << 32) - 1
+_PLACE_BITS = 32  # The low bits of a handle hold the place, and the high ones the width.
+_PLACE = (1 << _PLACE_BITS) - 1
 _KEPT_ANYWAY, _KEPT_SHARE = 24, 0.25  # Bounding stops once more rows than this have been kept.
 _WORTH_IT = 0.8  # The largest share of the rows that a refold may leave.
+_relu_zonotope = inlined(relu_zonotope)
 
 
 class Scratch(NamedTuple):
     """Dense rows in ``numbers``, each an affine form and one coefficient for each kept row.
 
     A *reduced* row gives a z exactly, in terms of the kept rows' h. A *relaxed* row encloses a z
-    or an h: its coefficients multiply unknowns in [-1, 1]. A row's *handle* packs its place and
+    or an h: its coefficients multiply noise symbols. A row's *handle* packs its place and
     its width, a multiple of BLOCK that never shrinks from one row to the next.
     """
 
@@ -50,7 +53,7 @@ class Span(NamedTuple):
 
 @inlined
 def _handle(place: int, width: int) -> int:
-    return width << 32 | place
+    return width << _PLACE_BITS | place
 
 
 @inlined
@@ -71,7 +74,7 @@ def _accumulate(scratch: Scratch, at: int, begin: int, width: int, count: int) -
     """Add the listed terms to some columns of the row at ``at``, one block at a time."""
     numbers, first = scratch.numbers, 0
     for column in range(begin, width, BLOCK):
-        while first < count and scratch.terms[first] >> 32 <= column:
+        while first < count and scratch.terms[first] >> _PLACE_BITS <= column:
             first += 1
         to = at + column
         a, b = load(numbers, to), load(numbers, to + LANES)
@@ -129,7 +132,7 @@ def _swing(scratch: Scratch, coefficients: int, kept: int) -> tuple[float, float
 
 @inlined
 def _relax(scratch: Scratch, stride: int, at: int, width: int, terms: int) -> float:
-    """Write the relaxed row after a reduced one, and return the reach of its unknowns."""
+    """Write the relaxed row after a reduced one, and return the reach of its noise symbols."""
     relaxed, slack = at + width, 0.0
     _clear(scratch.numbers, relaxed, width)
     copy_scaled(scratch.numbers, at, 1.0, scratch.numbers, relaxed, stride)
@@ -175,15 +178,15 @@ def _enclose(
 ) -> int:
     """Write the relaxed h of the last ``rivals`` kept rows at ``free``; return the next free place.
 
-    For one row, relu(z) = λz + u with 0 <= u <= -λ·least. A group is enclosed by its range alone.
+    One row gets the ReLU's zonotope, and a group is enclosed by its range alone.
     Its rows have equal coefficients everywhere, so the first stands for their sum.
     """
     reach, numbers = _padded(pool.stride + kept), scratch.numbers
     if rivals == 1:
-        slope = most / (most - least)
+        slope, radius = _relu_zonotope(least, most)
         _clear(numbers, free + width, reach - width)
         copy_scaled(numbers, relaxed, slope, numbers, free, width)
-        middle = radius = -slope * least / 2
+        middle = radius
     else:
         _clear(numbers, free, 2 * reach)
         middle, radius = (most + max(least, 0.0)) / 2, (most - max(least, 0.0)) / 2
@@ -304,11 +307,9 @@ def refold(
         elif rivals:
             for member in range(members):
                 if scratch.maxima[member] > 0.0:
-                    new, place = span.stop + kept, free + 2 * member * width
-                    _append(
-                        rows, row + member, new, scratch.numbers, place, stride, span.stop, used
-                    )
-                    rows.group[new], scratch.origin[kept] = rivals, row + member
+                    old, new, place = row + member, span.stop + kept, free + 2 * member * width
+                    _append(rows, old, new, scratch.numbers, place, stride, span.stop, used)
+                    rows.group[new], scratch.origin[kept] = rivals, old
                     scratch.ceiling[kept] = scratch.maxima[member]
                     kept += 1
             free += (2 * members - 1) * width

@@ -10,9 +10,8 @@ cell's forms. Errors can grow too large to prove anything. Such cells are left t
 """
 
 import functools
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,16 +22,18 @@ from unrectify.graph import ops
 from unrectify.graph.builder import Builder
 from unrectify.graph.network import Network, Node
 from unrectify.numerics.rounding import gamma
+from unrectify.numerics.spectra import TINY_PRODUCT
 from unrectify.propagation import proven_forms
 from unrectify.propagation.proven_forms import ProvenForms
+from unrectify.propagation.walkers import Rules, depth_first, forward_in_parts
 from unrectify.regions.enumeration.jobs import whole_domain
 from unrectify.regions.geometry.cells import Cells
 from unrectify.regions.kernels.exact import VERTEX_ROUNDING
 from unrectify.regions.kernels.signs import find_signs
 from unrectify.support.budget import UNLIMITED, Budget
+from unrectify.support.sizes import CACHE_VALUES
 
-_BATCH_VALUES = 1 << 19
-_BATCH_VERTICES = 1 << 16
+_BATCH_VERTICES = 1 << 16  # Each cell is taken to have as many as a cube.
 # Vertices are interpolated, which is quick, for as long as that leaves them this close.
 _VERTEX_ERROR = 1e-9
 
@@ -54,14 +55,8 @@ class Signs(NamedTuple):
         return cls(Cells.joined(cells), *map(np.concatenate, arrays))
 
 
-@dataclass(frozen=True)
-class _Batch:
-    """Cells with their live tensors, before a node and, at a max, before one of its candidates."""
-
-    cells: Cells
-    live: dict[int, ProvenForms]
-    node: int
-    candidate: int = 1
+_Parts = tuple[Cells, Any]  # A batch of cells, and which cells of the batch before they came from.
+_Outcome = tuple[_Parts, ProvenForms]
 
 
 def cover(
@@ -69,17 +64,14 @@ def cover(
 ) -> Iterator[tuple[Cells, ProvenForms]]:
     """Batches of exact cells with the outputs on them. The network must be piecewise linear."""
     widest = max(node.size for node in net.nodes) * (domain.dimension + 1)
-    count = max(1, min(_BATCH_VALUES // widest, _BATCH_VERTICES >> domain.dimension))
+    count = max(1, min(CACHE_VALUES // widest, _BATCH_VERTICES >> domain.dimension))
     whole = Cells.of_path(whole_domain(domain.dimension).path, exactly=True)
-    pending = [iter([_Batch(whole, {0: ProvenForms.of_input(domain, with_slopes)}, 1)])]
-    while pending:
-        budget.check()
-        if (batch := next(pending[-1], None)) is None:
-            pending.pop()
-        elif batch.node == len(net.nodes):
-            yield batch.cells, batch.live[batch.node - 1]
-        else:
-            pending.append(_advance(net, batch, count, budget))
+    start: _Outcome = (whole, None), ProvenForms.of_input(domain, with_slopes)
+    rules = _rules(net, count, budget)
+    for parts, outputs in forward_in_parts(
+        net, rules, start, budget, lambda x, p: x.of_cells(p[1])
+    ):
+        yield parts[0], outputs
 
 
 @functools.cache
@@ -89,33 +81,29 @@ def compile_cover() -> None:
     list(cover(builder.build(builder.relu(builder.input)), Box([-1], [1]), False, UNLIMITED))
 
 
-def _advance(net: Network, batch: _Batch, count: int, budget: Budget) -> Iterator[_Batch]:
-    """The batches that one step makes of a batch, each of at most ``count`` cells."""
-    node = net.nodes[batch.node]
-    op, inputs = node.op, [batch.live[source] for source in node.inputs]
-    later = {t: x for t, x in batch.live.items() if any(i > node.index for i in net.consumers[t])}
-    if isinstance(op, ops.Linear):
-        result = proven_forms.through_node(net, node, inputs)
-        yield _Batch(batch.cells, later | {node.index: result}, node.index + 1)
-        return
-    if isinstance(op, ops.Piecewise):
-        tests = proven_forms.less_breakpoints(node, inputs[0])
-        for part in _settled(batch.cells, tests, count, budget):
-            result = _after_piecewise(node, op, inputs[0].of_cells(part.owners), part)
-            live = {t: x.of_cells(part.owners) for t, x in later.items()}
-            yield _Batch(part.cells, live | {node.index: result}, node.index + 1)
-        return
-    assert isinstance(op, ops.Max)
-    best = inputs[0].of_units(op.candidates[0]) if batch.candidate == 1 else batch.live[node.index]
-    if batch.candidate == len(op.candidates):
-        yield _Batch(batch.cells, later | {node.index: best}, node.index + 1)
-        return
-    rival = inputs[0].of_units(op.candidates[batch.candidate])
-    lead = proven_forms.difference(*(rival, best)[:: op.sign])
-    for part in _settled(batch.cells, lead, count, budget):
-        result = _after_duel(part, *(x.of_cells(part.owners) for x in (best, rival, lead)))
-        live = {t: x.of_cells(part.owners) for t, x in batch.live.items() if t != node.index}
-        yield _Batch(part.cells, live | {node.index: result}, node.index, batch.candidate + 1)
+def _rules(net: Network, count: int, budget: Budget) -> Rules[Iterable[_Outcome]]:
+    """Each rule cuts a batch of cells into batches of about ``count``."""
+
+    def linear(_: ops.Linear, node: Node, parts: _Parts, *xs: ProvenForms) -> Iterator[_Outcome]:
+        yield (parts[0], slice(None)), proven_forms.through_node(net, node, list(xs))
+
+    def piecewise(op: ops.Piecewise, node: Node, parts: _Parts, x: ProvenForms) -> Iterator[Any]:
+        for part in _settled(parts[0], proven_forms.less_breakpoints(node, x), count, budget):
+            yield part[:2], _after_piecewise(node, op, x.of_cells(part.owners), part)
+
+    def maximum(op: ops.Max, _: Node, parts: _Parts, x: ProvenForms) -> Iterator[_Outcome]:
+        def duel(candidates: Tensor, so_far: _Outcome) -> Iterator[_Outcome]:
+            (cells, owners), best = so_far
+            rival = x.of_units(candidates).of_cells(owners)
+            lead = proven_forms.difference(*(rival, best)[:: op.sign])
+            for part in _settled(cells, lead, count, budget):
+                result = _after_duel(part, *(y.of_cells(part.owners) for y in (best, rival, lead)))
+                yield (part.cells, owners[part.owners]), result
+
+        first = (parts[0], np.arange(len(parts[0]))), x.of_units(op.candidates[0])
+        return depth_first(first, list(op.candidates[1:]), duel, budget)
+
+    return Rules("the cover", {ops.Linear: linear, ops.Piecewise: piecewise, ops.Max: maximum})
 
 
 def _after_piecewise(node: Node, op: ops.Piecewise, x: ProvenForms, part: Signs) -> ProvenForms:
@@ -127,10 +115,9 @@ def _after_piecewise(node: Node, op: ops.Piecewise, x: ProvenForms, part: Signs)
         return result
     # The true piece may be another. Its slope differs by at most twice the steepest, and rounded
     # tables may leave a tiny step at the breakpoint.
-    spread, rises = 2 * slopes.abs().amax(0), slopes.diff(dim=0) * breaks
-    steps = (rises + offsets.diff(dim=0)).abs() + gamma(2) * (
-        rises.abs() + offsets.diff(dim=0).abs()
-    )
+    spread = 2 * slopes.abs().amax(0)
+    rises, shifts = slopes.diff(dim=0) * breaks, offsets.diff(dim=0)
+    steps = (rises + shifts).abs() + gamma(2) * (rises.abs() + shifts.abs())  # Each rounded twice.
     more = spread * (x.sizes + x.errors)
     more[:, -1] = (spread * oversteps + steps.where(oversteps > 0, 0)).sum(1)
     return proven_forms.widened(result, (oversteps > 0).any(1, keepdim=True), more)
@@ -149,11 +136,10 @@ def _after_duel(
 class _Tests:
     """Forms whose signs matter, laid out for ``find_signs``."""
 
-    def __init__(self, forms: Tensor, errors: Tensor, stride: int) -> None:
-        self.forms = (
-            torch.nn.functional.pad(forms.mT, (0, stride - forms.shape[1])).contiguous().numpy()
-        )
-        self.errors = errors[:, -1].contiguous().numpy()
+    def __init__(self, x: ProvenForms, cells: Cells) -> None:
+        padding = 0, cells.pool.stride - x.forms.shape[1]
+        self.forms = torch.nn.functional.pad(x.forms.mT, padding).contiguous().numpy()
+        self.errors = x.errors[:, -1].contiguous().numpy()
 
     def find_signs(self, part: Signs) -> np.ndarray:
         """Update the part's signs, and return each cell's cut."""
@@ -163,24 +149,18 @@ class _Tests:
         return cuts
 
 
-def _unsettled(cells: Cells, tests: int) -> Signs:
-    shape = len(cells), tests
-    return Signs(cells, np.arange(len(cells)), np.zeros(shape, np.int8), np.zeros(shape))
-
-
 def _settled(cells: Cells, tests: ProvenForms, count: int, budget: Budget) -> Iterator[Signs]:
     """Cut cells until every test has a sign on every part."""
-    first = _unsettled(cells, tests.forms.shape[-1])
-    _Tests(tests.forms, tests.errors, cells.pool.stride).find_signs(first)
+    shape = len(cells), tests.forms.shape[-1]
+    first = Signs(cells, np.arange(len(cells)), np.zeros(shape, np.int8), np.zeros(shape))
+    _Tests(tests, cells).find_signs(first)
     (unproven,) = np.nonzero(first.oversteps.any(0))  # Only these need be carried through the cuts.
     if not len(unproven):
         yield first
         return
     few = tests.of_units(torch.from_numpy(unproven))
     start = Signs(cells, first.owners, *(array.take(unproven, 1) for array in first[2:]))
-    for part in _cut_until_settled(
-        start, _Tests(few.forms, few.errors, cells.pool.stride), count, budget
-    ):
+    for part in _cut_until_settled(start, _Tests(few, cells), count, budget):
         signs, oversteps = first.signs[part.owners], first.oversteps[part.owners]
         signs[:, unproven], oversteps[:, unproven] = part.signs, part.oversteps
         yield Signs(part.cells, part.owners, signs, oversteps)
@@ -217,6 +197,6 @@ def enclosing_parts(
 ) -> Cells:
     """Parts of the chosen cells that hold, well inside, all points where a form may reach 0."""
     planes = forms.copy()
-    planes[:, -1] += errors + VERTEX_ROUNDING * (np.abs(forms).sum(1) + errors) + 1e-300
+    planes[:, -1] += errors + VERTEX_ROUNDING * (np.abs(forms).sum(1) + errors) + TINY_PRODUCT
     planes[~np.isfinite(planes).all(1)] = np.eye(forms.shape[1])[-1]
     return cells.clipped_exactly(planes, chosen, _VERTEX_ERROR)

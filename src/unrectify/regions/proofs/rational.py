@@ -3,8 +3,10 @@
 Every float is an integer over a power of two, so all of this is done in Python's integers.
 """
 
+import functools
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -18,10 +20,12 @@ from unrectify.graph.network import Network, Node
 from unrectify.graph.ops import flat
 from unrectify.graph.structure import is_piecewise_linear
 from unrectify.numerics.spectra import TINY
-from unrectify.support.budget import Budget
+from unrectify.propagation.walkers import Rules, forward_in_parts
+from unrectify.support.budget import Budget, BudgetSpentError
 
-_MAX_UNITS = 2500
-_SECONDS_A_WEIGHT = 2e-6
+_MAX_UNITS = 2500  # In one tensor. A linear node is written out as a dense matrix.
+_OPERATIONS_A_WEIGHT = 4e4  # Making a weight an integer takes as long as this many operations.
+_HUGE_BITS = 1000  # Larger numbers count as infinite, since floats overflow at 2^1024.
 
 # Integers and their common denominator. A tensor has a row for each unit: an affine form.
 Exact = tuple[np.ndarray, int]
@@ -41,14 +45,14 @@ def _exact(values: np.ndarray) -> Exact:
 
 def _rounded(numbers: np.ndarray, below: int) -> np.ndarray:
     """As floats of the same signs, none of which underflows to zero or fails by overflowing."""
-    is_huge = np.abs(numbers) > below << 1000
+    is_huge = np.abs(numbers) > below << _HUGE_BITS
     values = np.abs(np.where(is_huge, 0, numbers) / below).astype(float).clip(min=TINY)
     return np.where(is_huge, math.inf, values) * np.sign(numbers).astype(float)
 
 
 def _sum(terms: list[Exact]) -> Exact:
     common = max(denominator for _, denominator in terms)
-    return sum(numbers * (common // denominator) for numbers, denominator in terms), common  # type: ignore[return-value]
+    return np.asarray(sum(numbers * (common // below) for numbers, below in terms)), common
 
 
 def _constants(numbers: Exact, like: np.ndarray) -> Exact:
@@ -88,32 +92,27 @@ class _Cell:
     def cube(cls, dimension: int) -> "_Cell":
         sides = (np.arange(1 << dimension)[:, None] >> np.arange(dimension)) & 1
         corners, _ = _exact(np.column_stack([2.0 * sides - 1, np.ones(len(sides))]))
-        return cls(
-            corners, (1 << (2 * np.arange(dimension) + sides)).sum(1).tolist(), 2 * dimension
-        )
+        masks = (1 << (2 * np.arange(dimension) + sides)).sum(1)
+        return cls(corners, masks.tolist(), 2 * dimension)
 
     @property
-    def centre(self) -> np.ndarray:
-        """The mean vertex, in fractions, followed by a 1."""
-        return np.array([[Fraction(x, point[-1]) for x in point] for point in self.points]).mean(0)
+    def corners(self) -> np.ndarray:
+        """The vertices in fractions, each followed by a 1."""
+        return np.array([[Fraction(x, point[-1]) for x in point] for point in self.points])
 
     def halves(self, values: np.ndarray) -> Iterator["_Cell"]:
         """The parts where a form with these values at the vertices is at least and at most 0."""
         dimension, bit = self.points.shape[1] - 1, 1 << self.facets
         shared = [(self.points[i], self.masks[i] | bit) for i in np.flatnonzero(values == 0)]
-        for a in np.flatnonzero(values > 0):
-            for b in np.flatnonzero(values < 0):
-                edge = self.masks[a] & self.masks[b]
-                if (
-                    edge.bit_count() >= dimension - 1
-                    and sum(edge & m == edge for m in self.masks) == 2
-                ):
-                    point = values[a] * self.points[b] - values[b] * self.points[a]
-                    shared.append((point // math.gcd(*point), edge | bit))
+        for a, b in itertools.product(np.flatnonzero(values > 0), np.flatnonzero(values < 0)):
+            # Two vertices span an edge if no third lies on all the facets that they share.
+            edge = self.masks[a] & self.masks[b]
+            if edge.bit_count() >= dimension - 1 and sum(edge & m == edge for m in self.masks) == 2:
+                point = values[a] * self.points[b] - values[b] * self.points[a]
+                shared.append((point // math.gcd(*point), edge | bit))
         for side in (values > 0, values < 0):
-            points, masks = zip(
-                *shared, *((self.points[i], self.masks[i]) for i in np.flatnonzero(side))
-            )
+            own = [(self.points[i], self.masks[i]) for i in np.flatnonzero(side)]
+            points, masks = zip(*shared, *own)
             yield _Cell(np.array(points), list(masks), self.facets + 1)
 
     def where(self, forms: np.ndarray) -> "_Cell | None":
@@ -128,66 +127,55 @@ class _Cell:
         return cell
 
 
+_Parts = Iterator[tuple[_Cell, Exact]]  # The parts of a cell, each with a tensor on it.
+
+
 class _Linear:
     """A linear node as one sparse integer matrix for each input."""
 
-    def __init__(self, net: Network, node: Node, budget: Budget) -> None:
-        assert isinstance(node.op, ops.Linear)
+    def __init__(self, op: ops.Linear, node: Node, net: Network, budget: Budget) -> None:
         self.parts = []
         for position, source in enumerate(node.inputs):
             count = net.nodes[source].size
             inputs = [torch.zeros(count, *net.nodes[i].shape).double() for i in node.inputs]
             flat(inputs[position]).fill_diagonal_(1)
-            matrix = flat(node.op.linear(*inputs)).T.numpy()
+            matrix = flat(op.linear(*inputs)).T.numpy()
             rows, columns = np.nonzero(matrix)
-            budget.shifted(-(_SECONDS_A_WEIGHT * len(rows))).check()
-            self.parts.append(
-                (*np.unique(rows, return_index=True), columns, *_exact(matrix[rows, columns]))
-            )
-        bias = node.op.bias
-        self.bias = _exact(
-            np.zeros(node.size) if bias is None else bias.expand(node.shape).flatten().numpy()
-        )
+            if _OPERATIONS_A_WEIGHT * len(rows) > budget.operations_left:
+                raise BudgetSpentError("Exact arithmetic would take too long. Allow more seconds.")
+            weights = _exact(matrix[rows, columns])
+            self.parts.append((*np.unique(rows, return_index=True), columns, *weights))
+        bias = torch.zeros(()) if op.bias is None else op.bias
+        self.bias = _exact(bias.expand(node.shape).flatten().numpy())
 
-    def __call__(self, inputs: list[Exact]) -> Exact:
+    def __call__(self, cell: _Cell, *inputs: Exact) -> _Parts:
         terms = [_constants(self.bias, inputs[0][0])]
         for (forms, below), (rows, starts, columns, weights, scale) in zip(inputs, self.parts):
             result = np.zeros_like(terms[0][0])
             if len(rows):
                 result[rows] = np.add.reduceat(weights[:, None] * forms[columns], starts)
             terms.append((result, below * scale))
-        return _sum(terms)
+        yield cell, _sum(terms)
 
 
-class _Switch:
-    """A switching node: the forms whose signs matter, and its output once they are settled."""
+def _piecewise(tables: list[Exact], budget: Budget, cell: _Cell, x: Exact) -> _Parts:
+    (breaks, scale), (slopes, below), offsets = tables
+    tests = _sum([x, _constants((-breaks, scale), x[0])])[0]
+    for part, positive in _settle(cell, tests, budget):
+        chosen = positive.sum(0), np.arange(len(x[0]))
+        shifts = _constants((offsets[0][chosen], offsets[1]), x[0])
+        yield part, _sum([(slopes[chosen][:, None] * x[0], below * x[1]), shifts])
 
-    def __init__(self, node: Node) -> None:
-        self.op = node.op
-        if isinstance(self.op, ops.Piecewise):
-            self.breaks, self.slopes, self.offsets = (
-                _exact(t.numpy()) for t in self.op.tables(node.shape)
-            )
 
-    def tests(self, x: Exact) -> np.ndarray:
-        """As (rivals, units, terms): each unit less each breakpoint, or each pair of candidates."""
-        if isinstance(self.op, ops.Max):
-            candidates = self.op.sign * x[0][self.op.candidates.numpy()]
-            later, earlier = np.tril_indices(len(candidates), -1)
-            return candidates[later] - candidates[earlier]
-        breaks, scale = _constants(self.breaks, x[0])
-        return _sum([x, (-breaks, scale)])[0]
-
-    def output(self, x: Exact, positive: np.ndarray) -> Exact:
-        units = np.arange(positive.shape[1])
-        if isinstance(self.op, ops.Max):
-            winners = np.zeros(len(units), dtype=int)
-            for later in range(1, len(self.op.index)):
-                winners[positive[later * (later - 1) // 2 + winners, units]] = later
-            return x[0][self.op.candidates.numpy()[winners, units]], x[1]
-        piece = positive.sum(0)
-        offsets = _constants((self.offsets[0][piece, units], self.offsets[1]), x[0])
-        return _sum([(self.slopes[0][piece, units, None] * x[0], self.slopes[1] * x[1]), offsets])
+def _max(op: ops.Max, budget: Budget, cell: _Cell, x: Exact) -> _Parts:
+    candidates = x[0][op.candidates.numpy()]
+    later, earlier = np.tril_indices(len(candidates), -1)
+    units = np.arange(candidates.shape[1])
+    for part, beats in _settle(cell, op.sign * (candidates[later] - candidates[earlier]), budget):
+        winners = np.zeros_like(units)
+        for rival in range(1, len(candidates)):  # Its pairs begin after rival·(rival - 1)/2 others.
+            winners[beats[math.comb(rival, 2) + winners, units]] = rival
+        yield part, (candidates[winners, units], x[1])
 
 
 class ExactNetwork:
@@ -195,7 +183,15 @@ class ExactNetwork:
 
     def __init__(self, net: Network, domain: Domain | None, budget: Budget) -> None:
         self.net, self.domain, self.budget = net, domain, budget
-        self._steps: dict[int, _Linear | _Switch] = {}
+        # A node's constants become integers when it is first reached.
+        linear = functools.cache(lambda op, node: _Linear(op, node, net, budget))
+        tables = functools.cache(lambda op, n: [_exact(t.numpy()) for t in op.tables(n.shape)])
+        table = {
+            ops.Linear: lambda op, node, *rest: linear(op, node)(*rest),
+            ops.Piecewise: lambda op, node, *rest: _piecewise(tables(op, node), budget, *rest),
+            ops.Max: lambda op, _, *rest: _max(op, budget, *rest),
+        }
+        self._rules: Rules = Rules("exact arithmetic", table)
 
     def outputs_at(self, point: np.ndarray) -> np.ndarray:
         """The outputs at one input, each rounded only once."""
@@ -210,7 +206,8 @@ class ExactNetwork:
         """The matrix and the centre of each linear piece of a cell, in the domain's coordinates."""
         assert self.domain is not None
         for cell, (forms, below) in self._pieces(planes):
-            yield _rounded(forms[:, :-1], below) / self.domain.half, self._coordinates(cell.centre)
+            centre = self._coordinates(cell.corners.mean(0))
+            yield _rounded(forms[:, :-1], below) / self.domain.half, centre
 
     def inputs_meeting(self, clauses: Sequence[Clause], planes: np.ndarray) -> Iterator[np.ndarray]:
         """Rounded inputs of a cell whose outputs meet a clause, a few from each piece."""
@@ -219,11 +216,10 @@ class ExactNetwork:
             for clause in clauses:
                 forms = _conditions(clause, outputs)
                 # A strict row holds somewhere on the closed part only if it does at its centre.
-                if (part := cell.where(forms)) and _are_met(clause, forms @ part.centre):
-                    corners = [[Fraction(x, point[-1]) for x in point] for point in part.points]
-                    for unit in (part.centre, *np.array(corners)):
-                        if _are_met(clause, forms @ unit):
-                            yield self.domain.points(self._coordinates(unit))
+                corners = part.corners if (part := cell.where(forms)) else None
+                if corners is not None and _are_met(clause, forms @ (centre := corners.mean(0))):
+                    met = (unit for unit in (centre, *corners) if _are_met(clause, forms @ unit))
+                    yield from (self.domain.points(self._coordinates(unit)) for unit in met)
 
     def _coordinates(self, unit: np.ndarray) -> np.ndarray:
         assert self.domain is not None
@@ -231,9 +227,10 @@ class ExactNetwork:
         return np.array([float((low * (1 - u) + high * (1 + u)) / 2) for low, high, u in ends])
 
     def _at(self, point: np.ndarray) -> Exact:
-        return next(self._walk(_Cell.cube(0), _exact(point[:, None])))[1]
+        start = _Cell.cube(0), _exact(point[:, None])
+        return next(forward_in_parts(self.net, self._rules, start, self.budget))[1]
 
-    def _pieces(self, planes: np.ndarray) -> Iterator[tuple[_Cell, Exact]]:
+    def _pieces(self, planes: np.ndarray) -> _Parts:
         assert self.domain is not None
         (low, high), scale = _exact(np.stack([self.domain.low, self.domain.high]))
         coordinates = np.column_stack([np.diag(high - low), high + low])
@@ -241,32 +238,12 @@ class ExactNetwork:
         moves = directions @ coordinates, 2 * scale * below
         inputs = _sum([moves, _constants(_exact(self.domain.origin), coordinates)])
         if cell := _Cell.cube(self.domain.dimension).where(_exact(planes)[0]):
-            yield from self._walk(cell, inputs)
-
-    def _walk(self, start: _Cell, inputs: Exact) -> Iterator[tuple[_Cell, Exact]]:
-        net, pending = self.net, [(start, 1, {0: inputs})]
-        while pending:
-            self.budget.check()
-            cell, index, live = pending.pop()
-            if index == len(net.nodes):
-                yield cell, live[index - 1]
-                continue
-            node = net.nodes[index]
-            if index not in self._steps:
-                is_linear = isinstance(node.op, ops.Linear)
-                self._steps[index] = _Linear(net, node, self.budget) if is_linear else _Switch(node)
-            step, read = self._steps[index], [live[source] for source in node.inputs]
-            kept = {t: value for t, value in live.items() if net.consumers[t][-1] > index}
-            if isinstance(step, _Linear):
-                pending.append((cell, index + 1, kept | {index: step(read)}))
-                continue
-            for part, positive in _settle(cell, step.tests(read[0]), self.budget):
-                pending.append((part, index + 1, kept | {index: step.output(read[0], positive)}))
+            yield from forward_in_parts(self.net, self._rules, (cell, inputs), self.budget)
 
 
-def _settle(cell: _Cell, tests: np.ndarray, budget: Budget) -> Iterator[tuple[_Cell, np.ndarray]]:
+def _settle(cell: _Cell, tests: np.ndarray, budget: Budget) -> Iterable[tuple[_Cell, np.ndarray]]:
     """Cut a cell until no test changes sign on a part, and say which are positive on each."""
-    forms = tests.reshape(-1, tests.shape[-1])
+    forms, parts = tests.reshape(-1, tests.shape[-1]), []
     pending = [(cell, np.arange(len(forms)), np.zeros(len(forms), dtype=bool))]
     while pending:
         budget.check()
@@ -278,4 +255,5 @@ def _settle(cell: _Cell, tests: np.ndarray, budget: Budget) -> Iterator[tuple[_C
             halves = cell.halves(values[cutting[len(cutting) // 2]])
             pending += [(half, unsettled[cutting], positive) for half in halves]
         else:
-            yield cell, positive.reshape(tests.shape[:2])
+            parts.append((cell, positive.reshape(tests.shape[:2])))
+    return reversed(parts)
