@@ -9,6 +9,7 @@ from bound_cases import ample
 import unrectify as ur
 from unrectify.domains.properties import Clause, Property
 from unrectify.regions.enumeration import scheduling as enumeration
+from unrectify.support.budget import Budget
 from unrectify.zoo.seeded import chain, cube, mlp
 
 CLIP = [(-1, -1), (1, 1)]
@@ -202,7 +203,7 @@ def test_underflow_on_the_way_is_refused_and_falsifies_no_proof(weight, layers):
         ur.partition(net, cube(1))
     assert ur.verify(net, above(net, 0.5, False)).holds is False
     for domain in (None, cube(1)):
-        assert ur.lipschitz(net, domain, seconds=ample()).upper >= 1 - 1e-12
+        assert ur.lipschitz(net, domain, seconds=Budget(steps=1000)).upper >= 1 - 1e-12
 
 
 def test_a_census_sees_through_noise_behind_averaging_layers():

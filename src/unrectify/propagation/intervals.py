@@ -18,6 +18,7 @@ from unrectify.graph.arrays import as_tensor
 from unrectify.graph.network import Network, Node
 from unrectify.graph.ops import flat
 from unrectify.graph.ops.product import Range, magnitude
+from unrectify.numerics.adam import adam_steps
 from unrectify.numerics.rounding import gamma
 from unrectify.numerics.spectra import TINY_PRODUCT, lifted, lifted_weights
 from unrectify.propagation.relaxation import relu_zonotope
@@ -27,7 +28,7 @@ from unrectify.support.sizes import STORED_VALUES
 _MAX_VALUES = STORED_VALUES // 4  # In one tensor's generators, of which a few are live at once.
 _MAX_WORK = 1e10  # Multiply-adds for all generators, and again for tightening.
 # These tune the descent that tightens bounds. A bound is proven wherever the descent goes.
-_STEPS, _FIRST_STEP, _STEP_DECAY, _NEW_GRADIENT_SHARE, _LEAST_GRADIENT = 25, 0.5, 0.9, 0.4, 1e-30
+_STEPS, _FIRST_RATE, _RATE_DECAY, _ADAM_BETAS = 25, 0.5, 0.9, (0.6, 0.999)
 
 
 @dataclass(frozen=True)
@@ -226,17 +227,15 @@ def _constrained_maxima(targets: Tensor, constraints: Tensor) -> Tensor:
     """
     lengths = constraints[1:].norm(dim=0)[:, None] + TINY_PRODUCT
     stride = targets[1:].norm(dim=0) / lengths / math.sqrt(len(lengths))
-    multiples = momentum = squares = 0 * stride
+    multiples, descend = 0 * stride, adam_steps(stride, *_ADAM_BETAS)
     best, rounding = torch.full_like(targets[0], math.inf), gamma(sum(constraints.shape))
     for step in range(1, _STEPS + 1):
         sums = torch.addmm(targets, constraints, multiples)
         size = targets.abs().sum(0) + constraints.abs().sum(0) @ multiples
         best = best.fmin(sums[0] + sums[1:].abs().sum(0) + rounding * size)
         gradient = (constraints[0][:, None] + constraints[1:].T @ sums[1:].sign()) / lengths
-        momentum = momentum.lerp(gradient, _NEW_GRADIENT_SHARE)
-        squares = squares.lerp(gradient.square(), 1 / step)
-        move = _FIRST_STEP * _STEP_DECAY**step * stride * momentum
-        multiples = (multiples - move / (squares.sqrt() + _LEAST_GRADIENT)).clamp(min=0)
+        move = descend(gradient, _FIRST_RATE * _RATE_DECAY**step)
+        multiples = (multiples + stride * move).clamp(min=0)
     return best
 
 

@@ -26,8 +26,7 @@ from unrectify.numerics.spectra import TINY_PRODUCT
 from unrectify.propagation import proven_forms
 from unrectify.propagation.proven_forms import ProvenForms
 from unrectify.propagation.walkers import Rules, depth_first, forward_in_parts
-from unrectify.regions.enumeration.jobs import whole_domain
-from unrectify.regions.geometry.cells import Cells
+from unrectify.regions.geometry.cells import Cells, path_to
 from unrectify.regions.kernels.exact import VERTEX_ROUNDING
 from unrectify.regions.kernels.signs import find_signs
 from unrectify.support.budget import UNLIMITED, Budget
@@ -65,7 +64,7 @@ def cover(
     """Batches of exact cells with the outputs on them. The network must be piecewise linear."""
     widest = max(node.size for node in net.nodes) * (domain.dimension + 1)
     count = max(1, min(CACHE_VALUES // widest, _BATCH_VERTICES >> domain.dimension))
-    whole = Cells.of_path(whole_domain(domain.dimension).path, exactly=True)
+    whole = Cells.of_path(path_to(domain.first_cell), exactly=True)
     start: _Outcome = (whole, None), ProvenForms.of_input(domain, with_slopes)
     rules = _rules(net, count, budget)
     for parts, outputs in forward_in_parts(
