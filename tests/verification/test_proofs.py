@@ -133,7 +133,7 @@ def test_what_cannot_be_proven_is_undecided(monkeypatch):
 def test_a_false_proof_is_raised(monkeypatch):
     monkeypatch.setattr(arc_bounds, "constant_of", lambda *_: 0.1)
     with pytest.raises(ur.InconsistencyError, match="norms along arcs"):
-        ur.lipschitz(mlp("mlp-4-8x3-1"), seconds=600)
+        ur.lipschitz(mlp("mlp-4-8x3-1"), seconds=Budget(steps=1000))
 
 
 @pytest.mark.parametrize("offset", [1e12, 1e15, 1e17])
@@ -143,7 +143,7 @@ def test_a_radius_allows_for_the_rounding_of_the_margin(offset):
     x = builder.scale(builder.scale(builder.input, shift=offset), shift=-offset)
     net = builder.build(builder.scale(x, shift=-0.3))
     for x in (0.31, 0.32, 0.4, 0.9):
-        assert ur.certified_radius(net, [x], seconds=600) <= x - 0.3
+        assert ur.certified_radius(net, [x], seconds=Budget(steps=1000)) <= x - 0.3
 
 
 def test_a_deep_network_keeps_its_radius():

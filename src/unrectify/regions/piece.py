@@ -53,7 +53,7 @@ def _to_rivals(op: ops.Max, _: Node, z: Tensor, states: Tensor, weight: int) -> 
 
 
 # What must stay non-negative for a node to keep its states, as (rows, rivals, units). A rival is a
-# breakpoint or a candidate, and one that is no boundary gives zeros.
+# breakpoint or a candidate. One that is no boundary gives zeros. ``weight`` is as in ``_frozen``.
 _MARGINS = Rules[Tensor]("margins", {ops.Piecewise: _to_breakpoints, ops.Max: _to_rivals})
 
 
@@ -97,6 +97,7 @@ class Piece(Presentable):
 
     @in_plain_torch
     def _selected(self, table: int) -> dict[str, np.ndarray]:
+        """Each unit's entry in one of ``Piecewise.tables``: 1 for slopes, and 2 for offsets."""
         return {
             node.name: node.op.tables(node.shape)[table].gather(0, states)[0].cpu().numpy()
             for index, states in self._states.items()

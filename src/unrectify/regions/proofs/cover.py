@@ -54,7 +54,7 @@ class Signs(NamedTuple):
         return cls(Cells.joined(cells), *map(np.concatenate, arrays))
 
 
-_Parts = tuple[Cells, Any]  # A batch of cells, and which cells of the batch before they came from.
+_Parts = tuple[Cells, Any]  # A batch of cells, and the cell of the earlier batch that each is in.
 _Outcome = tuple[_Parts, ProvenForms]
 
 
@@ -65,12 +65,13 @@ def cover(
     widest = max(node.size for node in net.nodes) * (domain.dimension + 1)
     count = max(1, min(CACHE_VALUES // widest, _BATCH_VERTICES >> domain.dimension))
     whole = Cells.of_path(path_to(domain.first_cell), exactly=True)
-    start: _Outcome = (whole, None), ProvenForms.of_input(domain, with_slopes)
-    rules = _rules(net, count, budget)
-    for parts, outputs in forward_in_parts(
-        net, rules, start, budget, lambda x, p: x.of_cells(p[1])
-    ):
-        yield parts[0], outputs
+    start: _Outcome = (whole, slice(None)), ProvenForms.of_input(domain, with_slopes)
+    walk = forward_in_parts(net, _rules(net, count, budget), start, budget, _restricted)
+    return ((cells, outputs) for (cells, _), outputs in walk)
+
+
+def _restricted(x: ProvenForms, parts: _Parts) -> ProvenForms:
+    return x.of_cells(parts[1])
 
 
 @functools.cache
@@ -88,7 +89,7 @@ def _rules(net: Network, count: int, budget: Budget) -> Rules[Iterable[_Outcome]
 
     def piecewise(op: ops.Piecewise, node: Node, parts: _Parts, x: ProvenForms) -> Iterator[Any]:
         for part in _settled(parts[0], proven_forms.less_breakpoints(node, x), count, budget):
-            yield part[:2], _after_piecewise(node, op, x.of_cells(part.owners), part)
+            yield part[:2], _after_piecewise(op, node, x.of_cells(part.owners), part)
 
     def maximum(op: ops.Max, _: Node, parts: _Parts, x: ProvenForms) -> Iterator[_Outcome]:
         def duel(candidates: Tensor, so_far: _Outcome) -> Iterator[_Outcome]:
@@ -105,7 +106,7 @@ def _rules(net: Network, count: int, budget: Budget) -> Rules[Iterable[_Outcome]
     return Rules("the cover", {ops.Linear: linear, ops.Piecewise: piecewise, ops.Max: maximum})
 
 
-def _after_piecewise(node: Node, op: ops.Piecewise, x: ProvenForms, part: Signs) -> ProvenForms:
+def _after_piecewise(op: ops.Piecewise, node: Node, x: ProvenForms, part: Signs) -> ProvenForms:
     breaks, slopes, offsets = op.tables(node.shape)
     signs, oversteps = (torch.from_numpy(a).unflatten(1, breaks.shape) for a in part[2:])
     numbers = torch.arange(1, len(breaks) + 1)[:, None]
