@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from functools import singledispatch
 
 import numpy as np
 import torch
 from scipy import sparse
+from torch import Tensor
 
 from unrectify.graph import ops
 from unrectify.graph.network import Node
 from unrectify.graph.ops import Shape
 
 _MOST_WEIGHTS = 1 << 25
-_Move = ops.Reshape | ops.Gather | ops.Concat
 
 
 class TooDenseError(Exception):
@@ -76,47 +75,34 @@ def _abbreviated(
     return _rows_of(columns, weights, first + len(sums))
 
 
-@singledispatch
 def _matrix(op: ops.Operation, inputs: list[Shape], shape: Shape) -> sparse.csr_array:
     """The linear part, on the flat inputs laid end to end."""
+    size, sizes = math.prod(shape), [math.prod(given) for given in inputs]
+    match op:
+        case ops.Add():
+            return sparse.hstack([sparse.eye_array(size)] * len(inputs), format="csr")
+        case ops.Scale():
+            return _rows_of(np.arange(size), op.weight.expand(shape).flatten().numpy(), size)
+        case ops.Resample():
+            return _taps(op.weight, op.index, op.axis, inputs[0], size)
+        case ops.Dense():
+            return _taps(op.weight, torch.arange(inputs[0][-1]), -1, inputs[0], size)
+        case ops.Conv():
+            _check_count(sizes[0] * max(sizes[0], size))
+            units = torch.eye(sizes[0], dtype=torch.float64).reshape(-1, *inputs[0])
+            return sparse.csr_array(ops.flat(op.linear(units)).T.numpy())
+        case ops.Reshape() | ops.Gather() | ops.Concat():
+            # An operation that only moves values can move their positions. Padding gives 0.
+            numbers = torch.arange(1, sum(sizes) + 1, dtype=torch.float64).split(sizes)
+            moved = op.linear(*(part.reshape(1, *given) for part, given in zip(numbers, inputs)))
+            sources = moved.flatten().long().numpy()
+            return _rows_of((sources - 1).clip(min=0), (sources > 0).astype(float), sum(sizes))
     raise TypeError(f"{op.label} has no rule for its matrix")
 
 
-@_matrix.register
-def _sum(op: ops.Add, inputs: list[Shape], shape: Shape) -> sparse.csr_array:
-    return sparse.hstack([sparse.eye_array(math.prod(shape))] * len(inputs), format="csr")
-
-
-@_matrix.register
-def _diagonal(op: ops.Scale, inputs: list[Shape], shape: Shape) -> sparse.csr_array:
-    size = math.prod(shape)
-    return _rows_of(np.arange(size), op.weight.expand(shape).flatten().numpy(), size)
-
-
-@_matrix.register
-def _taps(op: ops.Resample | ops.Dense, inputs: list[Shape], shape: Shape) -> sparse.csr_array:
-    axis = op.axis if isinstance(op, ops.Resample) else -1
-    read = op.index if isinstance(op, ops.Resample) else torch.arange(inputs[0][-1])
-    positions = np.moveaxis(np.arange(math.prod(inputs[0])).reshape(inputs[0]), axis, -1)
-    columns = positions[..., read.expand(op.weight.shape).numpy()]
-    tables = (columns, np.broadcast_to(op.weight.numpy(), columns.shape))
-    columns, weights = (np.moveaxis(t, -2, axis - 1).reshape(math.prod(shape), -1) for t in tables)
+def _taps(weight: Tensor, read: Tensor, axis: int, given: Shape, size: int) -> sparse.csr_array:
+    positions = np.moveaxis(np.arange(math.prod(given)).reshape(given), axis, -1)
+    columns = positions[..., read.expand(weight.shape).numpy()]
+    tables = (columns, np.broadcast_to(weight.numpy(), columns.shape))
+    columns, weights = (np.moveaxis(t, -2, axis - 1).reshape(size, -1) for t in tables)
     return _rows_of(columns, weights, positions.size)
-
-
-@_matrix.register
-def _images_of_units(op: ops.Conv, inputs: list[Shape], shape: Shape) -> sparse.csr_array:
-    size = math.prod(inputs[0])
-    _check_count(size * max(size, math.prod(shape)))
-    units = torch.eye(size, dtype=torch.float64).reshape(-1, *inputs[0])
-    return sparse.csr_array(ops.flat(op.linear(units)).T.numpy())
-
-
-@_matrix.register
-def _moves(op: _Move, inputs: list[Shape], shape: Shape) -> sparse.csr_array:
-    """An operation that only moves values can move their positions. Padding gives 0."""
-    sizes = [math.prod(given) for given in inputs]
-    numbers = torch.arange(1, sum(sizes) + 1, dtype=torch.float64).split(sizes)
-    moved = op.linear(*(part.reshape(1, *given) for part, given in zip(numbers, inputs)))
-    sources = moved.flatten().long().numpy()
-    return _rows_of((sources - 1).clip(min=0), (sources > 0).astype(float), sum(sizes))
