@@ -1,8 +1,11 @@
 """The kinds of operation. Every tensor carries one leading batch axis before its own shape."""
 
+from unrectify.graph.ops.affine import Add as Add
 from unrectify.graph.ops.affine import Affine as Affine
+from unrectify.graph.ops.affine import Concat as Concat
 from unrectify.graph.ops.affine import Dense as Dense
 from unrectify.graph.ops.affine import Gather as Gather
+from unrectify.graph.ops.affine import Join as Join
 from unrectify.graph.ops.affine import Resample as Resample
 from unrectify.graph.ops.affine import Reshape as Reshape
 from unrectify.graph.ops.affine import Scale as Scale
@@ -12,9 +15,6 @@ from unrectify.graph.ops.base import Operation as Operation
 from unrectify.graph.ops.base import Shape as Shape
 from unrectify.graph.ops.base import flat as flat
 from unrectify.graph.ops.convolution import Conv as Conv
-from unrectify.graph.ops.joins import Add as Add
-from unrectify.graph.ops.joins import Concat as Concat
-from unrectify.graph.ops.joins import Join as Join
 from unrectify.graph.ops.product import Divide as Divide
 from unrectify.graph.ops.product import MatMul as MatMul
 from unrectify.graph.ops.product import Multiply as Multiply

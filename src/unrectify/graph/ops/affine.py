@@ -1,10 +1,10 @@
-"""Affine operations of one tensor."""
+"""Affine operations of one tensor, and the joins of several."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import torch
@@ -47,7 +47,7 @@ class Scale(Weighted):
 
     terms = 1
 
-    @cached_property
+    @functools.cached_property
     def only_shifts(self) -> bool:
         return bool((self.weight == 1).all())
 
@@ -94,7 +94,7 @@ class Gather(Affine):
 
     index: Tensor
 
-    @cached_property
+    @functools.cached_property
     def pads(self) -> bool:
         return bool((self.index < 0).any())
 
@@ -104,3 +104,28 @@ class Gather(Affine):
             rows, index = torch.nn.functional.pad(rows, (1, 0)), index + 1
         picked = rows.gather(1, index.expand(len(rows), -1))
         return picked.reshape(len(rows), *self.index.shape)
+
+
+class Join(Linear):
+    """Where branches meet. Duplication needs no operation: it is fan-out."""
+
+    kind = "join"
+
+
+class Add(Join):
+    """The sum of two tensors of one shape."""
+
+    terms = 2
+
+    def linear(self, *inputs: Tensor) -> Tensor:
+        return functools.reduce(torch.add, inputs)
+
+
+@dataclass(frozen=True, eq=False)
+class Concat(Join):
+    """Concatenation along an axis that counts from the end."""
+
+    axis: int
+
+    def linear(self, *inputs: Tensor) -> Tensor:
+        return torch.cat(inputs, self.axis)
