@@ -49,8 +49,7 @@ def lower_module(module: torch.nn.Module, example_input: Any) -> Network:
 @contextmanager
 def _without_autocast() -> Iterator[None]:
     """Leave the caller's autocast on every device, and its no_grad, for this thread only."""
-    with ExitStack() as stack:
-        stack.enter_context(torch.enable_grad())
+    with torch.enable_grad(), ExitStack() as stack:
         for kind in filter(torch.is_autocast_enabled, torch._C._autocast_supported_devices()):
             torch.set_autocast_enabled(kind, False)
             stack.callback(torch.set_autocast_enabled, kind, True)

@@ -165,6 +165,27 @@ def gemm(
     return product if shift is None else plus(site, product, shift)
 
 
+@lowers("ai.onnx.ml.Scaler")
+def scaler(
+    site: Site, x: Value, *, offset: Sequence[float] = (0.0,), scale: Sequence[float] = (1.0,)
+) -> Value:
+    return site.draft.scale(site.draft.scale(x, shift=-np.array(offset)), np.array(scale))
+
+
+@lowers("ai.onnx.ml.LinearRegressor")
+def linear_regressor(
+    site: Site,
+    x: Value,
+    *,
+    coefficients: Sequence[float],
+    intercepts: Sequence[float] = (0.0,),
+    targets: int = 1,
+    post_transform: Literal["NONE"] = "NONE",
+) -> Value:
+    weight = as_tensor(np.reshape(coefficients, (targets, -1)))
+    return site.draft.node(ops.Dense(weight, bias=as_tensor(intercepts)), x)
+
+
 def resample(site: Site, x: Value, axis: int, index: np.ndarray, weight: np.ndarray) -> Value:
     """Weighted sums of the positions ``index`` along one axis."""
     check_size((x.size // x.shape[axis], *index.shape))

@@ -13,7 +13,6 @@ from unrectify.formats.onnx_import import (  # noqa: F401  Importing them fills 
     activations,
     arithmetic,
     branches,
-    classical,
     einsum,
     normalizing,
     rearranging,

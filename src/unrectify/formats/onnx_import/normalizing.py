@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from unrectify.formats.onnx_import.arithmetic import matmul, plus, resample, swapped, unmasked
+from unrectify.formats.onnx_import.arithmetic import matmul, resample, swapped, unmasked
 from unrectify.formats.onnx_import.registry import Constant, Site, lowers
 from unrectify.graph import ops
 from unrectify.graph.draft import Value, check_size
@@ -136,8 +136,7 @@ def attention(
         offsets = offsets + (np.where(mask, 0.0, -np.inf) if mask.dtype == bool else mask)
     if is_causal:
         offsets = np.where(np.tri(scores.shape[-2], scores.shape[-1]), offsets, -np.inf)
-    shifted = plus(site, scores, unmasked(offsets)) if offsets.any() else scores
-    assert isinstance(shifted, Value)
+    shifted = draft.scale(scores, shift=unmasked(offsets)) if offsets.any() else scores
     weights = draft.node(ops.Softmax(-1), shifted)
     attends = (offsets > -np.inf).any(-1, keepdims=True)
     weights = weights if attends.all() else draft.scale(weights, attends)
