@@ -10,35 +10,35 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from models import seeded
 
 import unrectify as ur
-from unrectify.zoo.seeded import chain, grid, trained
 
 
 def cases() -> Iterator[tuple[str, ur.Network, np.ndarray]]:
-    random, line, square = np.random.default_rng(0), grid(21, 1), grid(11, 2)
+    random, line, square = np.random.default_rng(0), seeded.grid(21, 1), seeded.grid(11, 2)
     yield "linear interpolant of a sine", ur.zoo.spiky(np.sin(6 * line[:, 0]), 0), line
     waves = np.sin(6 * square).prod(1).reshape(11, 11)
     yield "finite elements of a product of sines", ur.zoo.finite_element(waves), square
     for dimension in (1, 2, 20):
         x = random.uniform(-1, 1, (300, dimension))
         y = np.sin(3 * x[:, 0]) + (x**2).mean(1) + 0.1 * random.normal(size=len(x))
-        yield f"regressor on noisy data, D = {dimension}", trained(x, y), x
+        yield f"regressor on noisy data, D = {dimension}", seeded.trained(x, y), x
     for dimension in (2, 20):
         x = random.uniform(-1, 1, (100, dimension))
         labels = random.choice([-1.0, 1.0], len(x))
-        yield f"trained on random labels, D = {dimension}", trained(x, labels, 128, 4000), x
+        yield f"trained on random labels, D = {dimension}", seeded.trained(x, labels, 128, 4000), x
     for dimension, points in ((1, 11), (2, 6), (3, 4), (4, 3)):
         values = random.normal(size=(points,) * dimension)
         for gap in (0.5, 1e-6):
             net = ur.zoo.spiky(values, dimension - gap)
-            yield f"spiky, D = {dimension}, D − b = {gap:g}", net, grid(points, dimension)
+            yield f"spiky, D = {dimension}, D − b = {gap:g}", net, seeded.grid(points, dimension)
     yield "spiky, D = 2, b = 1", ur.zoo.spiky(waves, 1), square
-    plane = chain([([[1000, -500]], [0])])
+    plane = seeded.chain([([[1000, -500]], [0])])
     spikes = ur.zoo.spiky(waves, 1.5)
     yield "spiky, D − b = 0.5, on a plane 1,000 times as high", ur.zoo.fusion(spikes, plane), square
     for height in (10, 100, 1000):
-        trend = ur.zoo.spiky(height * np.sin(2 * np.pi * grid(201, 1)[:, 0]), 0)
+        trend = ur.zoo.spiky(height * np.sin(2 * np.pi * seeded.grid(201, 1)[:, 0]), 0)
         net = ur.zoo.fusion(ur.zoo.spiky(np.ones(21), 0.5), trend)
         yield f"spiky, D − b = 0.5, on a sine {height:,} times as high", net, line
 

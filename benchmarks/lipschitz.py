@@ -12,9 +12,9 @@ from pathlib import Path
 
 import models
 import numpy as np
+from models import seeded
 
 import unrectify as ur
-from unrectify.zoo import seeded
 
 DENSE = [
     *("mlp-10-20x2-1", "mlp-4-40x5-1", "mlp-784-100x3-10", "mlp-784-256x4-10"),

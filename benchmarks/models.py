@@ -2,15 +2,18 @@
 
 import runpy
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 
 import unrectify as ur
-from unrectify.zoo.seeded import mlp
+
+TESTS = Path(__file__).parents[1] / "tests"
+seeded = SimpleNamespace(**runpy.run_path(str(TESTS / "seeded.py")))
 
 
 def network(name: str, folder: Path) -> ur.Network:
     if name == "resnet18":
-        definition = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "resnet18.py"))
+        definition = runpy.run_path(str(TESTS / "resnet18.py"))
         return ur.load(definition["pretrained"](), torch.zeros(1, 3, 224, 224))
-    return mlp(name) if name.startswith("mlp") else ur.load(folder / f"{name}.onnx")
+    return seeded.mlp(name) if name.startswith("mlp") else ur.load(folder / f"{name}.onnx")

@@ -16,9 +16,9 @@ from pathlib import Path
 
 import models
 import torch
+from models import seeded
 
 import unrectify as ur
-from unrectify.zoo import seeded
 
 RESNET_RADIUS = 0.065
 # Each row's network and threads.

@@ -10,13 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from seeded import cube, mlp
 
 import unrectify as ur
 from unrectify.domains.properties import Clause, Property
 from unrectify.regions.enumeration import scheduling as enumeration
 from unrectify.regions.kernels.buffers import StoppedError, new_stop_flag, stopped_by
 from unrectify.support.budget import Budget
-from unrectify.zoo.seeded import cube, mlp
 
 AMPLE = 600
 

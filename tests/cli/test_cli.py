@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from matplotlib.image import imread
+from seeded import grid, mlp
 
 import unrectify as ur
 from unrectify.cli.app import run
-from unrectify.zoo.seeded import grid, mlp
 
 HOSTILE = "[bold]<script>$\\bad$\x1b[31m"
 

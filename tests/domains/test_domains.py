@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from seeded import cube
 
 import unrectify as ur
-from unrectify.zoo.seeded import cube
 
 DOMAINS = [
     ur.Segment([0, 1, 2], [3, 1, -2]),

@@ -3,11 +3,11 @@ import time
 
 import numpy as np
 import pytest
+from seeded import chain, grid, trained
 
 import unrectify as ur
 from unrectify import zoo
 from unrectify.support.budget import Budget
-from unrectify.zoo.seeded import chain, grid, trained
 
 SQUARE, LINE = grid(5, 2), grid(21, 1)
 VALUES = np.random.default_rng(0).normal(size=(5, 5))

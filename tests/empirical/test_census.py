@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from exact_oracle import build, random_dag
 from scipy.spatial.distance import pdist
+from seeded import chain, cube, mlp
 
 import unrectify as ur
 from unrectify import zoo
 from unrectify.empirical.census import diameters
-from unrectify.zoo.seeded import chain, cube, mlp
 
 FIGURE_9 = {
     "top": [

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from exact_oracle import build, random_dag
+from seeded import mlp
 
 import unrectify as ur
 from unrectify import zoo
-from unrectify.zoo.seeded import mlp
 
 RANDOM = np.random.default_rng(0)
 

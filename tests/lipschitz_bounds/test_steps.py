@@ -8,6 +8,7 @@ import time
 
 import numpy as np
 import pytest
+from seeded import cube, mlp
 
 import unrectify as ur
 from unrectify.lipschitz_bounds.methods.ellipsoid import ellipsoid
@@ -16,7 +17,6 @@ from unrectify.lipschitz_bounds.methods.jacobian import jacobian
 from unrectify.lipschitz_bounds.methods.pattern_branching import pattern_branching
 from unrectify.lipschitz_bounds.task import Task
 from unrectify.support.budget import UNLIMITED, Budget
-from unrectify.zoo.seeded import cube, mlp
 
 
 def box_around_a_point(size, radius):
@@ -111,7 +111,7 @@ def test_slow_imports_wait_for_a_method_that_needs_them():
     script = """
 import sys, unrectify as ur
 from unrectify.support.budget import Budget
-from unrectify.zoo.seeded import mlp
+from seeded import mlp
 ur.lipschitz(mlp("mlp-10-20x2-1"), seconds=Budget(steps=30))
 print({"numba", "scipy.optimize", "torch._dynamo"} & set(sys.modules))
 """

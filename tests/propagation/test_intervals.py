@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import torch
 from bound_cases import chain
+from seeded import cube, mlp
 
 import unrectify as ur
 from unrectify.propagation.intervals import input_ranges, output_bounds
 from unrectify.propagation.relaxation import relu_zonotope
-from unrectify.zoo.seeded import cube, mlp
 
 
 @pytest.mark.parametrize("sign", [1, -1])

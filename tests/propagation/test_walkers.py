@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from bound_cases import chain
+from seeded import cube
 
 import unrectify as ur
 from unrectify.graph import ops
@@ -18,7 +19,6 @@ from unrectify.regions.fold.folding import FoldLimits, fold
 from unrectify.regions.proofs.cover import cover
 from unrectify.regions.proofs.rational import ExactNetwork
 from unrectify.support.budget import UNLIMITED, Budget, BudgetSpentError
-from unrectify.zoo.seeded import cube
 
 ROWS, LIMITS = torch.ones(1, 1).double(), FoldLimits(1, 99, 999, UNLIMITED)
 ANALYSES = {

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 from exact_oracle import build, nudged, random_dag
+from seeded import cube
 
 from unrectify.graph import ops
 from unrectify.regions.fold.folding import FoldLimits, fold
 from unrectify.regions.kernels.polytope import stride_of
 from unrectify.support.budget import UNLIMITED
-from unrectify.zoo.seeded import cube
 
 CORNERS = np.array([[-1.0, -1], [-1, 1], [1, -1], [1, 1]])
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from seeded import chain, cube, mlp, mlp_layers
 
 import unrectify as ur
 from unrectify.domains.properties import Clause, Property
 from unrectify.regions.storage.archives import VERSION
 from unrectify.support.budget import Budget, BudgetSpentError
 from unrectify.support.spelling import as_command
-from unrectify.zoo.seeded import chain, cube, mlp, mlp_layers
 
 
 @pytest.fixture(scope="module")

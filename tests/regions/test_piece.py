@@ -5,12 +5,12 @@ import pytest
 import torch
 from bound_cases import chain
 from exact_oracle import build, nudged, random_dag
+from seeded import cube
 
 import unrectify as ur
 from unrectify import zoo
 from unrectify.graph.node import ancestors
 from unrectify.propagation.patterns import push_forms, states_at
-from unrectify.zoo.seeded import cube
 
 RANDOM = np.random.default_rng(0)
 

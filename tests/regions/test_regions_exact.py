@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from exact_oracle import build, exact_regions, random_dag
 from scipy.spatial import ConvexHull
+from seeded import cube, mlp
 
 import unrectify as ur
 from unrectify.domains.domain import Domain
 from unrectify.domains.first_cell import FirstCell
 from unrectify.regions.enumeration import jobs, scheduling
 from unrectify.regions.enumeration.checking import PartitionCheck
-from unrectify.zoo.seeded import cube, mlp
 
 CASES = [(1, 25, 4, 4), (2, 60, 4, 3), (3, 20, 3, 3), (4, 8, 2, 3)]
 

@@ -8,10 +8,10 @@ import pytest
 from exact_oracle import build, exact_regions, meet, nudged, random_dag
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
+from seeded import cube
 
 import unrectify as ur
 from unrectify.regions.geometry.cells import Cells
-from unrectify.zoo.seeded import cube
 
 GAPS = [0.0, *10.0 ** np.arange(-17, -7)]
 KINDS = ["one layer", "layers", "max", "classes"]

@@ -3,9 +3,9 @@
 import numpy as np
 import onnxruntime
 import pytest
+from seeded import cube, mlp, random_slice
 
 import unrectify as ur
-from unrectify.zoo.seeded import cube, mlp, random_slice
 
 SEEDED = {
     "mlp-2-16x2-1": 402,

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from seeded import mlp
 
 import unrectify as ur
 from unrectify.regions.storage.archives import VERSION
-from unrectify.zoo.seeded import mlp
 
 DATA = Path(__file__).parents[1] / "data"
 SQUARE = ur.Box([-1, -1], [1, 1])

@@ -5,12 +5,12 @@ import dataclasses
 import numpy as np
 import pytest
 from bound_cases import ample
+from seeded import chain, cube, mlp
 
 import unrectify as ur
 from unrectify.domains.properties import Clause, Property
 from unrectify.regions.enumeration import scheduling as enumeration
 from unrectify.support.budget import Budget
-from unrectify.zoo.seeded import chain, cube, mlp
 
 CLIP = [(-1, -1), (1, 1)]
 

@@ -13,13 +13,13 @@ import numpy as np
 import pytest
 import torch
 from distributed import Client, LocalCluster
+from seeded import cube, mlp
 from worker_jobs import fail_once, holds, reply
 
 import unrectify as ur
 from unrectify.cli.app import run
 from unrectify.support import workers
 from unrectify.support.budget import Budget, BudgetSpentError
-from unrectify.zoo.seeded import cube, mlp
 
 NET = mlp("mlp-2-64x4-1")
 SAMPLES = np.random.default_rng(0).uniform(-1, 1, (5000, 2))

@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from exact_oracle import build, exact_regions, nudged, random_dag
+from seeded import chain, cube, mlp
 
 import unrectify as ur
 from unrectify.domains.properties import Clause, Property
@@ -16,7 +17,6 @@ from unrectify.regions.proofs import rational
 from unrectify.regions.proofs.cover import cover
 from unrectify.support.budget import UNLIMITED, Budget
 from unrectify.verification.verdicts import decide
-from unrectify.zoo.seeded import chain, cube, mlp
 
 GAPS = [0.0, 1e-16, 1e-14, 1e-12, 1e-9]
 

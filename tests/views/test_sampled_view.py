@@ -4,11 +4,11 @@ import itertools
 import time
 
 import numpy as np
+from seeded import mlp
 
 import unrectify as ur
 from unrectify.regions.sampling import sample_view
 from unrectify.support.budget import Budget
-from unrectify.zoo.seeded import mlp
 
 NET, BOX = mlp("mlp-2-8x2-3"), ur.Box([-1, -1], [1, 1])
 

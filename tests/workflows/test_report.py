@@ -8,10 +8,10 @@ import time
 import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
+from seeded import mlp
 
 import unrectify as ur
 from unrectify.support.budget import Budget, Portions
-from unrectify.zoo.seeded import mlp
 
 HOSTILE = "</script><img src=x onerror=document.title='owned'>"
 SECTIONS = [

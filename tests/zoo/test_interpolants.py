@@ -6,10 +6,10 @@ import numpy as np
 import onnxruntime
 import pytest
 from scipy.spatial import Delaunay
+from seeded import grid
 
 import unrectify as ur
 from unrectify import zoo
-from unrectify.zoo.seeded import grid
 
 
 def unit_box(dimension):

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import torch
+from seeded import cube
 
 import unrectify as ur
 from unrectify import zoo
-from unrectify.zoo.seeded import cube
 
 RANDOM = np.random.default_rng(0)
 AREAS = {

@@ -89,11 +89,6 @@ class Outcome:
     resolution: Resolution | None
 
 
-def whole_domain(dimension: int) -> Job:
-    """The job of the whole cube."""
-    return Job((), np.eye(1, dimension + 2, dimension))
-
-
 def run_job(task: Task, job: Job) -> Outcome:
     with buffers.stopped_by(task.stop):
         system = job.system or task.fold(job)
