@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from cyclopts import App, CycloptsError, MissingArgumentError, Parameter
 
 from unrectify.cli import bounds, data, overview, regions
-from unrectify.cli.status import DONE, INTERRUPTED, REFUSED
+from unrectify.cli.output import DONE, INTERRUPTED, REFUSED
 from unrectify.cli.streams import drop_unwritten, fill_closed_descriptors, guarded_streams
 from unrectify.support.encoding import printable
 from unrectify.support.errors import UnrectifyError, first_line

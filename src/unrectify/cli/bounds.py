@@ -59,13 +59,12 @@ def lipschitz(
     Args:
         norm: The norm of inputs and outputs.
     """
-    choice = where.choose(given.net, given.samples)
-    domain = choice.domain if choice else None
+    domain, _, prop = where.choose(given.net, given.samples) or (None, (), None)
     with working("Bounding"):
         order = 2 if norm == "2" else math.inf
         bracket = ur.lipschitz(given.net, domain, order, indices(outputs, "--outputs"), seconds)
     summary = bracket.summary()
-    if choice and choice.property:
+    if prop:
         summary.notes.append(
             f"Only the box of {where.vnnlib} was used. Its property was not decided, and the exit "
             "status says nothing about it: `unrectify regions` or `report` decides it."

@@ -9,8 +9,7 @@ import unrectify as ur
 from unrectify.cli.domain_options import pick
 from unrectify.cli.inputs import Inputs
 from unrectify.cli.options import NO_RESOURCES, ResourceOptions, Seconds, numbers
-from unrectify.cli.output import working
-from unrectify.cli.status import DONE, FLAGGED
+from unrectify.cli.output import DONE, FLAGGED, working
 from unrectify.support.files import replacing
 
 Picture = Annotated[Path | None, Parameter(alias="-o", help="Draw the curves to a .png or .svg.")]

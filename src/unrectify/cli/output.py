@@ -1,4 +1,4 @@
-"""Printing results, and showing progress."""
+"""What a command gives back: its results, its progress and its exit status."""
 
 import json
 import sys
@@ -10,7 +10,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from unrectify.support.summary import Summary
 
+DONE, VIOLATED, REFUSED, UNDECIDED = range(4)
+FLAGGED = VIOLATED
+INTERRUPTED = 130
 _LOG_SECONDS = 5.0
+
+
+def status_of(holds: bool | None) -> int:
+    """The status of a command that was given a property."""
+    return UNDECIDED if holds is None else DONE if holds else VIOLATED
 
 
 def present(summary: "Summary", as_json: bool, **further: "Summary | None") -> None:

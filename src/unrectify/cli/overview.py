@@ -13,8 +13,7 @@ import unrectify as ur
 from unrectify.cli.domain_options import NO_DOMAIN, DomainOptions
 from unrectify.cli.inputs import Inputs
 from unrectify.cli.options import Json, Seconds
-from unrectify.cli.output import present, working
-from unrectify.cli.status import DONE, status_of
+from unrectify.cli.output import DONE, present, status_of, working
 
 
 def inspect(given: Inputs) -> None:
@@ -42,8 +41,7 @@ def report(
         out: The file to write. If it ends in .json, it holds the content as JSON.
         seed: The seed for random inputs, and for the choice of samples.
     """
-    choice = where.choose(given.net, given.samples)
-    prop = choice.property if choice else None
+    domain, _, prop = where.choose(given.net, given.samples) or (None, (), None)
     given.check_outputs(where, report=out)
     with working("Reporting") as progress:
         result = ur.write_report(
@@ -51,7 +49,7 @@ def report(
             out,
             given.values,
             given.labels,
-            domain=choice.domain if choice else None,
+            domain=domain,
             prop=prop,
             seconds=seconds,
             seed=abs(seed),

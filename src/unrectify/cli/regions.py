@@ -11,8 +11,7 @@ import unrectify as ur
 from unrectify.cli.domain_options import NO_DOMAIN, Choice, DomainOptions
 from unrectify.cli.inputs import Inputs
 from unrectify.cli.options import NO_RESOURCES, ResourceOptions
-from unrectify.cli.output import working
-from unrectify.cli.status import DONE, status_of
+from unrectify.cli.output import DONE, status_of, working
 from unrectify.support.errors import DomainError, UnrectifyError
 
 if TYPE_CHECKING:
@@ -83,7 +82,7 @@ def regions(
     zoom = where.zoom * float(domain.reach.max() / whole.reach.max())
     if picture and zoom != 1 and not sampled:
         picture["title"] = f"zoomed to {zoom:.3g} of the domain's width"
-    found = result = None
+    found = holds = verdict = None
     with resources.opened() as settings:
         settings |= limits
         with working("Finding regions") as progress:
@@ -98,15 +97,15 @@ def regions(
                 summary = _stored(found, picture, save)
         if prop:
             with working("Deciding the property"):
-                result = answer(net, prop, domain, found, **settings)
+                holds, verdict = answer(net, prop, domain, found, **settings)
     if picture:
         summary.add("picture", "Picture", str(picture["path"]))
     if fit is not None or zoom != 1:
         summary.add("zoom", "Zoom", zoom)
     if where.vnnlib and not prop:
         summary.notes.append(f"{where.vnnlib} has no condition on the outputs: it is only a box.")
-    given.present(summary, property=result.summary if result else None)
-    return status_of(result.holds) if result else DONE
+    given.present(summary, property=verdict)
+    return status_of(holds) if prop else DONE
 
 
 def _limits(regions: float | None, memory: float | None, usual_memory: float) -> dict[str, Any]:
@@ -176,12 +175,9 @@ def _unstored(
 
     summary = Summary("Linear regions")
     settings = {key: value for key, value in settings.items() if key != "max_memory"}
-    if folder:
-        found = ur.stream_regions(net, domain, folder, **settings)
-    else:
-        found = ur.count_regions(net, domain, **settings)
+    find = functools.partial(ur.stream_regions, folder=folder) if folder else ur.count_regions
     summary.add("domain", "Domain", repr(domain))
-    summary.add("regions", "Regions", found, Status.EXACT)
+    summary.add("regions", "Regions", find(net, domain, **settings), Status.EXACT)
     if folder:
         summary.add("folder", "Written to", str(folder))
     return summary

@@ -86,9 +86,8 @@ class Budget:
 
     def capped(self, seconds: float) -> "Budget":
         """The same budget, which lasts at most so long if it is on the clock at all."""
-        return (
-            self.shifted(min(0.0, seconds - self.seconds_left)) if self.moment < math.inf else self
-        )
+        excess = max(0.0, self.seconds_left - seconds)
+        return self.shifted(-excess) if self.moment < math.inf else self
 
 
 UNLIMITED = Budget()

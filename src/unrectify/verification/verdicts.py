@@ -29,6 +29,7 @@ from unrectify.support.spelling import either
 from unrectify.support.summary import Presentable, Status, Summary
 from unrectify.support.torch_modes import in_plain_torch
 
+ZOOMED = "the zoomed box only"
 _BETWEEN_FLOATS = (
     "The property fails in exact arithmetic, at an input that float64 cannot hold. The "
     "counterexample is that input rounded, and misses the unsafe outputs by rounding."
@@ -117,7 +118,7 @@ def decide(regions: Partition, prop: Property, budget: Budget = UNLIMITED) -> Ve
 def _decide(
     net: Network, domain: Domain, prop: Property, regions: Partition | None, budget: Budget
 ) -> Verdict:
-    scope = prop.scope if domain is prop.box else "the zoomed box only"
+    scope = prop.scope if domain is prop.box else ZOOMED
     try:
         share, guess = _violating_part(regions, prop, budget) if regions else (None, None)
         point, notes = _counterexample(net, domain, prop, guess, budget)

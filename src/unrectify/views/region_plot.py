@@ -23,8 +23,8 @@ from unrectify.regions.sampling import SampledView
 from unrectify.support.errors import DataError, DomainError, UnrectifyError
 from unrectify.support.files import PathLike
 from unrectify.support.workers import run_jobs
-from unrectify.views.class_labels import class_heading, class_label
 from unrectify.views.figures import PALETTE_SIZE, class_colours, finished, label
+from unrectify.views.wording import class_heading, class_label
 
 Colouring = Literal["class", "slope", "output"]
 _PIXELS = 1000
@@ -210,16 +210,12 @@ def _placement(domain: Domain) -> dict[str, Any]:
     return {"extent": extent, "origin": "lower", "aspect": "auto", "interpolation": "nearest"}
 
 
-def _tinted(name: str) -> ListedColormap:
-    """Light enough throughout for dark edges to show."""
-    return ListedColormap(1 - 0.7 * (1 - colormaps[name](np.arange(256))[:, :3]))
-
-
 def _paint_values(
     axes: Axes, domain: Domain, field: np.ndarray, colour: Colouring, output: int
 ) -> None:
     is_slope = colour == "slope"
-    shades = _tinted("viridis" if is_slope else "coolwarm")
+    full = colormaps["viridis" if is_slope else "coolwarm"](np.arange(256))[:, :3]
+    shades = ListedColormap(1 - 0.7 * (1 - full))  # Light enough throughout for dark edges to show.
     image = axes.imshow(field, cmap=shades, **_placement(domain))
     what = "slope (ℓ2)" if is_slope else f"output {output}"
     axes.figure.colorbar(image, ax=axes, shrink=0.8, label=what)

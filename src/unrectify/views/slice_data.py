@@ -11,7 +11,7 @@ from unrectify.lipschitz_bounds.region_slopes import region_constants
 from unrectify.regions.geometry.cells import Cells
 from unrectify.regions.partition import Partition
 from unrectify.regions.sampling import SampledView
-from unrectify.views.class_labels import class_heading, class_label
+from unrectify.views.wording import class_heading, class_label
 
 _OUTPUTS = 10
 _MARKS = 1000

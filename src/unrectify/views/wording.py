@@ -1,4 +1,4 @@
-"""Values as people read them."""
+"""Values and classes as people read them."""
 
 import decimal
 import math
@@ -6,12 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from unrectify.graph.decisions.decision import Decision
 from unrectify.support.encoding import printable
 from unrectify.support.summary import Field
 
 _DIGITS = 6
 _ITEMS_SHOWN = 8
 _ROUNDING = {-1: decimal.ROUND_FLOOR, 0: decimal.ROUND_HALF_EVEN, 1: decimal.ROUND_CEILING}
+_LONGEST_NAME = 32
+# For class 0 and class 1 of a threshold, by the direction and by which of them wins a tie.
+_SIDES = {
+    ("largest", "first"): "≤>",
+    ("largest", "last"): "<≥",
+    ("smallest", "first"): "≥<",
+    ("smallest", "last"): ">≤",
+}
 
 
 def show(value: Any, side: int = 0) -> str:
@@ -49,3 +58,24 @@ def counted(number: int, noun: str) -> str:
 
 def is_numeric(value: Any) -> bool:
     return isinstance(value, int | float | np.number) and not isinstance(value, bool)
+
+
+def is_by_side(decision: Decision) -> bool:
+    """Whether the classes have no better names than the two sides of a threshold."""
+    return decision.threshold is not None and decision.names is None
+
+
+def class_label(decision: Decision, number: int) -> str:
+    if is_by_side(decision):
+        side = _SIDES[decision.direction, decision.ties][number]
+        return f"{side} {(decision.threshold or 0.0):.6g}"
+    name = printable(decision.name_of(number))
+    half = _LONGEST_NAME // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
+
+
+def class_heading(decision: Decision, outputs: int) -> str:
+    """The words that go before a class's label."""
+    if not is_by_side(decision):
+        return "class"
+    return "output" if outputs == 1 else f"output {decision.outputs[0]}"

@@ -13,7 +13,6 @@ from unrectify.domains.domain import Box
 from unrectify.graph.builder import Builder
 from unrectify.graph.network import Network
 from unrectify.regions.partitioning import partition
-from unrectify.support.budget import Budget, Portions
 from unrectify.support.errors import UnrectifyError
 from unrectify.support.files import check_distinct, expanded, writable_file
 from unrectify.support.suffixes import FOLDER
@@ -23,7 +22,7 @@ from unrectify.zoo import spiky_at
 
 _POINTS_AN_ARM = 50
 _WIDTH, _BLOCKS, _STEPS = 16, 2, 600
-_SHARES = {"spirals": 0.5, "spiky": 0.5}  # Of the budget, for each network's report.
+_SECONDS = 5  # For each network's report.
 _COLUMNS = (
     Field("network", "Network"),
     Field("accuracy", "Accuracy", Status.EXACT),
@@ -84,12 +83,10 @@ def _check_outputs(folder: Path, outputs: dict[str, Path]) -> None:
     writable_file(absent[-1])
 
 
-def run_demo(
-    folder: Path, progress: Callable[[str], None], seconds: float | Budget = 10
-) -> Summary:
+def run_demo(folder: Path, progress: Callable[[str], None]) -> Summary:
     folder = expanded(folder)
     picture = folder / "spirals.png"
-    reports = {name: folder / f"{name}.html" for name in _SHARES}
+    reports = {name: folder / f"{name}.html" for name in ("spirals", "spiky")}
     _check_outputs(folder, {path.name: path for path in (picture, *reports.values())})
     progress("Training")
     points, labels = spirals()
@@ -105,12 +102,11 @@ def run_demo(
         raise UnrectifyError(cause, remedy="Name another.") from error
     regions.plot(picture, samples=points, labels=labels)
     write = functools.partial(write_report, samples=points, labels=labels, command="unrectify demo")
-    portions = Portions(Budget.of(seconds))
     rows = []
     for name, net in networks.items():
         progress(f"Reporting on the {name} network")
         path, title = reports[name], f"What the {name} network computes"
-        facts = write(net, path, seconds=portions.take(_SHARES[name]), title=title).to_json()
+        facts = write(net, path, seconds=_SECONDS, title=title).to_json()
         counts = facts["census"]["accuracy"], facts["slice"].get("regions")
         rows.append((name, *counts, facts["audit"]["score"], facts["audit"]["flagged"], str(path)))
     summary = Summary("Two networks that fit the same spirals")

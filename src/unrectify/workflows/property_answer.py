@@ -2,7 +2,6 @@
 
 import dataclasses
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,19 +15,10 @@ from unrectify.support.sizes import batch_length
 from unrectify.support.spelling import either
 from unrectify.support.summary import Status, Summary
 from unrectify.verification import verdicts
-from unrectify.verification.verdicts import Verdict, decide, verify
+from unrectify.verification.verdicts import ZOOMED, Verdict, decide, verify
 
-_ZOOMED = "the zoomed box only"
 _MOST_POINTS = 4096
 _MULTIPLY_ADDS = 1 << 30  # For all the random points together.
-
-
-@dataclass(frozen=True)
-class Answer:
-    """``holds`` speaks of the property's whole box, and is None if that is undecided."""
-
-    holds: bool | None
-    summary: Summary
 
 
 def check_fits(net: Network, prop: Property) -> None:
@@ -47,29 +37,29 @@ def answer(
     regions: Partition | None = None,
     seed: int = 0,
     **options: Any,
-) -> Answer:
+) -> tuple[bool | None, Summary]:
     """Decide what lies ``within`` a zoomed box, and try random points if that settles nothing.
 
+    Returns whether the property holds on its whole box, or None if undecided, and a summary.
     ``regions`` are those of ``within``, if they are at hand. The options are those of ``verify``.
     """
     part = _restricted(prop, within)
     try:
         is_at_hand = regions is not None and regions.domain is part.box
         verdict = decide(regions, part) if regions and is_at_hand else verify(net, part, **options)
-        holds: bool | None = verdict.holds
-        summary = verdict.summary()
+        holds, summary = verdict.holds, verdict.summary()
     except UnrectifyError as error:
         holds, summary = None, _without_verdict(part, str(error))
     if holds is False or (holds is True and part is prop):
-        return Answer(holds, summary)
+        return holds, summary
     if (point := _random_counterexample(net, prop, seed)) is not None:
-        return Answer(False, _violation_at(net, prop, point))
+        return False, _violation_at(net, prop, point)
     if holds:
         remedy = either("Use the whole box.", "Decide it without --zoom and --fit.")
         summary = _without_verdict(prop, f"The zoom leaves out a part of its box. {remedy}")
-        summary.add("holds_on_zoomed_box", f"Holds on {_ZOOMED}", True, Status.EXACT)
-        summary.details["scope"] = _ZOOMED
-    return Answer(None, summary)
+        summary.add("holds_on_zoomed_box", f"Holds on {ZOOMED}", True, Status.EXACT)
+        summary.details["scope"] = ZOOMED
+    return None, summary
 
 
 def _restricted(prop: Property, domain: Domain | None) -> Property:
@@ -81,7 +71,7 @@ def _restricted(prop: Property, domain: Domain | None) -> Property:
     if np.array_equal([lower, upper], prop.box.definition()):
         return prop
     is_inside = np.array_equal([lower, upper], domain.definition())
-    return dataclasses.replace(prop, box=domain if is_inside else Box(lower, upper), scope=_ZOOMED)
+    return dataclasses.replace(prop, box=domain if is_inside else Box(lower, upper), scope=ZOOMED)
 
 
 def _without_verdict(prop: Property, reason: str) -> Summary:

@@ -39,12 +39,11 @@ def property_section(draft: ReportDraft, section: Section) -> None:
     """The other sections share the time that this one leaves."""
     assert draft.prop
     whole, part = draft.portions.take(1), draft.budget("property")
-    result = answer(draft.net, draft.prop, seed=draft.seed, seconds=part)
+    draft.holds, section.summary = answer(draft.net, draft.prop, seed=draft.seed, seconds=part)
     rest = draft.portions.take(1 - SHARES["property"]) if part.is_spent else whole
     draft.portions = Portions(rest)
-    draft.holds, section.summary = result.holds, result.summary
-    text, status = _VERDICTS[result.holds]
-    draft.say(section, text.format(draft.prop.scope), status, is_warning=not result.holds)
+    text, status = _VERDICTS[draft.holds]
+    draft.say(section, text.format(draft.prop.scope), status, is_warning=not draft.holds)
 
 
 def check_section(draft: ReportDraft, section: Section) -> None:

@@ -1,10 +1,9 @@
 """Running all the jobs of a partition."""
 
-import dataclasses
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from unrectify.domains.domain import Domain
 from unrectify.graph.network import Network
@@ -41,10 +40,10 @@ def outcomes(
     first = Job((), path_to(domain.first_cell))
     system = task.fold(first)
     if system.resolution:
-        task = dataclasses.replace(task, source=system)
+        task = replace(task, source=system)
     else:  # Several folds run at once from here on.
-        task = dataclasses.replace(task, max_values=max_values // 8)
-        first = dataclasses.replace(first, system=system)
+        task = replace(task, max_values=max_values // 8)
+        first = replace(first, system=system)
     waiting = deque([first])
     try:  # No job runs in this thread, which must stay free to see the budget and Ctrl-C.
         for job, outcome in run_jobs(run_job, task, (), threads, executor, waiting, budget):

@@ -1,8 +1,7 @@
 """Batches of convex cells, in unit coordinates."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -248,7 +247,7 @@ class Cells:
             source = self._widened(sizes["words"]), self.starts, own, chosen, forms
             exact = Exact.beside(pool, allowed_error)
             clip_exact_cells(*source, pool, exact, result.pool, result.starts, facets)
-            return dataclasses.replace(result, planes=facets)
+            return replace(result, planes=facets)
 
         return with_growing_buffers(attempt, words=self.pool.words)
 

@@ -89,9 +89,8 @@ def _shared_content(partition: Partition) -> tuple[dict[str, Any], dict[str, Any
     if (kind := type(partition.domain).__name__) not in KINDS:
         raise DomainError(f"The file format has no {kind}. Use one of {', '.join(KINDS)}.")
     network, arrays = describe_network(partition.network)
-    header: dict[str, Any] = {"format": FORMAT, "version": VERSION, "domain": kind}
-    header |= {"notes": partition.notes, "network": network}
-    return header, {"domain": partition.domain.definition(), **arrays}
+    header = {"format": FORMAT, "version": VERSION, "domain": kind, "notes": partition.notes}
+    return header | {"network": network}, {"domain": partition.domain.definition(), **arrays}
 
 
 def _own_arrays(partition: Partition) -> dict[str, Any]:
