@@ -27,7 +27,6 @@ from unrectify.support.torch_modes import in_plain_torch
 SLACK = 1e-9
 LARGE_ENTRY = 0.1
 _ENERGY = 0.99
-_ARCS_SHARE = 0.7  # The residual blocks have equal shares of the rest of the budget.
 _KEY = (
     "A level cannot amplify a change if the spectral or Frobenius norms of its weights, times the "
     "largest activation constant, sum to at most 1. That is sufficient, not necessary, and trained "
@@ -179,7 +178,7 @@ def stability(net: Network, samples: Any = None, seconds: float | Budget = 30) -
     check_network(net)
     budget, net = Budget.of(seconds), net.to("cpu")
     gains = None if samples is None else level_gains(net, samples)
-    arcs = ArcBounds(net, input_ranges(net, None), budget.share(_ARCS_SHARE))
+    arcs = ArcBounds(net, input_ranges(net, None), budget)
     paper, along, members = arcs.by_the_paper(), arcs.along_arcs(), level_nodes(net)
     levels = tuple(
         Level(
@@ -206,6 +205,7 @@ def _compressibility(node: Node) -> WeightRow:
 
 
 def _residual_blocks(arcs: ArcBounds, budget: Budget) -> tuple[BlockRow, ...]:
+    """The blocks have equal shares of the budget."""
     net, rows = arcs.net, []
     cuts = itertools.pairwise(arcs.bottlenecks())
     spans = [(start, end) for start, end in cuts if isinstance(net.nodes[end].op, ops.Add)]

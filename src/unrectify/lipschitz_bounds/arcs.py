@@ -12,6 +12,8 @@ from unrectify.lipschitz_bounds.operator_norms import Norms, chain_norms
 from unrectify.numerics.rounding import gamma
 from unrectify.support.budget import UNLIMITED, Budget
 
+_MEASURING_SHARE = 0.7  # The rest of a budget is for the bounds that build on the arcs.
+
 
 def times(a: float, b: float) -> float:
     """A product of bounds, rounded up. Defines 0·∞ = 0."""
@@ -39,16 +41,17 @@ class MeasuredArc:
 class ArcBounds:
     def __init__(self, net: Network, ranges: Ranges, budget: Budget = UNLIMITED) -> None:
         self.net, self.ranges, self.levels = net, ranges, levels(net)
-        self.arcs = [self._measure(arc, ranges, budget) for arc in arcs(net)]
+        budget = budget.share(_MEASURING_SHARE)
+        self.arcs = [self._measure(arc, budget) for arc in arcs(net)]
         self.uniform = max([1.0, *(arc.activation for arc in self.arcs)])
 
-    def _measure(self, arc: Arc, ranges: Ranges, budget: Budget) -> MeasuredArc:
+    def _measure(self, arc: Arc, budget: Budget) -> MeasuredArc:
         norms = chain_norms(arc.chain, self.net.nodes[arc.source].shape, budget)
-        activation = constant_of(arc.activation, ranges) if arc.activation else 1.0
+        activation = constant_of(arc.activation, self.ranges) if arc.activation else 1.0
         target, entry = self.net.nodes[arc.target], 1.0
         if isinstance(target.op, ops.Product):
             last = arc.nodes[-1].index if arc.nodes else arc.source
-            gains = zip(target.inputs, gains_of(target, ranges))
+            gains = zip(target.inputs, gains_of(target, self.ranges))
             entry = max(gain for source, gain in gains if source == last)
         return MeasuredArc(arc, norms, activation, entry)
 

@@ -62,7 +62,7 @@ class Metric:
             sizes = np.abs(matrices)
             return (sizes.sum(-1) if self.changes is None else sizes.max(-1)).max(-1)
         if min(matrices.shape[-2:]) == 1:
-            return np.hypot.reduce(np.abs(matrices.reshape(len(matrices), -1)), axis=1)
+            return self.length(matrices.reshape(len(matrices), -1))
         return np.linalg.norm(matrices, 2, axis=(-2, -1))
 
     def proven_norms(self, middles: np.ndarray, radii: np.ndarray) -> np.ndarray:

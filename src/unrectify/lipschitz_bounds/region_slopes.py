@@ -21,10 +21,8 @@ def region_constants(regions: Partition, level: int | None = None, norm: float =
     """
     metric, domain = Metric(regions.domain, checked_norm(norm)), regions.domain
     if level is None:
-        batches = regions.tree.batches()
-        return np.concatenate(
-            [metric.norms(regions.tree.maps[b, :, :-1] / domain.half) for b in batches]
-        )
+        slopes = (regions.tree.maps[b, :, :-1] / domain.half for b in regions.tree.batches())
+        return np.concatenate([metric.norms(batch) for batch in slopes])
     upto = dataclasses.replace(regions, network=level_function(regions.network, level))
     centres, forms, result = domain.to_unit(regions.centres), as_tensor(domain.unit_forms()), []
     widest = max(node.size for node in upto.network.nodes)

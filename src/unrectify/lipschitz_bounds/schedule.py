@@ -11,12 +11,10 @@ from unrectify.graph.selection import with_outputs
 from unrectify.graph.structure import is_piecewise_linear
 from unrectify.lipschitz_bounds.arcs import times
 from unrectify.lipschitz_bounds.bracket import EXACT_GAP, Bracket
-from unrectify.lipschitz_bounds.methods.absolute_weights import absolute_weights
-from unrectify.lipschitz_bounds.methods.arc_norms import arc_norms
-from unrectify.lipschitz_bounds.methods.ellipsoid import ellipsoid
-from unrectify.lipschitz_bounds.methods.ellipsoid_branching import ellipsoid_branching
+from unrectify.lipschitz_bounds.methods.ellipsoid import ellipsoid, ellipsoid_branching
 from unrectify.lipschitz_bounds.methods.jacobian import has_jacobian, jacobian
 from unrectify.lipschitz_bounds.methods.pattern_branching import pattern_branching
+from unrectify.lipschitz_bounds.methods.products import absolute_weights, arc_norms
 from unrectify.lipschitz_bounds.metric import checked_norm
 from unrectify.lipschitz_bounds.task import Bound, Method, Task
 from unrectify.support.budget import UNLIMITED, Budget
@@ -78,7 +76,6 @@ class Stage(NamedTuple):
 
 
 _PLANNED_SHARE = 0.9  # The rest is for the step in progress when the budget ends.
-_ARCS_SHARE = 0.7
 SCHEDULE = (
     Stage(arc_norms, 1, is_quick=True),
     Stage(absolute_weights, 1, lambda t: t.norm != 2, is_quick=True),
@@ -126,7 +123,7 @@ def lipschitz(
         prepare_kernels(domain)
     budget = Budget.of(seconds).share(_PLANNED_SHARE)
     windows = [budget.share(stage.latest) if stage.latest else UNLIMITED for stage in SCHEDULE]
-    task = Task(net, domain, norm, budget.share(_ARCS_SHARE))
+    task = Task(net, domain, norm, budget)
     for stage, window in zip(SCHEDULE, windows):
         is_needed = stage.is_quick or task.witnesses.best.gain < _target(task)
         if is_needed and not window.is_spent and stage.applies(task):

@@ -21,12 +21,8 @@ from unrectify.support.summary import Status
 from unrectify.support.torch_modes import in_plain_torch
 
 # Each is a share of what is left when that stage starts.
-_SHARES = {
-    "searching": 0.95,  # The rest is for gathering the findings.
-    "survey": 0.4,
-    "all chords": 0.85,
-    "one chord": 0.5,
-}
+_SEARCH_SHARE = 0.95  # The rest is for gathering the findings.
+_SURVEY_SHARE, _ALL_CHORDS_SHARE, _CHORD_SHARE = 0.4, 0.85, 0.5
 _FINDINGS, _COLLAPSES = 4, 2
 _BATCH_WORK = 2_000_000  # The samples in a batch, times the network's multiply-adds.
 _ROUNDING = 1e-3  # A finding that scores less is no departure at all.
@@ -50,14 +46,14 @@ def audit(
     is_traceable = is_piecewise_linear(scores)
     if is_traceable:
         compile_kernels()
-    budget = Budget.of(seconds).share(_SHARES["searching"])
+    budget = Budget.of(seconds).share(_SEARCH_SHARE)
     places = Neighbourhoods(rows, seed)
-    records, covered = _survey(scores, places, budget.share(_SHARES["survey"]))
+    records, covered = _survey(scores, places, budget.share(_SURVEY_SHARE))
     fitted = int(np.clip(1000 * _BATCH_WORK / net.cost, 2, _TREND_SAMPLES))
     judge = Judge(scores, finite_rows(rows[places.members[places.order[:fitted]]]), records)
     test = "widespread"
     # The second round follows the chords that will be shown, if the first did not reach them.
-    for share, count in ((_SHARES["all chords"], len(records)), (1.0, _FINDINGS)):
+    for share, count in ((_ALL_CHORDS_SHARE, len(records)), (1.0, _FINDINGS)):
         records.sort(key=lambda record: -record.worst[test])
         _follow(scores, records[:count], judge, budget.share(share), is_traceable)
         parts = scores_by_test(records)
@@ -135,10 +131,9 @@ def _follow(
     for record in (record for record in records if not record.profile.is_exact):
         if stored > STORED_VALUES or not budget.step():
             break
-        share = _SHARES["one chord"]
-        exact = trace(net, record.chord, budget.share(share)) if is_traceable else None
+        exact = trace(net, record.chord, budget.share(_CHORD_SHARE)) if is_traceable else None
         is_traceable = exact is not None
-        if profile := exact or sample_densely(net, record.chord, budget.share(share)):
+        if profile := exact or sample_densely(net, record.chord, budget.share(_CHORD_SHARE)):
             record.profile = profile
             judge.rate(record)
         stored += record.profile.values.size

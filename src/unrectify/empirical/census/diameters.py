@@ -1,7 +1,6 @@
 """The largest distance between two samples of one region."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -51,16 +50,14 @@ def _large_region(rows: Rows, members: np.ndarray, lower: float) -> tuple[float,
     So only the outermost can beat ``lower``, and those left untried give the upper bound.
     """
 
-    def chunks() -> Iterator[Tensor]:
-        step = batch_length(rows.shape[1])
-        return (as_tensor(rows[members[s : s + step]]) for s in range(0, len(members), step))
-
-    centre = sum(chunk.sum(0) for chunk in chunks()) / len(members)
-    radii = torch.cat([(chunk - centre).norm(dim=1) for chunk in chunks()]).numpy()
+    length = batch_length(rows.shape[1])
+    parts = np.split(members, range(length, len(members), length))
+    centre = sum(as_tensor(rows[part]).sum(0) for part in parts) / len(members)
+    radii = torch.cat([(as_tensor(rows[part]) - centre).norm(dim=1) for part in parts]).numpy()
     order = np.argsort(-radii, kind="stable")
     radii = np.append(radii[order], -math.inf)
     count = min(len(members), max(2, int(math.sqrt(_EXACT_WORK / (rows.shape[1] + _PAIR_WORK)))))
-    step = min(_BLOCK, batch_length(rows.shape[1]))
+    step = min(_BLOCK, length)
 
     def block(start: int) -> Tensor:
         chosen = np.sort(members[order[start : min(start + step, count)]])

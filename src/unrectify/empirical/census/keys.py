@@ -14,7 +14,7 @@ from unrectify.graph.network import Network, Node
 from unrectify.graph.node import ancestors
 from unrectify.graph.ops import flat
 from unrectify.graph.scores import deciding_nodes
-from unrectify.propagation.patterns import states_at, switching_nodes
+from unrectify.propagation.patterns import EVALUATED, states_at, switching_nodes
 from unrectify.propagation.screening import screening_widths
 from unrectify.propagation.walkers import Rules, forward
 
@@ -61,8 +61,8 @@ class _Batch:
         self.states: dict[int, np.ndarray] = {}
 
     def rules(self) -> Rules[Tensor]:
-        others = {ops.Linear | ops.Smooth | ops.Product: lambda op, node, *inputs: op(*inputs)}
-        return Rules("the census", {ops.Piecewise: self._piecewise, ops.Max: self._max, **others})
+        switches: dict = {ops.Piecewise: self._piecewise, ops.Max: self._max}
+        return Rules("the census", EVALUATED | switches)
 
     def _new_states(self, node: Node, count: int) -> np.ndarray:
         states = np.empty((len(self.is_near), node.size), np.min_scalar_type(count))

@@ -25,7 +25,6 @@ from unrectify.propagation.intervals import input_ranges
 from unrectify.support.budget import Budget
 
 # Shares of the budget.
-_ARCS_SHARE = 0.7
 _COMMON_SHARE = 0.4  # In ℓ∞, for the multipliers that all outputs have in common.
 _OUTPUT_SHARE = 1 / 8  # The least for an output that then gets its own.
 _OVERRUN_SHARE, _OVERRUN_SECONDS = 0.05, 0.1  # For a proof, which is worthless if cut short.
@@ -67,7 +66,7 @@ def ellipsoid_bound(
     ranges = arcs.ranges if arcs else input_ranges(net, domain)
     net, ranges, ends = _on_coordinates(net, domain, ranges, ends)
     if arcs is None or arcs.net is not net:
-        arcs = ArcBounds(net, ranges, budget.share(_ARCS_SHARE))
+        arcs = ArcBounds(net, ranges, budget)
     blocks = _choose_blocks(arcs, ends.is_plain, budget)
     bounds = {0: 1.0} | {b.start: arcs.along_arcs(b.start, b.end)[b.end] for b in blocks}
     bounds[0] = times(bounds[0], _longest_change(net, ends))

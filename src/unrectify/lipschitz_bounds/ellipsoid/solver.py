@@ -109,13 +109,12 @@ class Ellipsoid:
         self.program, directions = self._narrowed(problem.plan.tuning()), problem.ends.directions
         inputs = self.program.size if directions is None else directions.shape[1]
         self.weights = slice(0, inputs if problem.ends.input_norm != 2 else 0)
-        self.places, count = {}, self.weights.stop
+        self.places, self.count = {}, self.weights.stop
         for step in self.program.steps:
             if not isinstance(step, LinearStep):
                 units = len(step.least) if isinstance(step, SlopeStep) else 0
-                self.places[step.target] = slice(count, count + 1 + units)
-                count += 1 + units
-        self.count = count
+                self.places[step.target] = slice(self.count, self.count + 1 + units)
+                self.count += 1 + units
         self._prefix: tuple[Gram, int] | None = None
         self._best: tuple[float, dict[int, tuple[Tensor, float]]] = (math.inf, {})
 
