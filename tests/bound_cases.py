@@ -7,10 +7,12 @@ import torch
 
 import unrectify as ur
 from unrectify.graph import ops
-from unrectify.lipschitz_bounds.methods.ellipsoid import ellipsoid, ellipsoid_branching
+from unrectify.lipschitz_bounds.methods.absolute_weights import absolute_weights
+from unrectify.lipschitz_bounds.methods.arc_norms import arc_norms
+from unrectify.lipschitz_bounds.methods.ellipsoid import ellipsoid
+from unrectify.lipschitz_bounds.methods.ellipsoid_branching import ellipsoid_branching
 from unrectify.lipschitz_bounds.methods.jacobian import has_jacobian, jacobian
 from unrectify.lipschitz_bounds.methods.pattern_branching import pattern_branching
-from unrectify.lipschitz_bounds.methods.products import absolute_weights, arc_norms
 from unrectify.lipschitz_bounds.task import Task
 from unrectify.support.budget import UNLIMITED, Budget
 

@@ -11,7 +11,8 @@ import pytest
 from seeded import cube, mlp
 
 import unrectify as ur
-from unrectify.lipschitz_bounds.methods.ellipsoid import ellipsoid, ellipsoid_branching
+from unrectify.lipschitz_bounds.methods.ellipsoid import ellipsoid
+from unrectify.lipschitz_bounds.methods.ellipsoid_branching import ellipsoid_branching
 from unrectify.lipschitz_bounds.methods.jacobian import jacobian
 from unrectify.lipschitz_bounds.methods.pattern_branching import pattern_branching
 from unrectify.lipschitz_bounds.task import Task

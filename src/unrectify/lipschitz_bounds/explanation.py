@@ -19,8 +19,7 @@ from unrectify.graph.network import Network, Node, check_network
 from unrectify.graph.scores import deciding_part, threshold_error
 from unrectify.lipschitz_bounds.ellipsoid.blocks import ellipsoid_bound
 from unrectify.lipschitz_bounds.ellipsoid.solver import Ends
-from unrectify.numerics.rounding import gamma
-from unrectify.numerics.spectra import TINY
+from unrectify.numerics.rounding import TINY, gamma
 from unrectify.propagation.intervals import output_bounds
 from unrectify.regions.piece import Boundary, Piece, piece_at
 from unrectify.regions.proofs import rational

@@ -15,8 +15,8 @@ from unrectify.graph.network import Node
 from unrectify.graph.ops import Shape, flat
 from unrectify.graph.ops.affine import Weighted
 from unrectify.lipschitz_bounds.frequencies import frequencies, symbol_error, symbols, torus_for
-from unrectify.numerics.rounding import gamma
-from unrectify.numerics.spectra import TINY, lifted, spectral_norm
+from unrectify.numerics.rounding import TINY, gamma, lifted
+from unrectify.numerics.spectra import spectral_norm
 from unrectify.propagation.walkers import Rules
 from unrectify.support.budget import UNLIMITED, Budget
 from unrectify.support.sizes import BATCH_VALUES, CACHE_VALUES, batch_length

@@ -11,10 +11,12 @@ from unrectify.graph.selection import with_outputs
 from unrectify.graph.structure import is_piecewise_linear
 from unrectify.lipschitz_bounds.arcs import times
 from unrectify.lipschitz_bounds.bracket import EXACT_GAP, Bracket
-from unrectify.lipschitz_bounds.methods.ellipsoid import ellipsoid, ellipsoid_branching
+from unrectify.lipschitz_bounds.methods.absolute_weights import absolute_weights
+from unrectify.lipschitz_bounds.methods.arc_norms import arc_norms
+from unrectify.lipschitz_bounds.methods.ellipsoid import ellipsoid
+from unrectify.lipschitz_bounds.methods.ellipsoid_branching import ellipsoid_branching
 from unrectify.lipschitz_bounds.methods.jacobian import has_jacobian, jacobian
 from unrectify.lipschitz_bounds.methods.pattern_branching import pattern_branching
-from unrectify.lipschitz_bounds.methods.products import absolute_weights, arc_norms
 from unrectify.lipschitz_bounds.metric import checked_norm
 from unrectify.lipschitz_bounds.task import Bound, Method, Task
 from unrectify.support.budget import UNLIMITED, Budget

@@ -8,25 +8,10 @@ from torch.linalg import matrix_norm
 
 from unrectify.numerics.rounding import gamma
 
-# Relative rounding errors hold only without underflow, and later layers may magnify the loss. So
-# error bounds take values to be at least TINY and weights at least _TINY_WEIGHT. One rounding of
-# their product, 1e-300, is then still far more than the 2.5e-324 that an underflow can lose.
-TINY, _TINY_WEIGHT = 1e-250, 1e-50
-TINY_PRODUCT = TINY * _TINY_WEIGHT
 _LEAST_EIGENVALUE = 1e-290  # Cholesky does not underflow above this, and needs a positive bound.
 _LARGEST_RATIO = 1e100  # Its square does not overflow.
 # A few small matrices are solved at once. Of more or larger ones, one in _SOLVED_ONE_IN is.
 _FEW, _SMALL, _SOLVED_ONE_IN = 64, 96, 16
-
-
-def lifted(values: Tensor) -> Tensor:
-    """Magnitudes, raised where not zero so that no lifted weight makes them underflow."""
-    return values.abs().clamp(min=TINY).masked_fill(values == 0, 0)
-
-
-def lifted_weights(weights: Tensor) -> Tensor:
-    """Magnitudes, raised where not zero so that they make no ``lifted`` value underflow."""
-    return weights.abs().clamp(min=_TINY_WEIGHT).masked_fill(weights == 0, 0)
 
 
 def diagonal(matrices: Tensor) -> Tensor:

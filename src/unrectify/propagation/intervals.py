@@ -19,8 +19,7 @@ from unrectify.graph.network import Network, Node
 from unrectify.graph.ops import flat
 from unrectify.graph.ops.product import Range, magnitude
 from unrectify.numerics.adam import adam_steps
-from unrectify.numerics.rounding import gamma
-from unrectify.numerics.spectra import TINY_PRODUCT, lifted, lifted_weights
+from unrectify.numerics.rounding import TINY_PRODUCT, gamma, lifted, lifted_weights
 from unrectify.propagation.relaxation import relu_zonotope
 from unrectify.propagation.walkers import Rules, forward, rule_for
 from unrectify.support.sizes import STORED_VALUES

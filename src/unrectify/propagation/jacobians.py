@@ -7,8 +7,7 @@ from unrectify.graph import ops
 from unrectify.graph.network import Network, Node
 from unrectify.graph.ops import flat
 from unrectify.graph.ops.product import Range
-from unrectify.numerics.rounding import gamma
-from unrectify.numerics.spectra import lifted
+from unrectify.numerics.rounding import gamma, lifted
 from unrectify.propagation.intervals import pieces_reached, slope_range
 from unrectify.propagation.walkers import Rules, backward
 from unrectify.support.budget import UNLIMITED, Budget

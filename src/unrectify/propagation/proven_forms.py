@@ -13,8 +13,7 @@ from unrectify.domains.domain import Domain
 from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
 from unrectify.graph.network import Network, Node
-from unrectify.numerics.rounding import gamma
-from unrectify.numerics.spectra import TINY, lifted, lifted_weights
+from unrectify.numerics.rounding import TINY, gamma, lifted, lifted_weights
 from unrectify.propagation.walkers import rule_for
 
 # Covers a short formula: a domain's centre and half-widths, or a caller's bound on a step.

@@ -1,1 +1,1 @@
-"""The methods that bound a Lipschitz constant. Each is a ``task.Method``."""
+"""The methods that bound a Lipschitz constant, one in each file. Each is a ``task.Method``."""

@@ -16,8 +16,7 @@ from unrectify.graph.network import Node
 from unrectify.graph.structure import is_piecewise_linear
 from unrectify.lipschitz_bounds.methods.jacobian import MAX_WORK, jacobian_norm
 from unrectify.lipschitz_bounds.task import Bound, Task
-from unrectify.numerics.rounding import gamma
-from unrectify.numerics.spectra import TINY
+from unrectify.numerics.rounding import TINY, gamma
 from unrectify.propagation.jacobians import Choices
 from unrectify.propagation.proven_forms import (
     ProvenForms,

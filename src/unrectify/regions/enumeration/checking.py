@@ -82,7 +82,10 @@ class PartitionCheck:
         tolerances, swamped = self.resolution.tolerances, self.resolution.swamped
         lower, upper = self.resolution.lower, self.resolution.upper
         node = self.net.nodes[swamped or -1].name
-        only_cancels = (tolerances <= negligible_error(self.domain)) & (swamped is None)
+        # A unit that may be on by its bounds, but never is, has no size apart from its neighbours'.
+        beside = _OF_TERMS * np.abs([lower, upper]).max() * ((lower == 0) & (upper == 0))
+        only_cancels = tolerances <= np.maximum(negligible_error(self.domain), beside)
+        only_cancels &= swamped is None
         for output in np.flatnonzero(self.resolution.is_blurred & ~only_cancels)[:1]:
             raise unresolved(
                 node,

@@ -21,8 +21,7 @@ from unrectify.domains.domain import Box, Domain
 from unrectify.graph import ops
 from unrectify.graph.builder import Builder
 from unrectify.graph.network import Network, Node
-from unrectify.numerics.rounding import gamma
-from unrectify.numerics.spectra import TINY_PRODUCT
+from unrectify.numerics.rounding import TINY_PRODUCT, gamma
 from unrectify.propagation import proven_forms
 from unrectify.propagation.proven_forms import ProvenForms
 from unrectify.propagation.walkers import Rules, depth_first, forward_in_parts

@@ -19,7 +19,7 @@ from unrectify.graph import ops
 from unrectify.graph.network import Network, Node
 from unrectify.graph.ops import flat
 from unrectify.graph.structure import is_piecewise_linear
-from unrectify.numerics.spectra import TINY
+from unrectify.numerics.rounding import TINY
 from unrectify.propagation.walkers import Rules, forward_in_parts
 from unrectify.support.budget import Budget, BudgetSpentError
 

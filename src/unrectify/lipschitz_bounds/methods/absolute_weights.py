@@ -1,4 +1,4 @@
-"""The cheapest bounds, which multiply the gains of nodes from the input to the output."""
+"""An ℓ∞ bound: how far each value can move if every free input moves by 1."""
 
 import math
 from collections.abc import Callable
@@ -13,21 +13,12 @@ from unrectify.graph.ops.product import magnitude
 from unrectify.lipschitz_bounds.arcs import times
 from unrectify.lipschitz_bounds.node_constants import gains_of
 from unrectify.lipschitz_bounds.task import Bound, Task
-from unrectify.numerics.rounding import gamma
-from unrectify.numerics.spectra import lifted
-from unrectify.propagation.walkers import Rules
+from unrectify.numerics.rounding import gamma, lifted
+from unrectify.propagation.walkers import Rules, forward
 from unrectify.support.budget import Budget
 
 
-def arc_norms(task: Task, _: Budget) -> Bound:
-    """Norms multiply along arcs, and add where arcs meet."""
-    in_l2 = task.arcs.along_arcs()[len(task.net.nodes) - 1]
-    return Bound(times(task.length, in_l2), "norms along arcs")
-
-
 def absolute_weights(task: Task, _: Budget) -> Bound:
-    """An ℓ∞ bound: how far each value can move if every free input moves by 1."""
-
     def linear(op: ops.Linear, node: Node, *moves: Tensor) -> Tensor:
         return op.map_weights(torch.abs).linear(*moves) * (1 + gamma(op.terms))
 
@@ -45,12 +36,16 @@ def absolute_weights(task: Task, _: Budget) -> Bound:
         ops.Piecewise | ops.Pointwise: pointwise,
         ops.Softmax | ops.Normalize | ops.Product: by_gains,
     }
-    rules = Rules("absolute weights", table)
+    rules = Rules("absolute weights", {kind: _guarded(rule) for kind, rule in table.items()})
+    moves = forward(task.net, rules, task.net.shaped(as_tensor(task.is_free[None])))
+    return Bound(float(moves.max()), "absolute weights")
 
-    def step(node: Node, moves: list[Tensor]) -> Tensor:
-        """The moves cannot underflow, and one that is NaN counts as infinite."""
-        result = rules(node, *map(lifted, moves))
+
+def _guarded(rule: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The rule, with moves that cannot underflow, and with infinity for a move that is NaN."""
+
+    def guarded(op: ops.Operation, node: Node, *moves: Tensor) -> Tensor:
+        result = rule(op, node, *map(lifted, moves))
         return result.reshape(1, *node.shape).nan_to_num(math.inf, math.inf)
 
-    moves = task.net.walk(task.net.shaped(as_tensor(task.is_free[None])), step)
-    return Bound(float(moves.max()), "absolute weights")
+    return guarded
