@@ -83,7 +83,7 @@ class PartitionCheck:
         lower, upper = self.resolution.lower, self.resolution.upper
         node = self.net.nodes[swamped or -1].name
         # A unit that may be on by its bounds, but never is, has no size apart from its neighbours'.
-        beside = _OF_TERMS * np.abs([lower, upper]).max() * ((lower == 0) & (upper == 0))
+        beside = np.where((lower == 0) & (upper == 0), _OF_TERMS * np.abs([lower, upper]).max(), 0)
         only_cancels = tolerances <= np.maximum(negligible_error(self.domain), beside)
         only_cancels &= swamped is None
         for output in np.flatnonzero(self.resolution.is_blurred & ~only_cancels)[:1]:
