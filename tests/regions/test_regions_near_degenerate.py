@@ -140,3 +140,10 @@ def test_an_exact_cell_has_the_vertices_that_its_planes_define(dimension):
         vertex = np.array([*meet(tuple(map(tuple, rows))), 1])
         assert (facets @ vertex >= 0).all()
         np.testing.assert_allclose(point, vertex[:-1].astype(float), rtol=2e-15, atol=1e-300)
+
+
+def test_a_plane_that_comes_again_with_a_finer_tolerance_makes_no_empty_region():
+    steps = nudged(random_dag(720813830, 3, 4), 720813830, 5.0685491167037435e-14)
+    regions = ur.partition(build(steps, 3), cube(3))
+    check_tiling(regions)
+    assert np.diff(regions.vertices[1]).min() > 3

@@ -6,7 +6,13 @@ import numpy as np
 
 from unrectify.regions.kernels.buffers import BufferFullError
 from unrectify.regions.kernels.compiling import inlined, outlined
-from unrectify.regions.kernels.exact import Exact, bit_of_depth, follow_path, split_exactly
+from unrectify.regions.kernels.exact import (
+    LEAST_VALUE,
+    Exact,
+    bit_of_depth,
+    follow_path,
+    split_exactly,
+)
 from unrectify.regions.kernels.polytope import Vertices, norm_of, split
 
 INNER, REGION, DEFERRED = 0, 1, 2
@@ -71,6 +77,11 @@ def _cut_exactly(
     for axis in range(pool.dimension + 1):
         exact.planes[bit, axis] = forms[at + axis]
     below, on, above = split_exactly(pool, exact, cell.start, cell.size, bit, cell.free)
+    lowest = 0.0
+    for vertex in range(cell.size):
+        lowest = min(lowest, pool.values[vertex])
+    if above and lowest >= -LEAST_VALUE:  # The plane only touches the cell, so nothing is below it.
+        return cell.free + below, 0, 0, on + above
     return cell.free, below, on, above
 
 
