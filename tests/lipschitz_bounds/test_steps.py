@@ -5,6 +5,7 @@ import math
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -115,4 +116,5 @@ from seeded import mlp
 ur.lipschitz(mlp("mlp-10-20x2-1"), seconds=Budget(steps=30))
 print({"numba", "scipy.optimize", "torch._dynamo"} & set(sys.modules))
 """
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[1])
+    assert printed.strip() == b"set()"
