@@ -69,13 +69,16 @@ class PartitionCheck:
         self.has_maps = False
 
     def add(self, resolution: Resolution, tree: CutTree | None) -> None:
-        self.resolution = resolution.merged(self.resolution or resolution)
+        if resolution is not self.resolution:  # Jobs that share a fold share its resolution.
+            self.resolution = resolution.merged(self.resolution) if self.resolution else resolution
         if tree is not None:
-            regions = tree.locate(self.points)
-            self.is_located |= regions >= 0
-            (own,) = np.nonzero(regions[: len(self.mapped)] >= 0)
-            self.mapped[own] = values_at(tree.maps[regions[own]], self.points[own])
-            self.has_maps = True
+            (waiting,) = np.nonzero(~self.is_located)
+            regions = tree.locate(self.points[waiting])
+            own, regions = waiting[regions >= 0], regions[regions >= 0]
+            self.is_located[own], self.has_maps = True, True
+            count = np.searchsorted(own, len(self.mapped))
+            own, maps = own[:count], tree.maps[regions[:count]]
+            self.mapped[own] = values_at(maps, self.points[own])
 
     def finish(self) -> None:
         assert self.resolution is not None

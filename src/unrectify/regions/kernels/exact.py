@@ -6,6 +6,7 @@ Every vertex is therefore on exactly d facets, and some facets may have no area.
 rounded coordinates, each with a proven bound on its error.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ VERTEX_ROUNDING = 2.0**-48
 LEAST_VALUE = 1e-300  # Bounds what underflow can take from a form's value.
 
 
+@functools.cache
 def cube_sides(dimension: int) -> np.ndarray:
     """The planes of the cube's facets, in the order of the bits that ``write_cube`` sets."""
     return np.column_stack([np.kron(np.eye(dimension), [[1], [-1]]) + 0.0, np.ones(2 * dimension)])
