@@ -28,7 +28,8 @@ def finished(figure: Figure, path: PathLike | None) -> Figure:
     if path is not None:
         kind = picture_format(path)
         with replacing(path) as scratch:
-            figure.savefig(scratch, dpi=160, format=kind)
+            # Beside square axes, the layout can push a wide legend and the labels off the figure.
+            figure.savefig(scratch, dpi=160, format=kind, bbox_inches="tight")
     return figure
 
 
