@@ -120,7 +120,7 @@ def lipschitz(
         check_domain(net, domain)
     net = with_outputs(net.to("cpu"), outputs)
     if _has_regions(net, domain):
-        from unrectify.lipschitz_bounds.methods.regions import prepare_kernels
+        from unrectify.regions.proofs.cover import prepare_kernels
 
         prepare_kernels(domain)
     budget = Budget.of(seconds).share(_PLANNED_SHARE)

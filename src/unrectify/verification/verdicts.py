@@ -20,9 +20,9 @@ from unrectify.regions.comparisons import tolerances_on
 from unrectify.regions.geometry.cells import Cells
 from unrectify.regions.geometry.conditions import outputs_near_conditions, parts_meeting
 from unrectify.regions.partition import Partition
-from unrectify.regions.partitioning import compile_kernels, partition
+from unrectify.regions.partitioning import partition
 from unrectify.regions.proofs import rational
-from unrectify.regions.proofs.cover import compile_cover, cover, enclosing_parts
+from unrectify.regions.proofs.cover import cover, enclosing_parts, prepare_kernels
 from unrectify.support.budget import UNLIMITED, Budget, BudgetSpentError
 from unrectify.support.errors import DomainError, NotPiecewiseLinearError, PrecisionError
 from unrectify.support.spelling import either
@@ -80,8 +80,7 @@ def verify(
     """
     check_decidable(net, prop)
     if Budget.of(seconds).seconds_left < math.inf:
-        compile_kernels()
-        compile_cover()
+        prepare_kernels(prop.box)
     budget = Budget.of(seconds)
     try:
         regions = partition(net, prop.box, seconds=budget, **options)

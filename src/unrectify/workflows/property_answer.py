@@ -91,7 +91,7 @@ def _random_counterexample(net: Network, prop: Property, seed: int) -> np.ndarra
     count = min(_MOST_POINTS, batch_length(net.input_size), _MULTIPLY_ADDS // net.cost)
     unit = np.random.default_rng(seed).uniform(-1, 1, (max(4, count), prop.box.dimension))
     unit[0], unit[1::2] = 0, np.sign(unit[1::2])
-    points = prop.box.points(prop.box.from_unit(unit))
+    points = prop.box.inputs_at(unit)
     outputs = net(points)
     best, found = -np.inf, None
     for clause in prop.unsafe:

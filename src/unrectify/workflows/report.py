@@ -16,7 +16,7 @@ from unrectify.graph.decisions.labels import labelled_samples
 from unrectify.graph.network import Network, check_network
 from unrectify.graph.scores import scores_of
 from unrectify.graph.structure import is_piecewise_linear
-from unrectify.lipschitz_bounds.methods.regions import prepare_kernels
+from unrectify.regions.proofs.cover import prepare_kernels
 from unrectify.support.budget import UNLIMITED, Budget, Portions
 from unrectify.support.errors import UnrectifyError
 from unrectify.support.files import PathLike, check_distinct, expanded, replacing, writable_file

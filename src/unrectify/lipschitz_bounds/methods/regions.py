@@ -14,9 +14,9 @@ from unrectify.lipschitz_bounds.region_slopes import region_constants
 from unrectify.lipschitz_bounds.task import Bound, Task
 from unrectify.lipschitz_bounds.witnesses import Witnesses
 from unrectify.numerics.rounding import gamma
-from unrectify.regions.partitioning import compile_kernels, partition_in_time
+from unrectify.regions.partitioning import partition_in_time
 from unrectify.regions.proofs import rational
-from unrectify.regions.proofs.cover import compile_cover, cover
+from unrectify.regions.proofs.cover import cover
 from unrectify.support.budget import Budget, BudgetSpentError
 from unrectify.support.errors import LimitError, PrecisionError
 
@@ -27,12 +27,6 @@ _OFFERS = 3
 _SEARCHED_RADII = (2.0, 200.0)
 # A bound within this factor of a slope that is reached gains nothing from exact arithmetic.
 _TIGHT = 1 + EXACT_GAP / 20
-
-
-def prepare_kernels(domain: Domain | None) -> None:
-    compile_kernels()
-    if domain is not None:
-        compile_cover()
 
 
 def regions(task: Task, budget: Budget) -> Bound:

@@ -55,7 +55,7 @@ class CellErrors:
         """With ``is_local``, rounding is that of the inputs in the cell, not in the domain."""
         samples = np.stack([corners[0], corners.mean(0), corners[-1]])
         reach = np.abs(corners).max(0) + _SMALLEST_REACH if is_local else np.ones(domain.dimension)
-        rows = np.vstack([domain.points(domain.from_unit(samples)), domain.magnitudes(reach)])
+        rows = np.vstack([domain.inputs_at(samples), domain.magnitudes(reach)])
         values, sizes = net.shaped(as_tensor(rows, net.device)).split(_SAMPLES)
         return cls(torch.cat([values, TOLERANCE * sizes * random_factors(net.nodes[0], sizes)]))
 

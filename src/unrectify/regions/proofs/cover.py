@@ -28,6 +28,7 @@ from unrectify.propagation.walkers import Rules, depth_first, forward_in_parts
 from unrectify.regions.geometry.cells import Cells, path_to
 from unrectify.regions.kernels.exact import VERTEX_ROUNDING
 from unrectify.regions.kernels.signs import find_signs
+from unrectify.regions.partitioning import compile_kernels
 from unrectify.support.budget import UNLIMITED, Budget
 from unrectify.support.sizes import CACHE_VALUES
 
@@ -73,9 +74,15 @@ def _restricted(x: ProvenForms, parts: _Parts) -> ProvenForms:
     return x.of_cells(parts[1])
 
 
+def prepare_kernels(domain: Domain | None) -> None:
+    """Compile the kernels of partitions and, if there is a domain to prove on, those of covers."""
+    compile_kernels()
+    if domain is not None:
+        _compile_cover()
+
+
 @functools.cache
-def compile_cover() -> None:
-    """Compile the kernels, or load them from the cache, ahead of work that runs against a clock."""
+def _compile_cover() -> None:
     builder = Builder(1)
     list(cover(builder.build(builder.relu(builder.input)), Box([-1], [1]), False, UNLIMITED))
 
