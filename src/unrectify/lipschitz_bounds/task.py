@@ -1,10 +1,11 @@
 """What the methods share while they bracket one Lipschitz constant."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from unrectify.domains.domain import Domain
 from unrectify.graph.network import Network
@@ -29,7 +30,7 @@ class Bound(NamedTuple):
 
 
 class Task:
-    """``budget`` limits the measuring of the arcs. Methods offer pairs to ``witnesses``."""
+    """The goal of every search. ``budget`` limits the measuring of the arcs."""
 
     def __init__(self, net: Network, domain: Domain | None, norm: float, budget: Budget) -> None:
         self.net, self.domain, self.norm = net, domain, norm
@@ -44,7 +45,19 @@ class Task:
         self.tuned: Tuned | None = None  # What the ellipsoid leaves for branching to start from.
 
     def is_reached(self, bound: float) -> bool:
-        return bound <= self.witnesses.best.gain * _AGREEMENT
+        return bound <= self.floor
+
+    @property
+    def floor(self) -> float:
+        return self.witnesses.best.gain * _AGREEMENT
+
+    def consider(self, witnesses: Sequence[tuple[np.ndarray, Tensor]]) -> None:
+        """Each witness is a point and the Jacobian there."""
+        for point, matrix in witnesses:
+            self.witnesses.offer_slope(point, matrix)
+
+    def resolve(self, bound: float, cell: object) -> float:
+        return bound
 
 
 Method = Callable[[Task, Budget], Bound]

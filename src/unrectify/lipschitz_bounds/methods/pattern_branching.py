@@ -3,8 +3,8 @@
 On a domain, linear programs drop the patterns that no input has, so a finished search is exact.
 """
 
-import functools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import scipy
@@ -25,7 +25,7 @@ from unrectify.propagation.proven_forms import (
     through_node,
 )
 from unrectify.propagation.walkers import Rules, forward
-from unrectify.search.driver import branch_and_bound
+from unrectify.search.driver import Bounded, Expansion, branch_and_bound
 from unrectify.support.budget import Budget
 
 _Cell = tuple[int, ...]  # The pieces of the first few unstable units.
@@ -34,41 +34,37 @@ _Cell = tuple[int, ...]  # The pieces of the first few unstable units.
 def pattern_branching(task: Task, budget: Budget) -> Bound:
     # The root starts without a bound, so that the Jacobians order the search even while they are
     # above the best bound so far.
-    root: _Cell = ()
-    return Bound(branch_and_bound(_Patterns(task, budget), root, budget), "branching on switches")
+    bound = branch_and_bound(_Patterns(task), task, [(math.inf, ())], budget)
+    return Bound(bound, "branching on switches")
 
 
 class _Patterns:
-    def __init__(self, task: Task, budget: Budget) -> None:
-        self.task, self.budget = task, budget
+    batch_size, cell_bytes = 1, 1000
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
         masks = task.units.unstable.items()
         self.order = [(i, unit) for i, mask in masks for unit in mask.nonzero()[:, 0].tolist()]
         self.first = {i: pieces.long().argmax(0)[None] for i, pieces in task.units.reached.items()}
         is_small = task.witnesses.size * task.net.cost <= MAX_WORK
         self.can_prune = is_small and is_piecewise_linear(task.net)
-        self.examined = functools.lru_cache(1)(self._examine)
 
     def _choices(self, cell: _Cell) -> Choices:
         return dict(zip(self.order, cell))
 
-    def bound(self, cell: _Cell) -> tuple[float, _Cell]:
-        return jacobian_norm(self.task, self._choices(cell), self.budget)[0], cell
-
-    def find_witnesses(self, cell: _Cell) -> None:
-        if len(cell) == len(self.order) and (point := self.examined(cell)[1]) is not None:
-            matrix = jacobian_norm(self.task, self._choices(cell), self.budget)[1]
-            self.task.witnesses.offer_slope(point, matrix)
-
-    def is_settled(self, bound: float) -> bool:
-        return self.task.is_reached(bound)
-
-    def split(self, cell: _Cell) -> list[_Cell] | None:
-        if self.examined(cell)[0]:
-            return []
-        if len(cell) == len(self.order):
-            return None
-        parts = self.task.units.split(self._choices(cell), self.order[len(cell)])
-        return [tuple(part.values()) for part in parts]
+    def expand(
+        self, cells: Sequence[Bounded[_Cell]], floor: float, budget: Budget
+    ) -> Expansion[_Cell]:
+        ((_, cell),) = cells
+        choices, (is_empty, point) = self._choices(cell), self._examine(cell)
+        if is_empty:
+            return Expansion()
+        if len(cell) < len(self.order):
+            parts = self.task.units.split(choices, self.order[len(cell)])
+            bounds = (jacobian_norm(self.task, part, budget)[0] for part in parts)
+            return Expansion([(bound, tuple(part.values())) for bound, part in zip(bounds, parts)])
+        found = [] if point is None else [(point, jacobian_norm(self.task, choices, budget)[1])]
+        return Expansion(stuck=list(cells), witnesses=found)
 
     def _examine(self, cell: _Cell) -> tuple[bool, np.ndarray | None]:
         """Whether the cell is proven empty, and a point inside it if one is found."""
