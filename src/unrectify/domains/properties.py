@@ -4,16 +4,28 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unrectify.domains.domain import Box
+from unrectify.domains.domain import Box, Domain
 
 
 @dataclass(frozen=True, eq=False)
 class Clause:
-    """The outputs y with ``matrix @ y + offset >= 0`` in every row, or > 0 where ``strict``."""
+    """The outputs y with ``matrix @ y + offset >= 0`` in every row, or > 0 where ``strict``.
+
+    With ``inputs``, the rows are ``matrix @ y + inputs @ x + offset`` for the input x.
+    """
 
     matrix: np.ndarray
     offset: np.ndarray
     strict: np.ndarray
+    inputs: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """One domain of a property, with the clauses that are unsafe on it."""
+
+    domain: Domain
+    unsafe: tuple[Clause, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,3 +38,7 @@ class Property:
     box: Box
     unsafe: tuple[Clause, ...]
     scope: str = "its box"
+
+    @property
+    def cases(self) -> tuple[Case, ...]:
+        return (Case(self.box, self.unsafe),)
