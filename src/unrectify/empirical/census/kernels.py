@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from unrectify.regions.kernels.compiling import inlined, kernel
+from unrectify.numerics.compiling import inlined, kernel
 
 # The units' screening widths, the samples' magnitudes, and the marks on samples near a boundary.
 Screen = tuple[np.ndarray, np.ndarray, np.ndarray]

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from unrectify.numerics.compiling import inlined, kernel
 from unrectify.regions.kernels import polytope
 from unrectify.regions.kernels.buffers import BufferFullError
-from unrectify.regions.kernels.compiling import inlined, kernel
 from unrectify.regions.kernels.lanes import bit_count, lowest_bit
 from unrectify.regions.kernels.polytope import Vertices, evaluate, norm_of, shared_facets, split
 from unrectify.regions.kernels.volume import is_facet, tally_facets

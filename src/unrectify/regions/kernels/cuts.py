@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unrectify.numerics.compiling import inlined, outlined
 from unrectify.regions.kernels.buffers import BufferFullError
-from unrectify.regions.kernels.compiling import inlined, outlined
 from unrectify.regions.kernels.exact import (
     LEAST_VALUE,
     Exact,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unrectify.regions.kernels.compiling import inlined, outlined
+from unrectify.numerics.compiling import inlined, outlined
 from unrectify.regions.kernels.lanes import bit_count
 
 _BITS = 28

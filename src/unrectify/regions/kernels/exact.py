@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unrectify.numerics.compiling import inlined, outlined
 from unrectify.regions.kernels import polytope
 from unrectify.regions.kernels.buffers import BufferFullError, StoppedError
-from unrectify.regions.kernels.compiling import inlined, outlined
 from unrectify.regions.kernels.determinants import Minors, coordinate, expand, last_value, set_row
 from unrectify.regions.kernels.lanes import lowest_bit
 from unrectify.regions.kernels.polytope import Vertices, copy_vertex, find_partners, write_crossing

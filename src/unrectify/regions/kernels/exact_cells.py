@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unrectify.numerics.compiling import kernel, outlined
 from unrectify.regions.kernels.buffers import BufferFullError
-from unrectify.regions.kernels.compiling import kernel, outlined
 from unrectify.regions.kernels.exact import Exact, split_exactly
 from unrectify.regions.kernels.lanes import bit_count, lowest_bit
 from unrectify.regions.kernels.polytope import Vertices, append_cell, bits_in_use, load_cell

@@ -12,7 +12,7 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-from unrectify.regions.kernels.compiling import inlined
+from unrectify.numerics.compiling import inlined
 
 # An intrinsic is called without the typing context that its definition takes.
 intrinsic: Any = extending.intrinsic

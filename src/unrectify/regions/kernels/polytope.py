@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unrectify.numerics.compiling import inlined, outlined
 from unrectify.regions.kernels import lanes
 from unrectify.regions.kernels.buffers import BufferFullError, StoppedError, stop_flag
-from unrectify.regions.kernels.compiling import inlined, outlined
 from unrectify.regions.kernels.lanes import LANES, bit_count, load, multiply_add, splat, store
 
 # A cut is made in floating point only if rounding cannot change it. See ``_is_ambiguous``.

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from unrectify.numerics.compiling import inlined, outlined
 from unrectify.propagation.relaxation import relu_zonotope
 from unrectify.regions.kernels.buffers import BufferFullError
-from unrectify.regions.kernels.compiling import inlined, outlined
 from unrectify.regions.kernels.lanes import LANES, copy_scaled, load, multiply_add, splat, store
 from unrectify.regions.kernels.polytope import Vertices, evaluate
 from unrectify.regions.kernels.system import Rows, Trail, substitute

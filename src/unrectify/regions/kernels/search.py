@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unrectify.numerics.compiling import inlined, kernel
 from unrectify.regions.kernels.buffers import BufferFullError, StoppedError
-from unrectify.regions.kernels.compiling import inlined, kernel
 from unrectify.regions.kernels.cuts import DEFERRED, REGION, Cell, Found, cut, exact_cell, record
 from unrectify.regions.kernels.exact import Exact
 from unrectify.regions.kernels.lanes import copy_scaled

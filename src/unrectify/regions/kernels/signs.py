@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from unrectify.numerics.compiling import kernel
 from unrectify.regions.kernels.buffers import StoppedError
-from unrectify.regions.kernels.compiling import kernel
 from unrectify.regions.kernels.exact import LEAST_VALUE, VERTEX_ROUNDING
 from unrectify.regions.kernels.polytope import Vertices, evaluate, norm_of
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unrectify.regions.kernels.compiling import inlined
+from unrectify.numerics.compiling import inlined
 from unrectify.regions.kernels.lanes import LANES, load, multiply_add, splat, store
 
 

@@ -6,9 +6,9 @@ follow one another. ``leaves`` lists the nodes that are regions, in order.
 
 import numpy as np
 
+from unrectify.numerics.compiling import inlined, kernel
 from unrectify.regions.kernels import polytope
 from unrectify.regions.kernels.buffers import BufferFullError
-from unrectify.regions.kernels.compiling import inlined, kernel
 from unrectify.regions.kernels.exact import Exact, bit_of_depth, follow_path
 from unrectify.regions.kernels.exact_cells import Facets, append_exact_cell
 from unrectify.regions.kernels.polytope import Vertices, append_cell, evaluate, norm_of, split

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unrectify.numerics.compiling import inlined, kernel
 from unrectify.regions.kernels import lanes
 from unrectify.regions.kernels.buffers import BufferFullError, StoppedError
-from unrectify.regions.kernels.compiling import inlined, kernel
 from unrectify.regions.kernels.lanes import LANES, copy_scaled, load, lowest_bit, multiply_add
 from unrectify.regions.kernels.polytope import Vertices
 

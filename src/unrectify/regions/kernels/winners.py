@@ -9,8 +9,8 @@ others divide the cell with no more tolerance than the cuts themselves need.
 
 from typing import NamedTuple
 
+from unrectify.numerics.compiling import inlined, outlined
 from unrectify.propagation.zeros import NEARLY_EQUAL, NEARLY_TIED, TOLERANCE
-from unrectify.regions.kernels.compiling import inlined, outlined
 from unrectify.regions.kernels.cuts import Cell, Found, cut, record
 from unrectify.regions.kernels.exact import Exact
 from unrectify.regions.kernels.lanes import LANES, copy_scaled, splat, store, subtract

@@ -1,5 +1,6 @@
 """How kernels are compiled and cached."""
 
+import functools
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,13 +13,9 @@ from numba import types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
-from unrectify.regions.kernels.caching import KernelCache
+from unrectify.numerics.kernel_cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-# numba's cache misses edits to a callee in another file, so cache names carry all the sources.
-_SOURCES = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
-_DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:10]
 
 # Kernels allocate nothing, so they need no reference counting. None uses fastmath: it would let
 # the compiler change the outcome of a sign test.
@@ -50,9 +47,16 @@ class _HelperCompiler(Compiler):
         return super().define_pipelines()
 
 
+@functools.cache
+def _digest(folder: Path) -> str:
+    """numba's cache misses edits to a callee in another file, so its names carry a whole folder."""
+    sources = b"".join(file.read_bytes() for file in sorted(folder.glob("*.py")))
+    return hashlib.sha256(sources).hexdigest()[:10]
+
+
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    function.__qualname__ += f"_{_DIGEST}"
+    function.__qualname__ += f"_{_digest(Path(function.__code__.co_filename).parent)}"
     compiled: Any = numba.njit(function, nogil=True, **_OPTIONS)
     with suppress(RuntimeError, OSError):  # No cache folder is writable.
         compiled._cache = KernelCache(function)

@@ -9,8 +9,8 @@ import numba
 import pytest
 from numba.core import caching
 
-from unrectify.regions.kernels.caching import SHARED_SOURCES
-from unrectify.regions.kernels.compiling import inlined, kernel
+from unrectify.numerics.compiling import inlined, kernel
+from unrectify.numerics.kernel_cache import SHARED_SOURCES
 
 
 def new_kernel():
@@ -62,7 +62,7 @@ def test_the_code_for_other_types_is_not_taken(folder):
 def test_an_edit_to_a_shared_formula_outdates_the_cache(folder, monkeypatch):
     assert "relaxation.py" in [path.name for path in SHARED_SOURCES]
     shared = folder / "shared.py"
-    monkeypatch.setattr("unrectify.regions.kernels.caching.SHARED_SOURCES", [shared])
+    monkeypatch.setattr("unrectify.numerics.kernel_cache.SHARED_SOURCES", [shared])
     for text in ("one", "two"):
         shared.write_text(text)
         assert not is_read_from_disk()

@@ -13,11 +13,12 @@ from typing import Any
 
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
-from unrectify.propagation import relaxation, zeros
-
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 # Kernels take a formula and some constants from these, so an edit there must outdate the cache.
-SHARED_SOURCES = [Path(module.__file__ or "") for module in (relaxation, zeros)]
+SHARED_SOURCES = [
+    Path(__file__).parents[1] / name
+    for name in ("numerics/rounding.py", "propagation/relaxation.py", "propagation/zeros.py")
+]
 
 
 class KernelCache(FunctionCache):
