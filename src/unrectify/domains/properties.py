@@ -20,12 +20,22 @@ class Clause:
     inputs: np.ndarray | None = None
 
 
+@dataclass(frozen=True)
+class Trend:
+    """As one input grows, one output never falls (``sign`` 1) or never rises (``sign`` -1)."""
+
+    output: int
+    input: int
+    sign: int
+
+
 @dataclass(frozen=True, eq=False)
 class Case:
-    """One domain of a property, with the clauses that are unsafe on it."""
+    """One domain of a property, with the clauses that are unsafe on it and the trends required."""
 
     domain: Domain
     unsafe: tuple[Clause, ...]
+    trends: tuple[Trend, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
