@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
 
 from unrectify.domains.domain import Domain
 from unrectify.graph.network import Network
@@ -51,7 +50,7 @@ class Task:
     def floor(self) -> float:
         return self.witnesses.best.gain * _AGREEMENT
 
-    def consider(self, witnesses: Sequence[tuple[np.ndarray, Tensor]]) -> None:
+    def consider(self, witnesses: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
         """Each witness is a point and the Jacobian there."""
         for point, matrix in witnesses:
             self.witnesses.offer_slope(point, matrix)
