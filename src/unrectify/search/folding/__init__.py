@@ -1,0 +1,1 @@
+"""Folding a network on a domain into a triangular system with worst-case errors."""
