@@ -1,5 +1,6 @@
 """What every domain supplies, and the coordinates that follow from it."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import Any, Self
 
@@ -38,7 +39,8 @@ class Domain(ABC):
     def first_cell(self) -> FirstCell:
         """The domain in its unit coordinates."""
         dimension = self.dimension
-        return FirstCell(np.empty((0, dimension + 1)), 2.0**dimension, np.zeros(dimension))
+        volume = math.prod([2.0] * dimension)  # Unlike a power, this overflows to infinity.
+        return FirstCell(np.empty((0, dimension + 1)), volume, np.zeros(dimension))
 
     def definition(self) -> list[np.ndarray]:
         return [getattr(self, name) for name in self.defined_by]
