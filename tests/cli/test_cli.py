@@ -243,7 +243,8 @@ def test_a_long_run_shows_progress_and_stops_on_ctrl_c():
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        assert process.stderr.readline().startswith("Finding regions: ")
+        said = (line for line in process.stderr if not line.startswith("Compiling"))
+        assert next(said).startswith("Finding regions: ")
         process.send_signal(signal.SIGINT)
         assert (process.wait(), process.stderr.read()) == (130, "unrectify: interrupted\n")
     assert not [path for path in Path().iterdir() if path.is_dir()]

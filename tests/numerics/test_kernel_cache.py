@@ -2,15 +2,20 @@
 
 import errno
 import os
+import pickle
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numba
 import pytest
-from numba.core import caching
+from numba.core import caching, event
 
+from unrectify.cli.streams import notices_shown
 from unrectify.numerics.compiling import inlined, kernel
 from unrectify.numerics.kernel_cache import SHARED_SOURCES
+from unrectify.support import clock
+from unrectify.support.budget import Budget
 
 
 def new_kernel():
@@ -101,3 +106,43 @@ def test_the_first_call_from_several_threads():
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(call, [1, 0.5, 2, 1.5])) == [4, 3, 6, 5]
+
+
+def test_a_command_says_once_that_it_compiles(capsys, monkeypatch):
+    with notices_shown():
+        assert not is_read_from_disk(7) and not is_read_from_disk(0.5)
+    assert capsys.readouterr().err == "Compiling kernels for this machine. Later runs reuse them.\n"
+    with notices_shown():
+        assert is_read_from_disk()
+    assert not is_read_from_disk(1j)  # The library itself only logs.
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", full)
+    with notices_shown():
+        assert not is_read_from_disk()
+    assert "NUMBA_CACHE_DIR" in capsys.readouterr().err
+
+
+class SlowCompiler(event.Listener):
+    """A wall clock that moves only while numba runs its passes, by a minute for each."""
+
+    wall = 1000.0
+
+    def on_start(self, _):
+        self.wall += 60
+
+    on_end = on_start
+
+
+def test_compiling_is_not_charged_to_a_budget(monkeypatch):
+    compiler = SlowCompiler()
+    monkeypatch.setattr(time, "time", lambda: compiler.wall)
+    monkeypatch.setattr(clock, "_state", (0.0, None))
+    budget = Budget.of(5)
+    with event.install_listener("numba:run_pass", compiler):
+        assert not is_read_from_disk()
+    assert compiler.wall > 1060 and budget.seconds_left == 5
+    compiler.wall += 2
+    assert budget.seconds_left == 3
+    sent = pickle.dumps(budget)
+    monkeypatch.setattr(clock, "_state", (0.0, None))  # As in a process that compiled nothing.
+    assert pickle.loads(sent).seconds_left == 3

@@ -104,11 +104,11 @@ def test_with_steps_the_clock_does_not_matter(tmp_path, monkeypatch):
 
 
 def test_a_portion_does_not_depend_on_what_earlier_ones_used(monkeypatch):
-    monkeypatch.setattr(time, "time", lambda: 1000.0)
+    monkeypatch.setattr("unrectify.support.clock.now", lambda: 1000.0)
     portions = Portions(Budget(1030.0, steps=100))
     first = portions.take(0.5)
     assert sum(iter(first.step, False)) == 50
-    monkeypatch.setattr(time, "time", lambda: 1028.0)
+    monkeypatch.setattr("unrectify.support.clock.now", lambda: 1028.0)
     second = portions.take(0.25)
     assert (second.seconds_left, second.steps_left) == (7.5, 25)
 

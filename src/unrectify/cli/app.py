@@ -1,5 +1,6 @@
 """The ``unrectify`` command. Heavy modules are imported only inside the commands."""
 
+import gc
 import os
 import sys
 import traceback
@@ -9,10 +10,17 @@ from cyclopts import App, CycloptsError, MissingArgumentError, Parameter
 
 from unrectify.cli import bounds, data, overview, regions
 from unrectify.cli.output import DONE, INTERRUPTED, REFUSED
-from unrectify.cli.streams import drop_unwritten, fill_closed_descriptors, guarded_streams
+from unrectify.cli.streams import (
+    drop_unwritten,
+    fill_closed_descriptors,
+    guarded_streams,
+    notices_shown,
+)
 from unrectify.support.encoding import printable
 from unrectify.support.errors import UnrectifyError, first_line
 from unrectify.support.spelling import as_command
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 app = App(
     name="unrectify",
@@ -34,7 +42,7 @@ for position, command in enumerate(_COMMANDS):
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command and return its exit status. Only Ctrl-C raises."""
-    with guarded_streams(), as_command():
+    with guarded_streams(), notices_shown(), as_command():
         try:
             status = app(arguments, exit_on_error=False, print_error=False)
             sys.stdout.flush()
@@ -64,10 +72,14 @@ def _message(error: BaseException) -> str:
 
 
 def main() -> None:
+    # Importing torch and numba makes a million lasting objects, which the garbage collector would
+    # go through again and again, and twice more at the exit.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     fill_closed_descriptors()
     try:
         status = run(sys.argv[1:])
     except KeyboardInterrupt:
         os._exit(INTERRUPTED)  # An ordinary exit would wait for the worker threads.
     drop_unwritten()
+    gc.freeze()
     sys.exit(status)

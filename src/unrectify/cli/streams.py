@@ -2,6 +2,7 @@
 
 import errno
 import io
+import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -53,6 +54,32 @@ def guarded_streams() -> Iterator[None]:
     messages: Any = _Guarded(sys.stderr, holds_results=False)
     with redirect_stdout(output), redirect_stderr(messages):
         yield
+
+
+class _Notices(logging.Handler):
+    """Prints each of the library's notices once, to whatever is standard error at the time."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.printed: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (text := record.getMessage()) not in self.printed:
+            self.printed.add(text)
+            print(text, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def notices_shown() -> Iterator[None]:
+    log, handler = logging.getLogger("unrectify"), _Notices()
+    level = log.level
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
 
 
 def fill_closed_descriptors() -> None:

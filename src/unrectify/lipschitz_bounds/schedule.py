@@ -115,14 +115,9 @@ def lipschitz(
     """
     check_network(net)
     checked_norm(norm)
-    Budget.of(seconds)  # Refuse a bad value before any compiling.
     if domain is not None:
         check_domain(net, domain)
     net = with_outputs(net.to("cpu"), outputs)
-    if _has_regions(net, domain):
-        from unrectify.regions.proofs.cover import prepare_kernels
-
-        prepare_kernels(domain)
     budget = Budget.of(seconds).share(_PLANNED_SHARE)
     windows = [budget.share(stage.latest) if stage.latest else UNLIMITED for stage in SCHEDULE]
     task = Task(net, domain, norm, budget)

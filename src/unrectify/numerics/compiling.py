@@ -1,7 +1,12 @@
-"""How kernels are compiled and cached."""
+"""How kernels are compiled and cached.
+
+A kernel is compiled on its first call, so a run pays only for those that it uses. Budgets stand
+still meanwhile, and the logger of this module says what is going on. Callers prepare nothing.
+"""
 
 import functools
 import hashlib
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -14,8 +19,16 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
 from unrectify.numerics.kernel_cache import KernelCache
+from unrectify.support import clock
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_log = logging.getLogger(__name__)
+_ONCE = "Compiling kernels for this machine. Later runs reuse them."
+_EVERY_TIME = (
+    "Compiling kernels. No folder for them is writable, so set NUMBA_CACHE_DIR to one if later "
+    "runs should reuse them."
+)
 
 # Kernels allocate nothing, so they need no reference counting. None uses fastmath: it would let
 # the compiler change the outcome of a sign test.
@@ -58,8 +71,16 @@ def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
     function.__qualname__ += f"_{_digest(Path(function.__code__.co_filename).parent)}"
     compiled: Any = numba.njit(function, nogil=True, **_OPTIONS)
+    notice, compile_for = _EVERY_TIME, compiled._compiler.compile
     with suppress(RuntimeError, OSError):  # No cache folder is writable.
-        compiled._cache = KernelCache(function)
+        compiled._cache, notice = KernelCache(function), _ONCE
+
+    def compile_off_the_clock(*signature: Any) -> Any:
+        with clock.stopped():  # numba's lock lets only one thread compile at a time.
+            _log.info(notice)
+            return compile_for(*signature)
+
+    compiled._compiler.compile = compile_off_the_clock
     return cast(Function, compiled)
 
 

@@ -1,6 +1,5 @@
 """The public ways to enumerate regions: all in memory, counted, or streamed to disk."""
 
-import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
@@ -54,7 +53,8 @@ def partition(
     ``LimitError``. ``progress`` is called with the number of regions found so far.
     """
     linear, notes = _prepared(net, domain, max_regions)
-    resources = Resources(workers, executor, device, max_memory, _budget_after(seconds), progress)
+    budget = _budget_for(executor, seconds)
+    resources = Resources(workers, executor, device, max_memory, budget, progress)
     by_memory = _limit_by_memory(linear, domain, max_memory)
     limit = min((max_regions, "max_regions"), (by_memory, "max_memory"))
     found = _limited(linear, domain, True, *limit, resources)
@@ -79,7 +79,8 @@ def count_regions(
     ``partition``.
     """
     linear, _ = _prepared(net, domain, max_regions)
-    resources = Resources(workers, executor, device, MAX_MEMORY, _budget_after(seconds), progress)
+    budget = _budget_for(executor, seconds)
+    resources = Resources(workers, executor, device, MAX_MEMORY, budget, progress)
     found = _limited(linear, domain, False, max_regions, "max_regions", resources)
     return sum(outcome.regions for _, outcome in found)
 
@@ -137,7 +138,7 @@ def fit_domain(
     ``device`` and ``seconds`` are as in ``partition``.
     """
     linear, _ = _prepared(net, domain, regions)
-    sizer = Sizer(linear, Resources(device=device, budget=_budget_after(seconds)))
+    sizer = Sizer(linear, Resources(device=device, budget=Budget.of(seconds)))
     scale = sizer.fitting_scale(domain, regions)
     return domain if scale >= 1 else domain.scaled(scale)
 
@@ -162,23 +163,13 @@ def partition_in_time(
     return Partition(net, domain, *_joined(_limited(net, domain, True, limit, None, resources)))
 
 
-def _budget_after(seconds: float | Budget) -> Budget:
-    """A budget for a search, which starts once the search is compiled."""
-    if Budget.of(seconds).seconds_left < math.inf:
-        _orthants(1)
-    return Budget.of(seconds)
-
-
-@functools.cache
-def _orthants(dimension: int) -> Partition:
-    builder, ones = Builder(dimension), np.ones(dimension)
-    return partition(builder.build(builder.relu(builder.input)), Box(-ones, ones))
-
-
-def compile_kernels() -> None:
-    """Compile every kernel, or load it from the cache, ahead of work that runs against a clock."""
-    for regions in map(_orthants, (2, 3)):
-        regions.class_shares, regions.adjacency  # noqa: B018
+def _budget_for(executor: Executor | None, seconds: float | Budget) -> Budget:
+    """This clock would run on while other processes compile, so the cache is filled for them."""
+    budget = Budget.of(seconds)
+    if executor is not None and budget.seconds_left < math.inf:
+        builder = Builder(1)
+        partition(builder.build(builder.relu(builder.input)), Box([-1], [1]))
+    return budget
 
 
 def _limit_by_memory(net: Network, domain: Domain, max_memory: float) -> int:

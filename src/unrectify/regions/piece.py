@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
-from scipy.optimize import linprog
 from torch import Tensor
 
 from unrectify.graph import ops
@@ -251,7 +251,9 @@ def _irredundant(matrix: np.ndarray, slack: np.ndarray) -> np.ndarray:
     slack = slack / (np.median(slack[slack > 0]) if slack.any() else 1)
     for row in np.argsort(-slack):
         relaxed = slack + (np.arange(len(slack)) == row)
-        result = linprog(-matrix[row], matrix[needed], relaxed[needed], bounds=(None, None))
+        result = scipy.optimize.linprog(
+            -matrix[row], matrix[needed], relaxed[needed], bounds=(None, None)
+        )
         limit = slack[row] * (1 + _NEEDED_GAIN) + _NEEDED_GAIN
         needed[row] = not result.success or -result.fun > limit
     return needed

@@ -14,7 +14,7 @@ from unrectify.graph.structure import is_piecewise_linear
 from unrectify.regions.enumeration.estimates import Sizer
 from unrectify.regions.enumeration.scheduling import Resources
 from unrectify.regions.partition import Partition
-from unrectify.regions.partitioning import compile_kernels, try_partition
+from unrectify.regions.partitioning import try_partition
 from unrectify.support.budget import Budget, BudgetSpentError
 from unrectify.support.sizes import STORED_VALUES
 from unrectify.support.summary import Presentable, Status, Summary
@@ -71,11 +71,9 @@ def sample_view(
     stated decision needs it.
     """
     net = deciding_part(net) if net.decision and not net.decision.assumed else scores_of(net)
-    if is_linear := is_piecewise_linear(net):
-        compile_kernels()
     budget = Budget.of(seconds)
     points = _affordable_points(net, domain, budget)
-    has_inset = is_linear and points > _INSET_COST
+    has_inset = is_piecewise_linear(net) and points > _INSET_COST
     values = _grid(net, domain, points * _SHARES["grid beside an inset" if has_inset else "grid"])
     with suppress(BudgetSpentError):
         for attempt in range(_INSET_TRIES if has_inset else 0):

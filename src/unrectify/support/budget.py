@@ -1,13 +1,15 @@
 """One limit on work, in seconds and in steps.
 
-Users give seconds. A budget of steps alone never reads the clock, so it gives the same result on
-any machine. Every loop that a budget may end calls ``step`` or ``check`` once in each round.
+Users give seconds, which do not run while a kernel is compiled. A budget of steps alone never
+reads the clock, so it gives the same result on any machine. Every loop that a budget may end calls
+``step`` or ``check`` once in each round.
 """
 
 import math
-import time
 from dataclasses import dataclass, field, replace
+from typing import Any
 
+from unrectify.support import clock
 from unrectify.support.errors import LimitError, UnrectifyError
 
 # The one guess at the machine's speed, in floating-point operations. It is cautious, and serves
@@ -28,11 +30,15 @@ class _Counter:
 
 @dataclass(frozen=True)
 class Budget:
-    """It is spent at ``moment`` on the wall clock, or once its counter reaches ``steps``."""
+    """It is spent at ``moment`` on ``clock.now()``, or once its counter reaches ``steps``."""
 
     moment: float = math.inf
     steps: float = math.inf
     counter: _Counter = field(default_factory=_Counter, compare=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Each process has a clock of its own, so the moment travels as one of the wall clock."""
+        return _received, (self.moment + clock.lag(), self.steps, self.counter)
 
     @classmethod
     def of(cls, seconds: "float | Budget") -> "Budget":
@@ -41,11 +47,11 @@ class Budget:
             return seconds
         if not seconds > 0:
             raise UnrectifyError(f"The time budget is {seconds} seconds. Give a positive number.")
-        return cls(time.time() + seconds)
+        return cls(clock.now() + seconds)
 
     @property
     def seconds_left(self) -> float:
-        return max(0.0, self.moment - time.time())
+        return max(0.0, self.moment - clock.now())
 
     @property
     def steps_left(self) -> float:
@@ -76,7 +82,7 @@ class Budget:
         """The part that has this fraction of what is left."""
         if fraction >= 1:
             return self
-        moment = min(self.moment, time.time() + fraction * self.seconds_left)
+        moment = min(self.moment, clock.now() + fraction * self.seconds_left)
         steps = min(self.steps, self.counter.steps + fraction * self.steps_left)
         return replace(self, moment=moment, steps=steps)
 
@@ -93,6 +99,10 @@ class Budget:
 UNLIMITED = Budget()
 
 
+def _received(wall_moment: float, steps: float, counter: _Counter) -> Budget:
+    return Budget(wall_moment - clock.lag(), steps, counter)
+
+
 class Portions:
     """Unlike ``Budget.share``, a portion does not depend on what earlier ones used.
 
@@ -105,4 +115,4 @@ class Portions:
     def take(self, share: float) -> Budget:
         """This share of the whole, from now on."""
         steps = min(self.budget.steps, self.budget.counter.steps + share * self.steps)
-        return replace(self.budget, moment=time.time() + share * self.seconds, steps=steps)
+        return replace(self.budget, moment=clock.now() + share * self.seconds, steps=steps)

@@ -22,7 +22,7 @@ from unrectify.regions.geometry.conditions import outputs_near_conditions, parts
 from unrectify.regions.partition import Partition
 from unrectify.regions.partitioning import partition
 from unrectify.regions.proofs import rational
-from unrectify.regions.proofs.cover import cover, enclosing_parts, prepare_kernels
+from unrectify.regions.proofs.cover import cover, enclosing_parts
 from unrectify.support.budget import UNLIMITED, Budget, BudgetSpentError
 from unrectify.support.errors import DomainError, NotPiecewiseLinearError, PrecisionError
 from unrectify.support.spelling import either
@@ -79,8 +79,6 @@ def verify(
     If the regions are found in ``seconds`` but the proof is not, the verdict is undecided.
     """
     check_decidable(net, prop)
-    if Budget.of(seconds).seconds_left < math.inf:
-        prepare_kernels(prop.box)
     budget = Budget.of(seconds)
     try:
         regions = partition(net, prop.box, seconds=budget, **options)

@@ -14,9 +14,6 @@ from unrectify.domains.properties import Property
 from unrectify.formats.onnx_import.reading import weight_files
 from unrectify.graph.decisions.labels import labelled_samples
 from unrectify.graph.network import Network, check_network
-from unrectify.graph.scores import scores_of
-from unrectify.graph.structure import is_piecewise_linear
-from unrectify.regions.proofs.cover import prepare_kernels
 from unrectify.support.budget import UNLIMITED, Budget, Portions
 from unrectify.support.errors import UnrectifyError
 from unrectify.support.files import PathLike, check_distinct, expanded, replacing, writable_file
@@ -81,8 +78,6 @@ def write_report(
     if domain is not None:
         check_domain(net, domain)
     rows, tags = (None, None) if samples is None else labelled_samples(net, samples, labels)
-    if is_piecewise_linear(scores_of(net)):
-        prepare_kernels(domain)
     draft = ReportDraft(net, rows, tags, domain, portions, seed, prop)
     sections = []
     applies = {"property": prop is not None, "local_lipschitz": domain is not None}

@@ -13,7 +13,6 @@ from unrectify.graph.decisions.decision import Decision
 from unrectify.graph.network import Network, check_network
 from unrectify.graph.scores import scores_of
 from unrectify.graph.structure import is_piecewise_linear
-from unrectify.regions.partitioning import compile_kernels
 from unrectify.support.budget import Budget
 from unrectify.support.errors import DataError
 from unrectify.support.sizes import STORED_VALUES, batch_length
@@ -44,8 +43,6 @@ def audit(
     rows, tags = as_samples(samples, labels, net.input_shape)
     scores = scores_of(net)
     is_traceable = is_piecewise_linear(scores)
-    if is_traceable:
-        compile_kernels()
     budget = Budget.of(seconds).share(_SEARCH_SHARE)
     places = Neighbourhoods(rows, seed)
     records, covered = _survey(scores, places, budget.share(_SURVEY_SHARE))

@@ -7,7 +7,6 @@ no set of sampled values could show that nothing lies between them.
 import dataclasses
 
 from unrectify.formats.onnx_import.spelled_activations import as_activation
-from unrectify.formats.onnx_import.spelled_norms import as_norm
 from unrectify.graph import ops
 from unrectify.graph.draft import Draft, Value, derive
 from unrectify.graph.network import Network, Node
@@ -16,6 +15,8 @@ from unrectify.graph.network import Network, Node
 def fuse(net: Network) -> Network:
     if not any(isinstance(node.op, ops.Product) for node in net.nodes):
         return net
+    from unrectify.formats.onnx_import.spelled_norms import as_norm  # It imports scipy.sparse.
+
     draft = Draft(net.nodes[0].shape, net.nodes[0].name)
 
     def rewrite(node: Node, inputs: list[Value]) -> Value | None:

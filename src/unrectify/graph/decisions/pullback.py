@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 
 import numpy as np
-from scipy.special import erfinv
+import scipy
 
 from unrectify.graph.decisions import tails
 from unrectify.graph.decisions.decision import Decision
@@ -29,7 +29,7 @@ def _log(x: Fraction) -> float:
 _INVERSES: dict[str, tuple[float, float, Callable[[Fraction], float]]] = {
     "sigmoid": (0, 1, _logit),
     "tanh": (-1, 1, lambda y: _logit((1 + y) / 2) / 2),
-    "erf": (-1, 1, lambda y: float(erfinv(float(y)))),
+    "erf": (-1, 1, lambda y: float(scipy.special.erfinv(float(y)))),
     "atan": (-math.pi / 2, math.pi / 2, math.tan),
     "softsign": (-1, 1, lambda y: float(y / (1 - abs(y)))),
     "softplus": (0, math.inf, lambda y: y + math.log(-math.expm1(-y))),

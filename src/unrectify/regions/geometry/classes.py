@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from unrectify.domains.first_cell import FirstCell
 from unrectify.graph.decisions.decision import Decision
@@ -142,6 +142,6 @@ def facets_between_classes(labels: np.ndarray, centres: np.ndarray) -> np.ndarra
     """Each tied facet is listed from both sides. Keep one of those whose classes differ."""
     if len(labels) < 2:
         return np.zeros(len(labels), dtype=bool)
-    _, pairs = KDTree(centres).query(centres, k=2)
+    _, pairs = scipy.spatial.KDTree(centres).query(centres, k=2)
     partner = np.where(pairs[:, 0] == np.arange(len(labels)), pairs[:, 1], pairs[:, 0])
     return labels < labels[partner]

@@ -9,7 +9,6 @@ So every input belongs to some cell, inside which the true outputs are within th
 cell's forms. Errors can grow too large to prove anything. Such cells are left to exact arithmetic.
 """
 
-import functools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -17,9 +16,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unrectify.domains.domain import Box, Domain
+from unrectify.domains.domain import Domain
 from unrectify.graph import ops
-from unrectify.graph.builder import Builder
 from unrectify.graph.network import Network, Node
 from unrectify.numerics.rounding import TINY_PRODUCT, gamma
 from unrectify.propagation import proven_forms
@@ -28,8 +26,7 @@ from unrectify.propagation.walkers import Rules, depth_first, forward_in_parts
 from unrectify.regions.geometry.cells import Cells, path_to
 from unrectify.regions.kernels.exact import VERTEX_ROUNDING
 from unrectify.regions.kernels.signs import find_signs
-from unrectify.regions.partitioning import compile_kernels
-from unrectify.support.budget import UNLIMITED, Budget
+from unrectify.support.budget import Budget
 from unrectify.support.sizes import CACHE_VALUES
 
 _BATCH_VERTICES = 1 << 16  # Each cell is taken to have as many as a cube.
@@ -72,19 +69,6 @@ def cover(
 
 def _restricted(x: ProvenForms, parts: _Parts) -> ProvenForms:
     return x.of_cells(parts[1])
-
-
-def prepare_kernels(domain: Domain | None) -> None:
-    """Compile the kernels of partitions and, if there is a domain to prove on, those of covers."""
-    compile_kernels()
-    if domain is not None:
-        _compile_cover()
-
-
-@functools.cache
-def _compile_cover() -> None:
-    builder = Builder(1)
-    list(cover(builder.build(builder.relu(builder.input)), Box([-1], [1]), False, UNLIMITED))
 
 
 def _rules(net: Network, count: int, budget: Budget) -> Rules[Iterable[_Outcome]]:
