@@ -117,7 +117,7 @@ def test_each_box_of_a_union_keeps_its_own_conditions(save):
     assert [clause.matrix.tolist() for clause in prop.unsafe] == [[[0, 1]]]
     for which in None, 2, -1:
         with pytest.raises(DomainError, match="from 0 to 1"):
-            ur.load_property(path, which)
+            corners(ur.load_property(path, which))
 
 
 @pytest.mark.parametrize(

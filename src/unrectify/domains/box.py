@@ -12,7 +12,7 @@ from unrectify.support.errors import DomainError
 class Box(Domain):
     """All inputs from ``lower`` to ``upper``. Its coordinates are the axes where they differ."""
 
-    defined_by = ("lower", "upper")
+    defined_by: tuple[str, ...] = ("lower", "upper")
 
     def __init__(self, lower: Any, upper: Any) -> None:
         self.layout, (self.lower, self.upper) = read_points(lower=lower, upper=upper)
@@ -23,11 +23,14 @@ class Box(Domain):
                 "Swap them."
             )
         self.axes = np.flatnonzero(self.lower < self.upper)
-        if not len(self.axes):
+        if not len(self.axes) and not isinstance(self, Point):
             raise DomainError("The box is a single point. Make upper exceed lower on some axis.")
         self.origin = np.where(self.lower < self.upper, 0.0, self.lower)
         self.low, self.high = self.lower[self.axes], self.upper[self.axes]
-        self.axis_names = tuple(f"x{axis}" for axis in self.axes)
+
+    @property
+    def axis_names(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(f"x{axis}" for axis in self.axes)
 
     @property
     def directions(self) -> np.ndarray:
@@ -50,3 +53,24 @@ class Box(Domain):
 
     def spanning(self, low: np.ndarray, high: np.ndarray) -> Self:
         return type(self)(self.points(low), self.points(high))
+
+
+class Point(Box):
+    """One input, as a box with no coordinates. A property may be about it, but it has no regions."""
+
+    defined_by = ("origin",)
+
+    def __init__(self, origin: Any) -> None:
+        read_points(**{"The point": origin})
+        super().__init__(origin, origin)
+
+    @property
+    def reach(self) -> np.ndarray:
+        return np.zeros(self.origin.size)
+
+    def spanning(self, low: np.ndarray, high: np.ndarray) -> Self:
+        return self
+
+
+def box_or_point(lower: np.ndarray, upper: np.ndarray) -> Box:
+    return Point(lower) if np.array_equal(lower, upper) else Box(lower, upper)

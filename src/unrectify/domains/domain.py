@@ -2,6 +2,7 @@
 
 from unrectify.domains.base import Domain as Domain
 from unrectify.domains.box import Box as Box
+from unrectify.domains.box import Point as Point
 from unrectify.domains.slices import Segment as Segment
 from unrectify.domains.slices import Slice as Slice
 from unrectify.graph.arrays import check_layout

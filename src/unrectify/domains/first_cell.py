@@ -31,6 +31,8 @@ class FirstCell:
     def sample(self, count: int, seed: int) -> np.ndarray:
         """Random points: uniform ones of the cube, mapped along rays from the centre."""
         moves = np.random.default_rng(seed).uniform(-1, 1, (count, len(self.centre)))
+        if not moves.size:
+            return moves
         to_sides = (moves / (np.copysign(1, moves) - self.centre)).max(1)
         factors = np.abs(moves).max(1) / np.maximum(to_sides, self._share_to_cuts(moves))
         return self.centre + factors[:, None] * moves

@@ -1,6 +1,5 @@
 """``.vnnlib`` properties, version 1: input boxes and linear conditions on the outputs."""
 
-import dataclasses
 import itertools
 import math
 import re
@@ -12,7 +11,7 @@ import numpy as np
 import sexpdata
 
 from unrectify.domains.domain import Box
-from unrectify.domains.properties import Clause, Property
+from unrectify.domains.properties import Clause, Declaration, Property
 from unrectify.formats.refusals import refusing
 from unrectify.support.errors import DomainError
 from unrectify.support.files import PathLike, existing_file
@@ -47,17 +46,15 @@ def load_property(path: PathLike, which: int | None = None) -> Property:
     # sexpdata's errors have no common base.
     with refusing(Exception, DomainError, f"{file} is not a usable .vnnlib file", remedy):
         properties = _properties(_commands(file.read_text(encoding="utf-8-sig", errors="replace")))
-    if which is None and len(properties) > 1:
-        raise DomainError(
-            f"{file} has a union of {len(properties)} input boxes. Pick one with "
-            f"{option('which')}, from 0 to {len(properties) - 1}."
-        )
-    if not 0 <= (which or 0) < len(properties):
-        raise DomainError(f"{file} has no box {which}. Pick from 0 to {len(properties) - 1}.")
-    if len(properties) == 1:
-        return properties[0]
-    scope = f"box {which}, one of {len(properties)}"
-    return dataclasses.replace(properties[which or 0], scope=scope)
+    cases, scope = [prop.cases[0] for prop in properties], None
+    if which is not None:
+        if not 0 <= which < len(cases):
+            raise DomainError(f"{file} has no box {which}. Pick from 0 to {len(cases) - 1}.")
+        scope = f"box {which}, one of {len(cases)}" if len(cases) > 1 else None
+        cases = [cases[which]]
+    outputs = cases[0].unsafe[0].matrix.shape[1] if cases[0].unsafe else 0
+    declaration = Declaration(file, cases[0].domain.origin.size, outputs)
+    return Property.of_cases(cases, scope, (), declaration)
 
 
 def _commands(text: str) -> list[Any]:

@@ -1,6 +1,5 @@
 """Answering for a property beside other work, where "undecided" is better than a refusal."""
 
-import dataclasses
 from contextlib import suppress
 from typing import Any
 
@@ -71,7 +70,7 @@ def _restricted(prop: Property, domain: Domain | None) -> Property:
     if np.array_equal([lower, upper], prop.box.definition()):
         return prop
     is_inside = np.array_equal([lower, upper], domain.definition())
-    return dataclasses.replace(prop, box=domain if is_inside else Box(lower, upper), scope=ZOOMED)
+    return Property(domain if is_inside else Box(lower, upper), prop.unsafe, ZOOMED)
 
 
 def _without_verdict(prop: Property, reason: str) -> Summary:
