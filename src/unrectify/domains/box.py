@@ -56,7 +56,7 @@ class Box(Domain):
 
 
 class Point(Box):
-    """One input, as a box with no coordinates. A property may be about it, but it has no regions."""
+    """One input, as a box with no coordinates. It can have a property, but no regions."""
 
     defined_by = ("origin",)
 

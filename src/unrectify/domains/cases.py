@@ -36,7 +36,7 @@ class Clause:
             inputs = _rows(inputs, "inputs")
             if len(inputs) != len(matrix):
                 raise DomainError(
-                    f"The clause's matrix has {len(matrix)} rows, but its inputs has {len(inputs)}.",
+                    f"The clause has {len(matrix)} rows, but its inputs has {len(inputs)}.",
                     remedy="Give both one row for each inequality.",
                 )
         vars(self).update(
@@ -90,7 +90,9 @@ class Trend:
             raise DomainError(f"A trend's sign cannot be {self.sign!r:.40}.", remedy=remedy)
 
     def __str__(self) -> str:
-        return f"y{self.output} never {'falls' if self.sign > 0 else 'rises'} as x{self.input} grows"
+        return (
+            f"y{self.output} never {'falls' if self.sign > 0 else 'rises'} as x{self.input} grows"
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,6 @@ from unrectify.domains.properties import Clause, Declaration, Property
 from unrectify.formats.refusals import refusing
 from unrectify.support.errors import DomainError
 from unrectify.support.files import PathLike, existing_file
-from unrectify.support.spelling import option
 
 _MAX_CLAUSES = 10_000
 _DECLARATIONS = ("declare-const", "declare-fun")

@@ -1,16 +1,17 @@
 """Choosing some of a network's outputs."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 
-from unrectify.graph.draft import derive
 from unrectify.graph.network import Network
+from unrectify.graph.pruning import pruned
 from unrectify.support.errors import UnrectifyError
 from unrectify.support.spelling import either
 
 
-def output_indices(net: Network, outputs: Sequence[int] | int | None) -> np.ndarray:
+def output_indices(net: Network, outputs: Sequence[int] | np.ndarray | int | None) -> np.ndarray:
     if outputs is None:
         return np.arange(net.output_size)
     indices, size = np.ravel(outputs), net.output_size
@@ -20,8 +21,18 @@ def output_indices(net: Network, outputs: Sequence[int] | int | None) -> np.ndar
     return indices.astype(np.int64) % size
 
 
-def with_outputs(net: Network, outputs: Sequence[int] | int | None) -> Network:
+def with_outputs(net: Network, outputs: Sequence[int] | np.ndarray | int | None) -> Network:
+    """The network of these flat ``outputs``, in order, without what they do not depend on.
+
+    It keeps the decision if they include every output that competes.
+    """
     if outputs is None:
         return net
     indices = output_indices(net, outputs)
-    return derive(net, lambda draft, values: [draft.gather(values[-1], indices)])
+    if not len(indices):
+        raise UnrectifyError(f"{either('outputs', '--outputs')} is empty. Give at least one.")
+    part, places = pruned(net, indices), {old: new for new, old in enumerate(indices.tolist())}
+    if net.decision is None or not places.keys() >= set(net.decision.outputs):
+        return part
+    competing = [places[output] for output in net.decision.outputs]
+    return dataclasses.replace(part, decision=net.decision.replace(outputs=competing))
