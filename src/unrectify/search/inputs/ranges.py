@@ -1,0 +1,152 @@
+"""Narrowing the ranges of a cell's open units, and enclosing each unit between two lines."""
+
+from typing import Any
+
+import numpy as np
+
+from unrectify.numerics.compiling import inlined, outlined
+from unrectify.search.inputs.blocks import LANES, store
+from unrectify.search.inputs.cells import CONSTRAINTS, OFF, ON, OPEN, Cell, margin_axis
+from unrectify.search.inputs.curves import KIND, RELU, enclose
+from unrectify.search.inputs.rows import Span, SparseRows
+from unrectify.search.inputs.simplex import Tableau, maximise
+from unrectify.search.inputs.substitution import rounding_of, substitute
+from unrectify.search.inputs.workspace import ABOVE, BELOW, NOISE, SLOPE, Workspace
+
+_BLURRED = 2.0  # A ReLU is stable if its range passes 0 by at most so many times its slack.
+
+
+@inlined
+def measure_row(
+    rows: SparseRows, row: int, work: Workspace, rounding: float
+) -> tuple[float, float]:
+    """Note a row's size, and return its range by interval arithmetic."""
+    low = high = size = 0.0
+    for term in range(rows.begin[row], rows.begin[row + 1]):
+        column, weight = rows.columns[term], rows.weights[term]
+        a, b = weight * work.least[column], weight * work.most[column]
+        low, high, size = low + min(a, b), high + max(a, b), size + max(abs(a), abs(b))
+    work.size[rows.variable[row]] = size
+    slack = row_slack(rows, row, work, rounding) + work.underflow
+    return (low - slack, high + slack) if slack < np.inf else (-np.inf, np.inf)
+
+
+@inlined
+def row_slack(rows: SparseRows, row: int, work: Workspace, rounding: float) -> float:
+    """Covers a row's error, and the rounding of adding it to a sum."""
+    return rows.error[row] * (1 + rounding) + rounding * work.size[rows.variable[row]]
+
+
+@inlined
+def place_both_signs(rows: SparseRows, row: int, work: Workspace, lane: int, slack: float) -> None:
+    """Start the bounds on a row in one lane, and on its negative in the next."""
+    first, second = np.uint64(lane), np.uint64(lane + 1)
+    for term in range(rows.begin[row], rows.begin[row + 1]):
+        column, weight = rows.columns[term], rows.weights[term]
+        work.sums[column, first], work.sums[column, second] = weight, -weight
+    work.slack[0, first] = work.slack[0, second] = slack
+
+
+@inlined
+def _relax(cell: Cell, work: Workspace, variable: int, slack: float, rounding: float) -> None:
+    """Set a unit's lines, and the range of its value. ``slack`` is that of its row."""
+    low, high, state = cell.low[variable], cell.high[variable], cell.states[variable]
+    least, most, above, below, blur = max(low, 0.0), max(high, 0.0), 0.0, 0.0, 0.0
+    if state == OFF:
+        slope, lower_slope, steepest, blur = 0.0, 0.0, 0.0, most
+    elif state == ON:
+        slope, lower_slope, steepest, blur = 1.0, 1.0, 1.0, max(-low, 0.0)
+    elif work.curves[variable, KIND] == RELU:
+        slope, lower_slope, steepest = high / (high - low), 1.0 if high > -low else 0.0, 1.0
+        above = max(-slope * low, high - slope * high)
+    else:
+        slope, below, above, least, most = enclose(work.curves[variable], low, high)
+        lower_slope, steepest = slope, abs(slope)
+    noise = steepest * (slack + rounding * max(-low, high)) + rounding * (abs(above) + abs(below))
+    work.lines[variable, SLOPE], work.lines[variable, NOISE] = slope, noise + blur
+    work.lines[variable, ABOVE], work.lines[variable, BELOW] = above, below
+    work.least[variable], work.most[variable] = least, most
+    store(work.lower_slopes, variable, lower_slope)
+
+
+@inlined
+def _narrow(
+    cell: Cell, work: Workspace, variable: int, low: float, high: float, slack: float
+) -> None:
+    low = cell.low[variable] = max(cell.low[variable], low)
+    high = cell.high[variable] = min(cell.high[variable], high)
+    if work.curves[variable, KIND] == RELU and min(high, -low) <= _BLURRED * slack:
+        cell.states[variable] = OFF if high <= -low else ON
+
+
+@inlined
+def _note_shares(cell: Cell, work: Workspace, variable: int, lane: int) -> None:
+    total = 1e-300
+    for axis in range(margin_axis(cell)):
+        steepness = abs(work.forms[lane, axis]) + abs(work.forms[lane + 1, axis])
+        work.shares[variable, axis] = steepness * (cell.high[axis] - cell.low[axis])
+        total += work.shares[variable, axis]
+    for axis in range(margin_axis(cell)):
+        work.shares[variable, axis] /= total
+
+
+@inlined
+def _narrow_by_forms(
+    cell: Cell, work: Workspace, tableau: Tableau, variable: int, lane: int
+) -> None:
+    """The end that is nearer to 0 goes first, since a stable unit does not need the other."""
+    first = int(cell.high[variable] > -cell.low[variable])
+    for turn in range(2):
+        is_lower = first ^ turn
+        if cell.states[variable] == OPEN:
+            form, count = work.forms[lane + is_lower], cell.counts[CONSTRAINTS]
+            end, slack = maximise(tableau, form, cell.low, cell.high, cell.constraints, count)
+            low, high = (-end, np.inf) if is_lower else (-np.inf, end)
+            _narrow(cell, work, variable, low, high, slack)
+    _note_shares(cell, work, variable, lane)
+
+
+@inlined
+def _last_read(rows: SparseRows, row: int) -> Any:
+    begin, end = np.int64(rows.begin[row]), np.int64(rows.begin[row + 1])
+    return np.int64(rows.columns[end - 1]) if end > begin else 0
+
+
+@outlined
+def narrow_ranges(
+    rows: SparseRows, span: Span, cell: Cell, work: Workspace, tableau: Tableau
+) -> int:
+    """Bound the open units again, in order. Returns how many stay open, or -1 if no point is left.
+
+    Up to eight go together, as long as none of them reads another.
+    """
+    rounding, remaining, head = rounding_of(span, work), 0, span.head
+    for axis in range(margin_axis(cell) + 2):
+        work.least[axis], work.most[axis] = cell.low[axis], cell.high[axis]
+    while head < span.end:
+        end, lanes = head, 0
+        while end < span.end and lanes < LANES and _last_read(rows, end) < rows.variable[head]:
+            variable = rows.variable[end]
+            if cell.states[variable] != OFF:
+                low, high = measure_row(rows, end, work, rounding)
+                if cell.states[variable] == OPEN:
+                    _narrow(cell, work, variable, low, high, 0.0)
+            if cell.states[variable] == OPEN:
+                place_both_signs(rows, end, work, lanes, row_slack(rows, end, work, rounding))
+                lanes += 2
+            end += 1
+        if lanes:
+            substitute(rows, span, head, work)
+        lane = 0
+        for row in range(head, end):
+            variable = rows.variable[row]
+            if cell.states[variable] == OPEN:
+                _narrow_by_forms(cell, work, tableau, variable, lane)
+                lane += 2
+            if cell.low[variable] > cell.high[variable]:
+                return -1
+            slack = row_slack(rows, row, work, rounding) if cell.states[variable] != OFF else 0.0
+            _relax(cell, work, variable, slack, rounding)
+            remaining += cell.states[variable] == OPEN
+        head = end
+    return remaining
