@@ -120,3 +120,33 @@ def test_a_clause_reads_as_it_would_be_written():
 def test_a_malformed_property_is_refused(make, message):
     with pytest.raises(ur.DomainError, match=message):
         make()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y0 > y1",
+        "0 <= y0 < 1 != x1",
+        "not (y0 == y1) or x0 + x1 / 2 >= -2 * (y1 - 0.25)",
+        "y0 >= 0 and (y1 <= x0 or y1 > +x1)",
+    ],
+)
+def test_a_typed_condition_is_violated_just_where_python_finds_it_false(text):
+    (case,) = ur.Property.requires(identity(2), SQUARE, text).cases
+    for point in grid(4):
+        is_met = eval(text, dict(zip(["x0", "x1", "y0", "y1"], point)))
+        assert is_unsafe(case, point[:2], point[2:]) != is_met
+
+
+def test_variables_may_be_spelled_in_other_ways():
+    prop = ur.Property.requires(identity(2), SQUARE, " Y_0 ≤ y[1]\n + X0")
+    assert str(prop.unsafe[0]) == "y0 > y1 + x0"
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "y0", "y0 = 1", "y2 > 0", "z > 0", "y0 * y1 > 0", "y0 > exit()", "y0 >= y0", "y0 < 1e999"],
+)
+def test_an_unreadable_condition_is_refused(text):
+    with pytest.raises(ur.DomainError, match="The condition"):
+        ur.Property.requires(identity(2), SQUARE, text)

@@ -1,10 +1,14 @@
-"""``.nnet`` networks and ``.vnnlib`` properties."""
+"""``.nnet`` networks and ``.vnnlib`` properties, as they are saved."""
+
+import gzip
 
 import numpy as np
 import pytest
 
 import unrectify as ur
-from unrectify.support.errors import DomainError, ModelError
+from unrectify.formats import compressed
+from unrectify.formats.runtime_check import check_against_runtime
+from unrectify.support.errors import DomainError, LimitError, ModelError
 
 NNET = """// A network
 2,2,1,2,
@@ -131,13 +135,24 @@ def test_each_box_of_a_union_keeps_its_own_conditions(save):
         (DECLARED, "X_0 is not bounded"),
         (DECLARED + BOX[:-2], "brackets"),
         (DECLARED + BOX + "# remark", "comment starts with ;"),
-        (DECLARED + BOX + "(assert (>= X_1 4))", "lower bound of X_1"),
         (DECLARED + BOX + "(assert (>= Y_2 0))", "Y_2 is not among"),
-        (DECLARED + BOX + "(assert (>= Y_0 nan))", "finite number"),
+        (DECLARED + BOX + "(assert (>= Y_0 nan))", "nan is not among"),
         (DECLARED + BOX + "(assert (>= Y_0 0,5))", "0,5"),
-        (DECLARED + BOX + "(assert (<= X_0 X_1))", "no box"),
         (DECLARED + BOX + "(assert (<= (* Y_0 Y_1) 1))", "not linear"),
-        (DECLARED + BOX + "(assert (not (<= Y_0 1)))", "not understood"),
+        (DECLARED + BOX + "(assert (xor (<= Y_0 1) (<= Y_1 1)))", "not understood"),
+        (DECLARED + BOX + "(assert (<= (/ 1 Y_0) 1))", "not linear"),
+        (DECLARED + BOX + "(assert (<= Y_0 (/ 1 (- 2 2))))", "divides by zero"),
+        (DECLARED + BOX + "(assert (<= Y_0 1e999))", "overflows"),
+        (DECLARED + BOX + "(assert (<= Y_0 1_0))", "neither a finite number"),
+        (DECLARED + BOX + "(assert (<= Y_0))", "not understood"),
+        (DECLARED + BOX + "(assert Y_0)", "no condition"),
+        (DECLARED + BOX + "(assert ((<= Y_0 1) 1))", "no condition"),
+        (DECLARED + BOX + ")(", "closes before"),
+        (DECLARED + "(declare-const X_3 Real)", "does not declare X_2"),
+        (DECLARED + BOX + "(assert (or (< Y_0 0) (< Y_1 0)))" * 60, "200,000 clauses"),
+        pytest.param(
+            DECLARED + BOX + f"(assert {'(not ' * 9999}true{')' * 10_000}", "too deeply", id="deep"
+        ),
     ],
 )
 def test_broken_property_is_refused(save, text, message):
@@ -163,3 +178,32 @@ def test_real_properties(real, name, which, inputs, rows):
     prop = ur.load_property(real / f"{name}.vnnlib", which)
     assert len(corners(prop)[0]) == inputs
     assert [len(clause.offset) for clause in prop.unsafe] == rows
+
+
+def test_compressed_files(save, tmp_path):
+    def packed(path):
+        result = path.with_name(f"{path.name}.GZ")
+        result.write_bytes(gzip.compress(path.read_bytes()))
+        return result
+
+    net = ur.load(packed(save(NNET, "nnet")), normalize=True)
+    assert outputs(net, [[5, 1]]) == pytest.approx(14.5)
+    ur.save(net, tmp_path / "net.onnx")
+    model, prop = packed(tmp_path / "net.onnx"), packed(save(DECLARED + BOX, "vnnlib"))
+    assert outputs(ur.load(model), [[5, 1]]) == pytest.approx(14.5)
+    assert check_against_runtime(ur.load(model)).agrees
+    assert corners(ur.load_property(prop)) == [[-1, -2], [0.25, 3]]
+    for path, load, error in (model, ur.load, ModelError), (prop, ur.load_property, DomainError):
+        whole = path.read_bytes()
+        for broken in whole[:-9], whole[:20] + bytes(9) + whole[29:], gzip.decompress(whole):
+            path.write_bytes(broken)
+            with pytest.raises(error, match="not a whole gzip file"):
+                load(path)
+
+
+def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path):
+    path, size = tmp_path / "zeros.gz", (1 << 24) + 5
+    path.write_bytes(gzip.compress(bytes(size), 1))
+    assert compressed.read_bytes(path, size, ModelError) == bytes(size)
+    with pytest.raises(LimitError, match="unpacks to more"):
+        compressed.read_bytes(path, size - 1, ModelError)

@@ -117,13 +117,8 @@ class DomainOptions:
 
     def _property(self, net: "ur.Network", _: "Samples | None") -> Choice:
         prop = ur.load_property(str(self.vnnlib), self.which)
-        if prop.box.origin.size != net.input_size:
-            raise DomainError(
-                f"{self.vnnlib} declares {prop.box.origin.size} inputs, but the network has "
-                f"{net.input_size}. Check that the two files belong together."
-            )
-        if net.in_raw_units:
-            raise DomainError("A .vnnlib file is in normalised units. Leave out --normalize.")
+        assert prop.declaration
+        prop.declaration.check_fits(net, with_outputs=False)
         return Choice(prop.box, (), prop if prop.unsafe else None)
 
     def _through(self, net: "ur.Network", samples: "Samples | None") -> Choice:

@@ -4,7 +4,6 @@ import dataclasses
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +12,8 @@ from unrectify.domains import requirements
 from unrectify.domains.cases import Case as Case
 from unrectify.domains.cases import Clause as Clause
 from unrectify.domains.cases import Trend as Trend
+from unrectify.domains.condition_text import violations_of
+from unrectify.domains.declaration import Declaration
 from unrectify.domains.domain import Domain, Point, check_domain
 from unrectify.graph.decisions.decision import Name, required
 from unrectify.graph.network import Network, check_network
@@ -21,15 +22,6 @@ from unrectify.support.spelling import either, option
 from unrectify.support.summary import Field, Presentable, Summary, Table
 
 _LINES_SHOWN = 12
-
-
-@dataclass(frozen=True)
-class Declaration:
-    """The file that a property was read from, and how many inputs and outputs it declares."""
-
-    path: Path
-    inputs: int
-    outputs: int
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -79,6 +71,17 @@ class Property(Presentable):
             declaration=declaration,
         )
         return prop
+
+    @classmethod
+    def requires(cls, net: Network, domain: Any, condition: str) -> Self:
+        """On ``domain``, ``net`` meets a linear ``condition``, such as ``"y0 > y1 + 0.5*x2"``.
+
+        The inputs are x0, x1, … and the outputs y0, y1, …. Comparisons may be chained, and joined
+        by ``and``, ``or`` and ``not``.
+        """
+        domains = _domains(domain, net)
+        clauses, notes = violations_of(condition, net.input_size, net.output_size)
+        return cls.of_cases([Case(one, tuple(clauses)) for one in domains], notes=notes)
 
     @classmethod
     def bounds(
@@ -164,7 +167,8 @@ class Property(Presentable):
         """Refuse a network whose inputs or outputs are not those that the property speaks of."""
         check_network(net)
         if self.declaration:
-            self._check_declared(net, self.declaration)
+            is_only_a_box = bool(self.cases) and not any(case.unsafe for case in self.cases)
+            self.declaration.check_fits(net, with_outputs=not is_only_a_box)
         for domain in {case.domain.layout: case.domain for case in self.cases}.values():
             check_domain(net, domain)
         for count in _output_counts(self.cases) - {net.output_size}:
@@ -178,20 +182,6 @@ class Property(Presentable):
                 f"A trend follows output {last}, but the network has {net.output_size}.",
                 remedy=f"Give a number from 0 to {net.output_size - 1}.",
             )
-
-    def _check_declared(self, net: Network, declared: Declaration) -> None:
-        sizes = [("inputs", declared.inputs, net.input_size)]
-        if any(case.unsafe for case in self.cases) or (declared.outputs and not self.cases):
-            sizes.append(("outputs", declared.outputs, net.output_size))
-        for what, count, actual in sizes:
-            if count != actual:
-                raise DomainError(
-                    f"{declared.path} declares {count} {what}, but the network has {actual}.",
-                    remedy="Check that the two files belong together.",
-                )
-        if net.in_raw_units:
-            remedy = either("Load without normalize=True.", "Leave out --normalize.")
-            raise DomainError("A .vnnlib file is in normalised units.", remedy=remedy)
 
     def summary(self) -> Summary:
         summary = Summary("Property", notes=list(self.notes))

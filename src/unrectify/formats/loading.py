@@ -8,6 +8,7 @@ from typing import Any
 import onnx
 import torch
 
+from unrectify.formats.compressed import format_suffix
 from unrectify.formats.nnet import read_nnet
 from unrectify.formats.onnx_import.lowering import lower
 from unrectify.formats.onnx_import.reading import inlined, read_model
@@ -34,6 +35,8 @@ def load(
 ) -> Network:
     """Load ``source``: an ONNX file or model, a ``.nnet`` file, or a torch module.
 
+    A file whose name ends in ``.gz`` is unpacked.
+
     A module needs an ``example_input``. ``input_shape`` fills in the axes that an ONNX model leaves
     open. ``normalize`` makes a ``.nnet`` network work in the raw units of its header.
 
@@ -47,7 +50,7 @@ def _read(
     source: Any, example_input: Any, input_shape: Sequence[int] | None, normalize: bool
 ) -> Network:
     path = existing_file(source, ModelError) if isinstance(source, str | os.PathLike) else None
-    suffix = path.suffix.lower() if path else ""
+    suffix = format_suffix(path) if path else ""
     if normalize and suffix != ".nnet":
         raise ModelError("Only a .nnet file has a header to normalize by. Leave the option out.")
     if isinstance(source, torch.nn.Module):

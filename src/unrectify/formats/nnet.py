@@ -1,11 +1,13 @@
 """The ``.nnet`` text format: a dense ReLU network with a header of input ranges."""
 
 import dataclasses
+import re
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
+from unrectify.formats.compressed import read_text
 from unrectify.formats.refusals import refusing
 from unrectify.graph.builder import Builder
 from unrectify.graph.network import Network
@@ -17,10 +19,10 @@ _HEADER_LINES = 7
 
 
 def read_nnet(path: Path, normalize: bool) -> Network:
-    failures = OSError, ValueError, OverflowError
+    failures = ValueError, OverflowError
     remedy = "Download or export it again, as UTF-8 text."
     with refusing(failures, ModelError, f"{path} is not a readable .nnet file", remedy):
-        lines = path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
+        lines = re.split("[\r\n]", read_text(path, ModelError))
         rows = [line.partition("//")[0].replace(",", " ").split() for line in lines]
         numbers = [np.array(row, dtype=np.float64) for row in rows if row]
         if len(numbers) <= _HEADER_LINES:

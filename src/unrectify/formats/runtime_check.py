@@ -17,6 +17,7 @@ from onnx.helper import tensor_dtype_to_np_dtype as as_dtype
 from torch import Tensor
 
 from unrectify.formats.agreement import compare, final_scores, gaps, precision_of
+from unrectify.formats.compressed import format_suffix
 from unrectify.formats.onnx_import.arithmetic import MASKED
 from unrectify.formats.onnx_import.reading import read_model
 from unrectify.formats.refusals import refusing
@@ -79,7 +80,7 @@ def check_against_runtime(
     samples, as the network's size allows.
     """
     rows = _chosen_rows(net, samples, inputs, seed)
-    if net.source is None or net.source.suffix.lower() == ".nnet":
+    if net.source is None or format_suffix(net.source) == ".nnet":
         remedy = "Save one with unrectify.save."
         raise ModelError("There is no ONNX file for onnxruntime to run.", remedy=remedy)
     if tensors:

@@ -7,19 +7,24 @@ import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError, Message
 
+from unrectify.formats.compressed import MAX_MODEL_BYTES, format_suffix, read_bytes
 from unrectify.formats.refusals import refusing
 from unrectify.graph.draft import check_size
 from unrectify.support.errors import ModelError
 
 
-def read_model(path: Path) -> onnx.ModelProto:
+def _parsed(path: Path) -> onnx.ModelProto:
     try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-    except (DecodeError, OSError) as error:
+        return onnx.load_model_from_string(read_bytes(path, MAX_MODEL_BYTES, ModelError))
+    except DecodeError as error:
         raise ModelError(
             f"{path} is not a readable ONNX file: it is truncated, compressed or in another "
-            "format. Unpack it, or download or export it again."
+            "format. Unpack it, unless its name ends in .onnx.gz, or download or export it again."
         ) from error
+
+
+def read_model(path: Path) -> onnx.ModelProto:
+    model = _parsed(path)
     if not (model.graph.output and model.opset_import):
         raise ModelError(f"{path} is empty, truncated or not ONNX. Download or export it again.")
     for weight in model.graph.initializer:
@@ -41,11 +46,11 @@ def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
 
 def weight_files(path: Path) -> list[Path]:
     """The files that hold a model's external weights. A file that is not ONNX has none."""
-    if path.suffix.lower() == ".nnet" or not path.is_file():
+    if format_suffix(path) == ".nnet" or not path.is_file():
         return []
     try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-    except (DecodeError, OSError):
+        model = _parsed(path)
+    except ModelError:
         return []
     entries = (entry for tensor in _tensors(model) for entry in tensor.external_data)
     names = {entry.value for entry in entries if entry.key == "location"}
