@@ -1,0 +1,98 @@
+"""Turning a point where the slope is wrong into two inputs that provably violate a trend."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from unrectify.propagation.intervals import output_bounds
+from unrectify.regions.proofs import rational
+from unrectify.support.budget import Budget
+from unrectify.verification.monotonicity.bounds import Bounds, Cell
+from unrectify.verification.monotonicity.circuit import Circuit
+from unrectify.verification.monotonicity.witnesses import Line
+
+# A line is tried at even steps, and at these shares of its length from the point.
+_EVEN_STEPS, _OFFSETS = 65, 0.5 ** np.arange(2, 54, 2)
+
+
+class Pair(NamedTuple):
+    """``survives`` says whether the output also moves the wrong way in float32."""
+
+    inputs: np.ndarray
+    survives: bool
+
+
+def find_pair(
+    line: Line, point: np.ndarray, circuit: Callable[[], Circuit | None], budget: Budget
+) -> Pair | None:
+    """Two inputs on the line through a point, or through the nearest one that float32 holds."""
+    box = line.box
+    offsets = 2 * box.half[line.axis] * np.concatenate([-_OFFSETS, [0], _OFFSETS])
+    even = box.from_unit(np.linspace(-1, 1, _EVEN_STEPS)[:, None].repeat(box.dimension, 1))
+    points = np.tile(point, (len(offsets) + _EVEN_STEPS, 1))
+    points[:, line.axis] = np.sort([*(point[line.axis] + offsets), *even[:, line.axis]])
+    points = points.clip(box.low, box.high)
+    for pair in _candidates(line, points, circuit, budget):
+        return Pair(inputs := box.points(pair), _survives(line, inputs))
+    return None
+
+
+def _candidates(
+    line: Line, points: np.ndarray, circuit: Callable[[], Circuit | None], budget: Budget
+) -> Iterator[np.ndarray]:
+    lines = _in_float32(line, points), points
+    for rows in lines:
+        values = line.sign * line.net(line.box.points(rows))[:, 0]
+        values[~np.isfinite(values)] = math.nan
+        drops = np.nan_to_num(np.fmax.accumulate(values) - values)
+        if drops[end := int(drops.argmax())] > 0:
+            pair = rows[[int(np.nanargmax(values[:end])), end]]
+            if _moves_wrongly(line, line.box.points(pair), budget):
+                yield pair
+    if (known := circuit()) is not None:
+        for rows in lines:
+            yield from _wrong_segments(known, line, rows, budget)
+
+
+def _in_float32(line: Line, points: np.ndarray) -> np.ndarray:
+    """The nearest points of the box that float32 holds, on each axis that has such a value."""
+    low, high, near = line.box.low, line.box.high, points.astype(np.float32)
+    near = np.where(near < low, np.nextafter(near, np.float32(math.inf)), near)
+    near = np.where(near > high, np.nextafter(near, np.float32(-math.inf)), near)
+    return np.where((low <= near) & (near <= high), near, points)
+
+
+def _moves_wrongly(line: Line, inputs: np.ndarray, budget: Budget) -> bool:
+    high, low = inputs[:: line.sign]
+    if output_bounds(line.net, high)[0] > output_bounds(line.net, low)[1]:
+        return True
+    if not rational.can_take(line.net):
+        return False
+    exact = rational.ExactNetwork(line.net, None, budget)
+    return bool(exact.outputs_at(high) > exact.outputs_at(low))  # Rounding keeps their order.
+
+
+def _wrong_segments(
+    circuit: Circuit, line: Line, points: np.ndarray, budget: Budget
+) -> Iterator[np.ndarray]:
+    """Neighbours between which the slope is proven wrong, though it may not show in float64."""
+    segments = np.stack([points[:-1], points[1:]], 1)
+    lengths = np.diff(points[:, line.axis])
+    is_suspect = (lengths > 0) & (line.wrong_slopes(segments.mean(1)) >= 0)
+    segments = segments[is_suspect][np.argsort(-lengths[is_suspect])]
+    for start in range(0, len(segments), circuit.batch_size):
+        batch = segments[start : start + circuit.batch_size]
+        bounds = Bounds(circuit, [Cell.of_box(circuit, *ends) for ends in batch], budget)
+        yield from batch[(bounds.focus.lower > 0) & ~bounds.is_undefined]
+
+
+def _survives(line: Line, inputs: np.ndarray) -> bool:
+    def narrowed(constant: torch.Tensor) -> torch.Tensor:
+        return constant.float() if constant.is_floating_point() else constant
+
+    net = line.net.with_operations({n.index: n.op.converted(narrowed) for n in line.net.nodes})
+    first, second = line.sign * net.forward(torch.from_numpy(inputs).float())[:, 0]
+    return bool(first > second)
