@@ -5,17 +5,20 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
 
 from unrectify.formats.compressed import format_suffix
 from unrectify.formats.nnet import read_nnet
-from unrectify.formats.onnx_import.lowering import lower
+from unrectify.formats.onnx_import.lowering import lower, lower_part
+from unrectify.formats.onnx_import.obstacles import UnsupportedModelError
 from unrectify.formats.onnx_import.reading import inlined, read_model
 from unrectify.formats.torch_modules import lower_module
 from unrectify.graph.decisions.choosing import DecisionSpec
 from unrectify.graph.decisions.decision import Name
 from unrectify.graph.network import Network
+from unrectify.graph.subgraphs import chosen_part
 from unrectify.support.errors import ModelError
 from unrectify.support.files import existing_file
 from unrectify.support.torch_modes import in_plain_torch
@@ -30,6 +33,7 @@ def load(
     *,
     input_shape: Sequence[int] | None = None,
     normalize: bool = False,
+    outputs: str | int | Sequence[str] | Sequence[int] | None = None,
     decision: DecisionSpec | None = None,
     class_names: Sequence[Name] | None = None,
 ) -> Network:
@@ -40,15 +44,43 @@ def load(
     A module needs an ``example_input``. ``input_shape`` fills in the axes that an ONNX model leaves
     open. ``normalize`` makes a ``.nnet`` network work in the raw units of its header.
 
+    ``outputs`` keeps only what some named tensors or nodes, or some numbered flat outputs, depend
+    on. The rest of an ONNX model may then be unsupported.
+
     ``decision`` replaces the rule that the file gives for its classes: "largest", "smallest",
     "none", the threshold of a single output, or a ``Decision``. ``class_names`` names the classes.
     """
-    return _read(source, example_input, input_shape, normalize).with_decision(decision, class_names)
+    chosen = None if outputs is None else _listed(outputs)
+    net = _read(source, example_input, input_shape, normalize, chosen)
+    return net.with_decision(decision, class_names)
+
+
+def _listed(outputs: Any) -> list[str] | list[int]:
+    chosen = np.ravel(np.array(outputs, object)).tolist()
+    if not chosen or len({isinstance(key, str) for key in chosen}) > 1:
+        remedy = "Give the names of tensors or nodes, or else the numbers of flat outputs."
+        raise ModelError(f"outputs is {outputs!r:.60}.", remedy=remedy)
+    return chosen
 
 
 def _read(
-    source: Any, example_input: Any, input_shape: Sequence[int] | None, normalize: bool
+    source: Any,
+    example_input: Any,
+    input_shape: Sequence[int] | None,
+    normalize: bool,
+    chosen: list[str] | list[int] | None,
 ) -> Network:
+    def part_of(net: Network) -> Network:
+        return net if chosen is None else chosen_part(net, chosen)
+
+    def lowered(model: onnx.ModelProto) -> Network:
+        try:
+            return part_of(lower(model, input_shape))
+        except UnsupportedModelError:
+            if chosen is None:
+                raise
+        return lower_part(model, input_shape, chosen)
+
     path = existing_file(source, ModelError) if isinstance(source, str | os.PathLike) else None
     suffix = format_suffix(path) if path else ""
     if normalize and suffix != ".nnet":
@@ -56,9 +88,9 @@ def _read(
     if isinstance(source, torch.nn.Module):
         if input_shape is not None:
             raise ModelError("A module's example input sets its shape. Leave input_shape out.")
-        return lower_module(source, example_input)
+        return part_of(lower_module(source, example_input))
     if isinstance(source, onnx.ModelProto):
-        return lower(inlined(source), input_shape)
+        return lowered(inlined(source))
     if path is None:
         raise ModelError(
             f"Cannot load a {type(source).__name__}. Give the path of an ONNX or .nnet file, "
@@ -71,5 +103,5 @@ def _read(
             "  module.load_state_dict(torch.load(path, weights_only=True))\n"
             "  net = unrectify.load(module, example_input)"
         )
-    net = read_nnet(path, normalize) if suffix == ".nnet" else lower(read_model(path), input_shape)
-    return dataclasses.replace(net, source=path.absolute())
+    net = part_of(read_nnet(path, normalize)) if suffix == ".nnet" else lowered(read_model(path))
+    return net if chosen else dataclasses.replace(net, source=path.absolute())

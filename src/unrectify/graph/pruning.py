@@ -12,6 +12,7 @@ from unrectify.graph.network import Network, Node
 from unrectify.support.torch_modes import in_plain_torch
 
 _MOVES = ops.Reshape | ops.Gather | ops.Concat
+_CURVES = ops.Smooth | ops.Product
 _ELEMENTWISE = ops.Scale | ops.Add | ops.Piecewise | ops.Pointwise | ops.Multiply | ops.Divide
 
 
@@ -33,6 +34,13 @@ def pruned(net: Network, outputs: np.ndarray) -> Network:
     )
 
 
+def has_unread_curves(net: Network) -> bool:
+    """Whether no output depends on some smooth node or product, as behind a slice of a join."""
+    curves = [node.index for node in net.nodes if isinstance(node.op, _CURVES)]
+    needed = _needed_elements(net, np.arange(net.output_size)) if curves else []
+    return not all(needed[index].any() for index in curves)
+
+
 def _needed_elements(net: Network, outputs: np.ndarray) -> list[np.ndarray]:
     """For each node, which of its flat elements are kept."""
     needed = [np.zeros(node.size, bool) for node in net.nodes]
@@ -40,7 +48,7 @@ def _needed_elements(net: Network, outputs: np.ndarray) -> list[np.ndarray]:
     is_curved = [False] * len(net.nodes)
     for node in net.nodes:
         follows_curve = any(is_curved[source] for source in node.inputs)
-        is_curved[node.index] = follows_curve or isinstance(node.op, ops.Smooth | ops.Product)
+        is_curved[node.index] = follows_curve or isinstance(node.op, _CURVES)
     for node in reversed(net.nodes):
         if not needed[node.index].any():
             continue

@@ -3,22 +3,42 @@
 import dataclasses
 from collections.abc import Sequence
 
+import numpy as np
+
 from unrectify.graph.draft import Draft, derive
 from unrectify.graph.network import Network, Port
+from unrectify.graph.pruning import has_unread_curves
+from unrectify.graph.selection import with_outputs
 from unrectify.graph.structure import level_nodes
 from unrectify.support.errors import ModelError
 
 
-def subgraph(net: Network, nodes: str | int | Sequence[str | int]) -> Network:
+def subgraph(
+    net: Network,
+    nodes: str | int | Sequence[str | int] = -1,
+    *,
+    outputs: int | Sequence[int] | None = None,
+) -> Network:
     """The part of ``net`` that computes ``nodes``, given by name or index and laid end to end.
 
-    Only the output node keeps the network's decision: an inner node has no classes.
+    ``outputs`` keeps only some of their flat values, by number. Only the output node keeps the
+    network's decision, if all outputs that compete are kept: an inner node has no classes.
     """
     keys = nodes if isinstance(nodes, list | tuple) else [nodes]
     ends = [net.node(key).index for key in keys]  # type: ignore[arg-type]
     part = derive(net, lambda _, values: [values[end] for end in ends])
-    is_whole = ends == [len(net.nodes) - 1]
-    return dataclasses.replace(part, decision=net.decision) if is_whole else part
+    if ends == [len(net.nodes) - 1]:
+        part = dataclasses.replace(part, decision=net.decision)
+    if outputs is None and has_unread_curves(part):
+        return with_outputs(part, np.arange(part.output_size))
+    return with_outputs(part, outputs)
+
+
+def chosen_part(net: Network, chosen: list[str] | list[int]) -> Network:
+    """The part that computes some named nodes, or some numbered outputs."""
+    if any(isinstance(key, str) for key in chosen):
+        return subgraph(net, chosen)
+    return with_outputs(net, np.array(chosen))
 
 
 def between(net: Network, start: int, end: int) -> Network:

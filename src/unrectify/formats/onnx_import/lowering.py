@@ -24,6 +24,12 @@ from unrectify.formats.onnx_import.constants import as_array, evaluate
 from unrectify.formats.onnx_import.decisions import Lowered, with_file_decision
 from unrectify.formats.onnx_import.fusion import fuse
 from unrectify.formats.onnx_import.label_tails import find_label_tail
+from unrectify.formats.onnx_import.obstacles import (
+    Obstacles,
+    known_shapes,
+    refuse_stand_ins,
+    unsupported,
+)
 from unrectify.formats.onnx_import.registry import (
     LOWERINGS,
     Site,
@@ -34,6 +40,7 @@ from unrectify.formats.onnx_import.registry import (
 from unrectify.graph.draft import MAX_TENSOR_VALUES, Draft, Value
 from unrectify.graph.network import Network, Port
 from unrectify.graph.ops import Shape
+from unrectify.graph.subgraphs import chosen_part
 from unrectify.support.errors import LimitError, ModelError, UnrectifyError, first_line
 from unrectify.support.spelling import option
 
@@ -43,47 +50,108 @@ _MAX_COMPUTED_VALUES = 4 * MAX_TENSOR_VALUES
 
 
 def lower(model: onnx.ModelProto, input_shape: Sequence[int] | None = None) -> Network:
-    graph = model.graph
-    survey.check_intact(graph)
+    graph = _Graph(model, input_shape)
+    nodes = graph.surveyed()
+    if problems := [(why, node.name or node.output[0]) for node, found in nodes for why in found]:
+        raise unsupported(problems)
+    obstacles = Obstacles()
+    _lower_nodes(graph, nodes, obstacles)
+    if obstacles.problems:
+        raise unsupported(obstacles.problems)
+    outputs = graph.distinct_outputs()
+    net = graph.finish(outputs)
+    ends = [graph.tensors[name] for name in outputs]
+    starts = dict(zip(ends, itertools.accumulate((end.size for end in ends), initial=0)))
+    file = Lowered(model, graph.nodes, graph.opset, graph.varying, graph.tensors, starts)
+    return with_file_decision(net, file, graph.tail)
+
+
+def lower_part(
+    model: onnx.ModelProto, input_shape: Sequence[int] | None, chosen: list[str] | list[int]
+) -> Network:
+    """The named nodes or the numbered outputs of a model, whatever else is unsupported in it."""
+    graph = _Graph(model, input_shape)
+    shapes = known_shapes(model, graph.ports)
+    obstacles = Obstacles({name: shapes[name] for name in graph.varying & shapes.keys()})
+    _lower_nodes(graph, graph.surveyed(), obstacles)
+    if names := [name for name in chosen if isinstance(name, str)]:
+        named = [n for n in graph.nodes if not {_name_of(n), *n.output}.isdisjoint(names)]
+        if any(node.output[0] not in graph.tensors for node in named):
+            raise unsupported(obstacles.problems)
+        # Keeping only the ends that nothing reads keeps every node, and lets spellings fuse.
+        read = {source for node in graph.draft.nodes for source in node.inputs}
+        values = ((name, v) for name, v in graph.tensors.items() if isinstance(v, Value))
+        net = graph.finish([name for name, value in values if value.index not in read])
+    else:
+        # An output has a number only if the sizes of all before it are known.
+        outputs = graph.distinct_outputs()
+        leading = list(itertools.takewhile(graph.tensors.__contains__, outputs))
+        size = sum(graph.tensors[name].size for name in leading)
+        if leading != outputs and not all(number in range(size) for number in chosen):
+            raise unsupported(obstacles.problems)
+        net = graph.finish(leading)
+    part = chosen_part(net, chosen)
+    refuse_stand_ins(part)
+    return part
+
+
+class _Graph:
+    """A model's graph, checked and in order, and the ``tensors`` that are lowered so far."""
+
+    def __init__(self, model: onnx.ModelProto, input_shape: Sequence[int] | None) -> None:
+        graph = model.graph
+        survey.check_intact(graph)
+        self.opset = _opset_of(model)
+        self.tensors: dict[str, Any] = {w.name: as_array(w) for w in graph.initializer}
+        inputs = [value for value in graph.input if value.name not in self.tensors]
+        if not inputs:
+            raise ModelError("The model has no input. Export it with one.")
+        self.types = {value.name: value.type.tensor_type.elem_type for value in inputs}
+        self.ports = _ports(inputs, input_shape)
+        self.nodes = survey.in_order(graph.node, {*self.tensors, *self.types})
+        self.varying = survey.variables(self.nodes, self.types)
+        self.tail = find_label_tail(self.nodes, [v.name for v in graph.output], self.varying)
+        self.draft = _start(self.ports, self.tensors)
+
+    def surveyed(self) -> list[tuple[onnx.NodeProto, list[str]]]:
+        """The nodes that the outputs need, each with the objections to it."""
+        nodes = survey.needed(self.nodes, self.tail.outputs)
+        integers = [name for name, kind in self.types.items() if kind not in _FLOATS]
+        return list(zip(nodes, survey.objections_to(nodes, self.opset, self.varying, integers)))
+
+    def distinct_outputs(self) -> list[str]:
+        """A label's scores are often an output too, under another name."""
+        for name in self.tail.outputs:
+            is_skipped = name in self.varying and name not in self.tensors
+            if not (is_skipped or isinstance(self.tensors.get(name), Value)):
+                raise ModelError(
+                    f"The output {name!r} is no tensor of real numbers that depends on the input. "
+                    "Export the model without it."
+                )
+        if not self.tail.labels:
+            return list(self.tail.outputs)
+        return list({self.tensors.get(name, name): name for name in self.tail.outputs}.values())
+
+    def finish(self, outputs: Sequence[str]) -> Network:
+        values = {name: value for name, value in self.tensors.items() if isinstance(value, Value)}
+        net = self.draft.finish(
+            [values[name] for name in outputs],
+            self.ports,
+            [Port(name, values[name].shape) for name in outputs],
+            {name: value.index for name, value in values.items()},
+            precision=_PRECISIONS.get(self.types[self.ports[0].name], "float32"),
+            notes=self.tail.notes,
+        )
+        return fuse(net)
+
+
+def _opset_of(model: onnx.ModelProto) -> int:
     opset = max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=1)
     if opset < 1:
         raise ModelError(f"The model's opset, {opset}, does not exist. Export it again.")
     if opset > onnx.defs.onnx_opset_version():
         raise ModelError(f"The model's opset, {opset}, is newer than onnx knows. Upgrade onnx.")
-    tensors: dict[str, Any] = {weight.name: as_array(weight) for weight in graph.initializer}
-    inputs = [value for value in graph.input if value.name not in tensors]
-    if not inputs:
-        raise ModelError("The model has no input. Export it with one.")
-    ports = _ports(inputs, input_shape)
-    listed = survey.in_order(graph.node, {*tensors, *(port.name for port in ports)})
-    varying = survey.variables(listed, (port.name for port in ports))
-    tail = find_label_tail(listed, [value.name for value in graph.output], varying)
-    outputs = tail.outputs
-    nodes = survey.needed(listed, outputs)
-    integers = [v.name for v in inputs if v.type.tensor_type.elem_type not in _FLOATS]
-    survey.refuse_unsupported(nodes, opset, varying, integers)
-
-    draft = _start(ports, tensors)
-    _lower_nodes(draft, nodes, opset, tensors, outputs)
-    if odd := [name for name in outputs if not isinstance(tensors.get(name), Value)]:
-        raise ModelError(
-            f"The output {odd[0]!r} is no tensor of real numbers that depends on the input. "
-            "Export the model without it."
-        )
-    if tail.labels:  # A label's scores are often an output too, under another name.
-        outputs = tuple({tensors[name]: name for name in outputs}.values())
-    ends = [tensors[name] for name in outputs]
-    net = draft.finish(
-        ends,
-        ports,
-        [Port(name, tensors[name].shape) for name in outputs],
-        {name: value.index for name, value in tensors.items() if isinstance(value, Value)},
-        precision=_PRECISIONS.get(inputs[0].type.tensor_type.elem_type, "float32"),
-        notes=tail.notes,
-    )
-    starts = dict(zip(ends, itertools.accumulate((end.size for end in ends), initial=0)))
-    file = Lowered(model, listed, opset, varying, tensors, starts)
-    return with_file_decision(fuse(net), file, tail)
+    return opset
 
 
 def _ports(inputs: Sequence[onnx.ValueInfoProto], given: Sequence[int] | None) -> list[Port]:
@@ -138,29 +206,26 @@ def _start(ports: Sequence[Port], tensors: dict[str, Any]) -> Draft:
 
 
 def _lower_nodes(
-    draft: Draft,
-    nodes: Sequence[onnx.NodeProto],
-    opset: int,
-    tensors: dict[str, Any],
-    outputs: Sequence[str],
+    graph: _Graph, nodes: Sequence[tuple[onnx.NodeProto, list[str]]], obstacles: Obstacles
 ) -> None:
-    readers: dict[str, set[str]] = defaultdict(set, {name: {"output"} for name in outputs})
-    for node in nodes:
+    draft, opset, tensors = graph.draft, graph.opset, graph.tensors
+    readers: dict[str, set[str]] = defaultdict(set, {n: {"output"} for n in graph.tail.outputs})
+    for node, _ in nodes:
         for name in filter(None, node.input):
             readers[name].add(node.op_type)
-    problems: dict[str, list[str]] = defaultdict(list)
     computed = 0
-    for node in nodes:
-        if any(name and name not in tensors for name in node.input):
-            continue  # It follows a node that is already among the problems.
+    for node, objections in nodes:
         draft.scope, earlier = _name_of(node), len(draft.nodes)
+        if objections or any(name and name not in tensors for name in node.input):
+            obstacles.add(draft, node, objections, tensors)
+            continue
         site = Site(draft, node, opset, readers.get(node.output[0]) == {"Softmax"})
         try:
             results = _lower_node(site, tensors)
             if any(name in readers for name in node.output[len(results) :]):
                 raise UnsupportedError(f"the further outputs of {node.op_type}")
         except UnsupportedError as problem:
-            problems[str(problem)].append(draft.scope)
+            obstacles.add(draft, node, [str(problem)], tensors)
             continue
         except (UnrectifyError, MemoryError):
             raise
@@ -177,8 +242,6 @@ def _lower_nodes(
                 f"The model computes more than {_MAX_COMPUTED_VALUES:,} constants and indices. "
                 "Use a smaller network."
             )
-    if problems:
-        raise survey.unsupported(problems)
 
 
 def _is_variable(operand: Any) -> bool:

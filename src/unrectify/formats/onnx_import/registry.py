@@ -6,6 +6,7 @@ Keyword-only parameters are the attributes that it understands, and ``Literal`` 
 supported values. Whatever a signature does not admit is refused.
 """
 
+import functools
 import inspect
 import typing
 from collections.abc import Callable
@@ -58,6 +59,12 @@ def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
     return {k: v.decode(errors="replace") if isinstance(v, bytes) else v for k, v in values.items()}
 
 
+@functools.cache
+def _parameters(lowering: Lowering) -> list[inspect.Parameter]:
+    """All but the site."""
+    return list(inspect.signature(lowering).parameters.values())[1:]
+
+
 def objections(node: onnx.NodeProto, opset: int, variable: list[bool]) -> list[str]:
     """Why the node cannot be lowered, given which of its inputs depend on the network's."""
     operation = full_name(node)
@@ -67,7 +74,7 @@ def objections(node: onnx.NodeProto, opset: int, variable: list[bool]) -> list[s
     schema = (opset, "") if operation == node.op_type else (1, node.domain)
     if not onnx.defs.has(node.op_type, *schema):
         return [f"{node.op_type} in opset {opset}"]
-    parameters = list(inspect.signature(LOWERINGS[operation]).parameters.values())[1:]
+    parameters = _parameters(LOWERINGS[operation])
     keywords = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
     open_ended = any(p.kind is p.VAR_KEYWORD for p in parameters)
     specified: dict[str, Any] = onnx.defs.get_schema(node.op_type, *schema).attributes

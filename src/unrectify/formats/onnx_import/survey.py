@@ -1,7 +1,6 @@
 """What must be known before lowering: which nodes matter, and all that is unsupported."""
 
 import graphlib
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import onnx
@@ -74,10 +73,11 @@ def needed(nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[onnx
     return kept[::-1]
 
 
-def refuse_unsupported(
+def objections_to(
     nodes: Sequence[onnx.NodeProto], opset: int, varying: set[str], integer_inputs: Iterable[str]
-) -> None:
-    problems, integers = defaultdict(list), set(integer_inputs)
+) -> list[list[str]]:
+    """For each node, why it cannot be lowered."""
+    result, integers = [], set(integer_inputs)
     for node in nodes:
         variable = [name in varying for name in node.input]
         found = objections(node, opset, variable) if any(variable) or not is_foldable(node) else []
@@ -86,19 +86,5 @@ def refuse_unsupported(
                 integers.update(filter(None, node.output))
             elif node.op_type not in _LEAVING_INTEGERS:  # It would round or wrap around.
                 found = [f"{node.op_type} on integers that depend on the input"]
-        for objection in found:
-            problems[objection].append(node.name or node.output[0])
-    if problems:
-        raise unsupported(problems)
-
-
-def unsupported(problems: dict[str, list[str]]) -> ModelError:
-    lines = [
-        f"\n  - {problem}, at {names[0]!r}" + (f" and {len(names) - 1} more" if names[1:] else "")
-        for problem, names in problems.items()
-    ]
-    return ModelError(
-        f"The model uses what unrectify does not support:{''.join(lines)}\n"
-        "Export it without these, or only the part before them. docs/operations.md lists what "
-        "works."
-    )
+        result.append(found)
+    return result
