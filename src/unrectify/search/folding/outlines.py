@@ -25,9 +25,9 @@ class Outline(NamedTuple):
     z: Tensor
     y: Tensor
 
-    def slope(self) -> Tensor:
-        """About the slope of the line above the corners that is lowest in the middle."""
-        is_left = self.z <= self.z[:1] / 2 + self.z.amax(0, keepdim=True) / 2
+    def slope(self, share: Tensor | float = 0.5) -> Tensor:
+        """About the slope of the line above the corners that is lowest at a share of the range."""
+        is_left = self.z <= self.z[:1].lerp(self.z.amax(0, keepdim=True), share)
         slope = torch.zeros_like(self.z[:1])
         for _ in range(_EXCHANGES):
             heights = self.y - slope * (self.z - self.z[:1])

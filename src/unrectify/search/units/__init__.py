@@ -1,0 +1,1 @@
+"""The search for many free inputs, which splits units."""

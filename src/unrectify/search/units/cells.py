@@ -1,0 +1,98 @@
+"""Cells, the choice of the unit to split in each, and the bounding of their halves."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from unrectify.search.units.batch import Batch, Query, schedule
+from unrectify.search.units.kernels.lanes import LANES
+from unrectify.search.units.kernels.tuning import LINES
+from unrectify.search.units.ranges import splits_of
+
+PAIRS = LANES // 2  # So many cells are split at once.
+COLD, WARM = schedule(30, 0.5, 0.3, 12), schedule(15, 0.12, 0.12, 4)
+# A bound this near its floor, as a share of its size, is more than tuning can resolve.
+_NEAR = 1e-3
+
+
+class Cell(NamedTuple):
+    """A part of the domain with a proven ``bound`` on the objective with the number ``target``.
+
+    ``row`` is the unit to split next, or -1 if none bends. ``excess`` is the most that relaxing
+    the units adds to the bound. ``stalls`` counts the generations that splitting has left in doubt.
+    """
+
+    bound: float
+    target: int
+    query: Query
+    row: int = -1
+    excess: float = 0.0
+    stalls: int = 0
+
+
+def bounded(
+    batch: Batch, cells: Sequence[Cell], layer: int, rates: np.ndarray, floors: Sequence[float]
+) -> list[Cell]:
+    """The cells with tuned bounds. ``floors`` has a floor for each."""
+    bounds = batch.bound([cell.query for cell in cells], layer, rates, floors).tolist()
+    tile, (rows, excesses) = batch.tile, _choices(batch)
+    alphas, betas, sizes = (
+        tile.best_alpha[: batch.end].T,
+        tile.best_beta[: batch.end].T,
+        tile.sizes[0].tolist(),
+    )
+    results = []
+    for lane, (cell, floor) in enumerate(zip(cells, floors)):
+        bound, (ranges, splits, _, _) = min(cell.bound, bounds[lane]), cell.query
+        query = Query(ranges, splits, alphas[lane].copy(), betas[lane].copy())
+        is_clear = _NEAR * sizes[lane] < bound - floor < excesses[lane]
+        stalls = 0 if is_clear else cell.stalls + 1
+        results.append(Cell(bound, cell.target, query, rows[lane], excesses[lane], stalls))
+    return results
+
+
+def halves(batch: Batch, cells: Sequence[Cell]) -> list[Cell]:
+    """A ReLU is split at 0, and a curve in the middle of its range."""
+    rows = np.array([cell.row for cell in cells])
+    lower, upper = np.array([range_of(cell, cell.row) for cell in cells]).T
+    middle = np.where(batch.layout.kinds[rows] < 0, 0, lower / 2 + upper / 2)
+    ends = np.concatenate([lower, middle]), np.concatenate([middle, upper])
+    splits = splits_of(batch.layout, np.tile(rows, 2), *ends)
+    return [
+        cell._replace(query=cell.query._replace(splits=(*cell.query.splits, split)))
+        for cell, split in zip([*cells, *cells], splits)
+    ]
+
+
+def range_of(cell: Cell, row: int) -> tuple[float, float]:
+    for split in reversed(cell.query.splits):
+        if split.row == row:
+            return split.lower, split.upper
+    return cell.query.ranges.lower[row], cell.query.ranges.upper[row]
+
+
+def _choices(batch: Batch) -> tuple[list[int], list[float]]:
+    """For each lane, the unit whose relaxation can add most to the bound, and the sum over units.
+
+    A ReLU with a negative gain adds nothing once its slope is tuned.
+    """
+    layout, tile, start = batch.layout, batch.tile, batch.start
+    if not start:
+        return [-1] * LANES, [0.0] * LANES
+    gains, lower, upper = (
+        tile.best_gains[layout.inputs :][:start],
+        tile.lower[:start],
+        tile.upper[:start],
+    )
+    is_bent = (lower < 0) & (upper > 0)
+    excess = np.maximum(gains, 0) * lower * upper / (lower - upper)
+    if len(rows := layout.curved[layout.curved < start]):
+        middle = tile.lines.reshape(-1, 2, LINES, 2, LANES)[: len(rows), :, LINES // 2]
+        slopes, offsets = (middle[:, 0] - middle[:, 1]).swapaxes(0, 1)
+        excess[rows] = np.abs(gains[rows] * (slopes * (lower[rows] + upper[rows]) / 2 + offsets))
+        is_bent[rows] = lower[rows] < upper[rows]
+    excess = np.where(is_bent, np.fmax(excess, 0), -1)
+    return np.where(is_bent.any(0), excess.argmax(0), -1).tolist(), np.maximum(excess, 0).sum(
+        0
+    ).tolist()

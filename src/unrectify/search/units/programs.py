@@ -1,0 +1,173 @@
+"""A cell's relaxation as a linear program. The solver's answer is a hint, which is then proven."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from scipy import optimize, sparse
+
+from unrectify.search.units.kernels.blocks import BLOCK
+from unrectify.search.units.kernels.lanes import LANES
+from unrectify.search.units.kernels.tuning import LINES
+from unrectify.search.units.layout import Layout
+from unrectify.search.units.proof import as_means, proven_bounds
+from unrectify.search.units.ranges import CORNER_Y, OFFSET, SLOPE, Ranges
+from unrectify.support.budget import Budget
+
+_TOLERANCE = 1e-10  # The solver's, in variables that are scaled to about [-1, 1].
+_MOST_SECONDS = 5  # The solver cannot be interrupted.
+# Relaxations that add less than this share of the objective's range are as good as exact.
+_EXACT = 1e-11
+
+
+class Solution(NamedTuple):
+    """``row`` is the unit that most keeps ``point`` from reaching the bound, or -1 if none does.
+
+    There is no point if the cell is empty, or nearly so.
+    """
+
+    bound: float
+    point: np.ndarray | None = None
+    row: int = -1
+
+
+def solve(layout: Layout, ranges: Ranges, rows: Sequence[int], budget: Budget) -> Solution | None:
+    """Bound the least of some output rows. None means that the solver gave up."""
+    program = _Program(layout, ranges, np.array(rows), budget)
+    answer = program.maximum()
+    if answer.success:
+        return program.solution(answer)
+    answer = program.least_violation()
+    if not answer.success:
+        return None
+    is_empty = program.proven(program.multipliers(answer)[: layout.outputs]) < 0
+    return Solution(-math.inf if is_empty else math.inf)
+
+
+class _Program:
+    """The unknowns are the system's variables up to the outputs, each unit's z, and the margin.
+
+    Each is ``centres + scales * x`` for the solver's x. There is an equation for each unit, and
+    an inequality for each of the objective's rows.
+    """
+
+    def __init__(self, layout: Layout, ranges: Ranges, rows: np.ndarray, budget: Budget) -> None:
+        self.layout, self.ranges, self.rows, self.budget = layout, ranges, rows, budget
+        units, inputs = layout.outputs, layout.inputs
+        lower, upper = ranges.lower[:units], ranges.upper[:units]
+        least, most = np.maximum(lower, 0), np.maximum(upper, 0)
+        most[layout.curved], least[layout.curved] = (
+            ranges.hulls[:, :, CORNER_Y].max(2) * [1, -1]
+        ).T
+        top, bottom = layout.upper[rows].min(), layout.lower[rows].min()
+        low = np.concatenate([-np.ones(inputs), least, lower, [bottom]])
+        high = np.concatenate([np.ones(inputs), most, upper, [top]])
+        # Splits and tightening may leave a range of no width, so the scales are the system's.
+        widths = layout.upper - layout.lower
+        heights = np.where(layout.kinds[:units] < 0, widths[:units], most - least)
+        scales = np.concatenate([np.ones(inputs), heights, widths[:units], [top - bottom]])
+        self.centres, self.scales = low / 2 + high / 2, np.where(scales > 0, scales, 1)
+        self.box = (np.stack([low, high], 1) - self.centres[:, None]) / self.scales[:, None]
+        self.box[-1] = -np.inf, np.inf
+        self.weights = _weights(layout)
+        ones = sparse.eye_array(units, units + 1)
+        self.equations = self._scaled(
+            sparse.hstack([self.weights[:units], -ones]), layout.bias[:units]
+        )
+        margin = sparse.hstack([sparse.coo_array((len(rows), units)), np.ones((len(rows), 1))])
+        lines, offsets = self._lines()
+        self.inequalities = self._scaled(
+            sparse.vstack([sparse.hstack([-self.weights[rows], margin]), lines]),
+            np.concatenate([-layout.bias[rows], offsets]),
+        )
+
+    def _lines(self) -> tuple[Any, np.ndarray]:
+        """Forms sign·h - slope·z - offset that are never positive, and their constants."""
+        layout, (lower, upper, hulls), units = self.layout, self.ranges, self.layout.outputs
+        relus = np.flatnonzero(layout.kinds[:units] < 0)
+        low, high = np.minimum(lower[relus], 0), np.maximum(upper[relus], 0)
+        chords, ones = high / np.where(low < high, high - low, 1), np.ones(len(relus))
+        owners = np.concatenate([relus, relus, layout.curved.repeat(2 * LINES)])
+        signs = np.concatenate([ones, -ones, np.tile(np.repeat([1, -1], LINES), len(hulls))])
+        slopes = np.concatenate([chords, -ones, hulls[:, :, SLOPE, :LINES].ravel()])
+        offsets = np.concatenate([-chords * low, 0 * ones, hulls[:, :, OFFSET, :LINES].ravel()])
+        places = (
+            np.tile(np.arange(len(owners)), 2),
+            layout.inputs + np.append(owners, owners + units),
+        )
+        shape = len(owners), len(self.scales)
+        return sparse.coo_array((np.append(signs, -slopes), places), shape), -offsets
+
+    def _scaled(self, forms: Any, constants: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
+        """The solver's matrix and right side for these forms, and what each was divided by."""
+        matrix = sparse.csr_array(forms @ sparse.diags_array(self.scales))
+        sizes = abs(matrix).sum(1)
+        sizes[sizes == 0] = 1
+        return (
+            sparse.diags_array(1 / sizes) @ matrix,
+            -(forms @ self.centres + constants) / sizes,
+            sizes,
+        )
+
+    def maximum(self) -> Any:
+        costs = np.append(np.zeros(len(self.scales) - 1), -1)
+        return self._run(costs, self.inequalities[0], self.equations[0], self.box)
+
+    def least_violation(self) -> Any:
+        """Each equation may be missed, at a cost."""
+        ones, inequalities = sparse.eye_array(self.layout.outputs), self.inequalities[0]
+        count = 2 * self.layout.outputs
+        return self._run(
+            np.append(np.zeros(len(self.scales)), np.ones(count)),
+            sparse.hstack([inequalities, sparse.coo_array((inequalities.shape[0], count))]),
+            sparse.hstack([self.equations[0], ones, -ones]),
+            np.vstack([self.box, np.tile([0, np.inf], (count, 1))]),
+        )
+
+    def _run(self, costs: np.ndarray, inequalities: Any, equations: Any, box: np.ndarray) -> Any:
+        options = {f"{side}_feasibility_tolerance": _TOLERANCE for side in ("primal", "dual")}
+        options["time_limit"] = self.budget.capped(_MOST_SECONDS).seconds_left
+        sides = inequalities, self.inequalities[1], equations, self.equations[1]
+        return optimize.linprog(costs, *sides, box, options=options)
+
+    def multipliers(self, answer: Any) -> np.ndarray:
+        multipliers, count = np.zeros(self.layout.rows), len(self.rows)
+        multipliers[: self.layout.outputs] = answer.eqlin.marginals / self.equations[2]
+        weights = np.maximum(-answer.ineqlin.marginals[:count], 0) / self.inequalities[2][:count]
+        np.add.at(multipliers, self.rows, weights)
+        return multipliers * self.scales[-1]
+
+    def proven(self, multipliers: np.ndarray) -> float:
+        ranges = Ranges(*(np.repeat(part[..., None], LANES, -1) for part in self.ranges))
+        lanes = np.repeat(multipliers[:, None], LANES, 1)
+        return float(proven_bounds(self.layout, ranges, lanes, self.layout.outputs)[0])
+
+    def solution(self, answer: Any) -> Solution:
+        layout, multipliers = self.layout, self.multipliers(answer)
+        (bound,) = as_means(
+            np.array([self.proven(multipliers)]), multipliers[layout.outputs :, None]
+        )
+        unknowns = self.centres + self.scales * answer.x
+        h, z = unknowns[layout.inputs : -1].reshape(2, -1)
+        true = np.maximum(z, 0)
+        for kind, curve in enumerate(layout.curves):
+            chosen = np.flatnonzero(layout.kinds == kind)
+            inside = z[chosen].clip(self.ranges.lower[chosen], self.ranges.upper[chosen])
+            true[chosen] = curve(torch.from_numpy(inside)).numpy()
+        # A miss counts by its gain. One without a gain may still break another unit's range.
+        gains = np.abs(multipliers @ self.weights)[layout.inputs :]
+        shares = self.scales[-1] / self.scales[layout.inputs :][: len(h)]
+        misses = np.abs(h - true) * (gains + 1e-3 * shares) * self.ranges.bends(layout)[: len(h)]
+        noise = _EXACT * self.scales[-1] + layout.slack @ np.abs(multipliers)
+        row = int(misses.argmax()) if misses.max(initial=0) > noise else -1
+        return Solution(float(bound), unknowns[: layout.dimension], row)
+
+
+def _weights(layout: Layout) -> Any:
+    """The rows' weights on the variables before the outputs."""
+    starts, columns, weights = layout.backward
+    shape = layout.inputs + layout.rows, layout.rows
+    transposed = sparse.bsr_array((weights.reshape(-1, BLOCK, 1), columns, starts), shape)
+    return transposed.tocsr()[: layout.inputs + layout.outputs].T.tocsr()
