@@ -50,7 +50,9 @@ from .support.errors import ModelError as ModelError
 from .support.errors import NotPiecewiseLinearError as NotPiecewiseLinearError
 from .support.errors import PrecisionError as PrecisionError
 from .support.errors import UnrectifyError as UnrectifyError
+from .verification.ranges import OutputRange as OutputRange
+from .verification.ranges import output_range as output_range
 from .verification.verdicts import Verdict as Verdict
-from .verification.verdicts import verify as verify
 from .workflows.inspection import inspect as inspect
 from .workflows.report import write_report as write_report
+from .workflows.verifying import verify as verify

@@ -67,6 +67,10 @@ class RuntimeCheck(Presentable):
         return summary
 
 
+def has_onnx_file(net: Network) -> bool:
+    return net.source is not None and format_suffix(net.source) != ".nnet"
+
+
 def check_against_runtime(
     net: Network,
     tensors: list[str] | None = None,
@@ -80,7 +84,7 @@ def check_against_runtime(
     samples, as the network's size allows.
     """
     rows = _chosen_rows(net, samples, inputs, seed)
-    if net.source is None or format_suffix(net.source) == ".nnet":
+    if not (net.source and has_onnx_file(net)):
         remedy = "Save one with unrectify.save."
         raise ModelError("There is no ONNX file for onnxruntime to run.", remedy=remedy)
     if tensors:
@@ -94,7 +98,7 @@ def check_against_runtime(
 
     model = read_model(net.source)
     precision = precision_of(model, net)
-    run = _runner(model, net, names)
+    run = runner(model, net, names)
     largest = torch.finfo(getattr(torch, precision)).max
     difference, magnitude, differing = 0.0, 0.0, []
     step = batch_length(sum(node.size for node in net.nodes), BATCH_VALUES // 2)  # Both sides.
@@ -132,7 +136,7 @@ def _nearest_named(net: Network, nodes: Iterable[int]) -> dict[int, list[str]]:
     return {index: [names[index]] for index in sorted(wanted - {0}) if index in names}
 
 
-def _runner(
+def runner(
     model: onnx.ModelProto, net: Network, names: dict[int, list[str]]
 ) -> Callable[[np.ndarray], tuple[Tensor, dict[int, Tensor]]]:
     """A function from rows to the rows as the file's types hold them, and the nodes' values."""

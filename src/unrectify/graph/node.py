@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from unrectify.graph.ops import Operation, Shape
 
@@ -20,6 +21,13 @@ class Node:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+
+class Unit(NamedTuple):
+    """A flat position of the node with this index."""
+
+    node: int
+    position: int
 
 
 def ancestors(nodes: Sequence[Node], ends: Sequence[int]) -> list[int]:

@@ -50,7 +50,7 @@ def linear_part(net: Network) -> tuple[Network, str | None]:
 
 def scores_of(net: Network) -> Network:
     """The network without its output activation, whatever comes before it."""
-    tail = _tail(net)
+    tail = tail_of(net)
     return _without(net, tail) if tail else net
 
 
@@ -59,7 +59,7 @@ def deciding_nodes(net: Network) -> tuple[list[int], Decision | None]:
 
     They are the scores where possible: an output activation rounds distinct ones to equal values.
     """
-    if tail := _tail(net):
+    if tail := tail_of(net):
         starts = _read_by(net, tail)
         if decision := pulled_back(net.nodes, net.decision, starts):
             return list(starts), decision
@@ -74,7 +74,7 @@ def deciding_part(net: Network) -> Network:
 
 def threshold_error(net: Network) -> float:
     """Bounds how far the threshold of the ``deciding_part`` is from the one that it stands for."""
-    if not (tail := _tail(net)):
+    if not (tail := tail_of(net)):
         return 0.0
     starts = _read_by(net, tail)
     own, *ends = (pulled_back(net.nodes, net.decision, starts, lean) for lean in (0, -1, 1))
@@ -87,7 +87,7 @@ def threshold_error(net: Network) -> float:
     return max(gaps) + 2 * math.ulp(own.threshold)  # Each threshold was rounded to float64.
 
 
-def _tail(net: Network) -> set[int]:
+def tail_of(net: Network) -> set[int]:
     """The output activations, and the nodes that scale and move their values."""
     trailing: set[int] = set()  # The nodes from which on values are only scaled and moved.
     tail: set[int] = set()

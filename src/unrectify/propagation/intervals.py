@@ -79,6 +79,13 @@ def input_ranges(net: Network, domain: Domain | None) -> dict[int, Range]:
     return walk.ranges
 
 
+def domain_bounds(net: Network, domain: Domain) -> tuple[np.ndarray, np.ndarray]:
+    """Proven bounds on the outputs over a domain."""
+    walk = _Walk(net, tightening_work=0)
+    end = walk.run(walk.start(domain))
+    return end.lower.flatten().numpy(), end.upper.flatten().numpy()
+
+
 def output_bounds(net: Network, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Proven bounds on the outputs at one input."""
     x = net.shaped(as_tensor(point[None]))

@@ -8,13 +8,18 @@ import contextlib
 import heapq
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from unrectify.support.budget import Budget, BudgetSpentError
+from unrectify.support.errors import UnrectifyError
+from unrectify.support.spelling import option
 from unrectify.support.workers import run_jobs, thread_count
+
+MAX_MEMORY = 2e9
 
 Cell = TypeVar("Cell")
 Bounded = tuple[float, Cell]  # A cell after a proven upper bound on it.
@@ -69,12 +74,22 @@ class Progress(NamedTuple):
 
 @dataclass(frozen=True)
 class Resources:
-    """``max_memory`` is for the open cells, in bytes. ``progress`` is called after every batch."""
+    """``max_memory`` is for the open cells, in bytes. ``progress`` is called after every batch.
+
+    Searches that use the same resources count their bounded cells together.
+    """
 
     workers: int | None = None
     executor: Executor | None = None
-    max_memory: float = 2e9
+    max_memory: float = MAX_MEMORY
     progress: Callable[[Progress], None] | None = None
+    tally: Counter[str] = field(default_factory=Counter, compare=False)
+
+    def __post_init__(self) -> None:
+        thread_count(self.workers)
+        if not self.max_memory > 0:
+            name = option("max_memory")
+            raise UnrectifyError(f"{name} is {self.max_memory:g}. Give a positive number.")
 
 
 ONE_THREAD = Resources(workers=1)
@@ -94,16 +109,15 @@ def branch_and_bound(
     """
     cells = _Frontier(brancher, goal, resources.max_memory)
     cells.add(roots)
-    count = 0
     with (
         contextlib.suppress(BudgetSpentError),
         contextlib.closing(_expansions(brancher, cells, budget, resources)) as expansions,
     ):
         for job, expansion in expansions:
             cells.replace(job, expansion)
-            count += expansion.cells_bounded
             if resources.progress:
-                resources.progress(Progress(count, len(cells)))
+                resources.tally["cells"] += expansion.cells_bounded
+                resources.progress(Progress(resources.tally["cells"], len(cells)))
             if not cells.has_work():
                 break
     return cells.bound

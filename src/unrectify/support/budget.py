@@ -86,6 +86,10 @@ class Budget:
         steps = min(self.steps, self.counter.steps + fraction * self.steps_left)
         return replace(self, moment=moment, steps=steps)
 
+    def limited(self, steps: float) -> "Budget":
+        """The same budget, which lasts at most so many more steps."""
+        return replace(self, steps=min(self.steps, self.counter.steps + steps))
+
     def shifted(self, seconds: float) -> "Budget":
         """The same budget, ending so much later on the clock, or earlier."""
         return replace(self, moment=self.moment + seconds)

@@ -13,7 +13,7 @@ from unrectify.graph.decisions.tails import Line, Share, Step, Steps, Trail
 from unrectify.graph.node import Node
 
 # An inverse is exact for an argument, and to within a result, that are off by at most this share.
-_INVERSE_ERROR = Fraction(1, 2**48)
+INVERSE_ERROR = Fraction(1, 2**48)
 
 
 def _logit(p: Fraction) -> float:
@@ -26,7 +26,7 @@ def _log(x: Fraction) -> float:
 
 
 # For each increasing curve, the ends of its open range, and its inverse.
-_INVERSES: dict[str, tuple[float, float, Callable[[Fraction], float]]] = {
+INVERSES: dict[str, tuple[float, float, Callable[[Fraction], float]]] = {
     "sigmoid": (0, 1, _logit),
     "tanh": (-1, 1, lambda y: _logit((1 + y) / 2) / 2),
     "erf": (-1, 1, lambda y: float(scipy.special.erfinv(float(y)))),
@@ -120,8 +120,8 @@ def _compared(
             rival = output + (stride if trail.positions[0] == step.group else -stride)
             return decision.replace(outputs=(rival, output), threshold=None)
         else:
-            least, most, inverse = _INVERSES[step]
-            nudge = lean * _slope(lead[place:]) * _INVERSE_ERROR
+            least, most, inverse = INVERSES[step]
+            nudge = lean * _slope(lead[place:]) * INVERSE_ERROR
             if not least < (level := level + nudge * abs(level)) < most:
                 return None
             level = Fraction(inverse(level))
