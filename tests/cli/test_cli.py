@@ -114,8 +114,8 @@ def test_a_violated_property_sets_the_status(command):
 
 def test_a_verdict_says_what_it_covers(command, real, capsys):
     acas = f"regions {real}/acasxu_1_1.nnet --vnnlib {real}/acasxu_prop_4.vnnlib"
-    verdict = command(f"{acas} --fit 300", status=3)["property"]
-    assert (verdict["scope"], verdict["holds"]) == ("the zoomed box only", None)
+    verdict = command(f"{acas} --fit 300")["property"]
+    assert (verdict["scope"], verdict["holds"]) == ("its box", True)
     assert run(f"{acas} --normalize".split()) == 2
     assert "normalised units" in capsys.readouterr().err
 

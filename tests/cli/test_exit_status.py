@@ -38,6 +38,7 @@ def ramps(inputs=2, activation=None):
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(regions, "_SAMPLED_SECONDS", 600)
+    monkeypatch.setattr(regions, "_VERDICT_SECONDS", 600)
     monkeypatch.setattr("unrectify.views.region_plot.draw_partition", lambda *_, **__: None)
     monkeypatch.setattr("unrectify.views.region_plot.draw_sampled", lambda *_, **__: None)
     ur.save(ramps(), "net.onnx")
@@ -70,14 +71,14 @@ def test_every_mode_decides_the_property_on_its_own_box(command, mode, level, st
     [
         ("(>= Y_0 0.5)", VIOLATED),
         ("(>= Y_0 1.5)", VIOLATED),
-        ("(and (>= Y_0 1.5) (<= Y_0 1.500000001))", UNDECIDED),
-        ("(>= Y_0 9)", UNDECIDED),
+        ("(and (>= Y_0 1.5) (<= Y_0 1.500000001))", VIOLATED),
+        ("(>= Y_0 9)", HOLDS),
     ],
 )
-def test_a_smaller_box_never_shows_that_it_holds(command, mode, condition, status):
+def test_a_zoom_leaves_the_property_its_whole_box(command, mode, condition, status):
     write_property(condition)
     found, result = command(f"regions net.onnx --zoom 0.5 {mode}")
-    assert (found, result["property"]["holds"]) == (status, False if status == VIOLATED else None)
+    assert (found, result["property"]["holds"]) == (status, status == HOLDS)
 
 
 def test_a_fit_that_leaves_the_box_whole_decides(command):
@@ -92,10 +93,12 @@ def test_which_asks_for_one_box(command):
     assert command("regions net.onnx")[0] == REFUSED
 
 
-@pytest.mark.parametrize("line", ["regions smooth.onnx --count", "report smooth.onnx --seconds .2"])
-def test_behind_a_sigmoid_only_a_counterexample_decides(command, line):
+@pytest.mark.parametrize(
+    "line", ["regions smooth.onnx --count", "report smooth.onnx --seconds 600"]
+)
+def test_a_property_behind_a_sigmoid_is_decided(command, line):
     ur.save(ramps(activation="sigmoid"), "smooth.onnx")
-    for level, status in ((0.8, VIOLATED), (0.95, UNDECIDED)):
+    for level, status in ((0.8, VIOLATED), (0.95, HOLDS)):
         write_property(f"(>= Y_0 {level})")
         assert command(line)[0] == status
 

@@ -12,6 +12,7 @@ from unrectify.cli.domain_options import NO_DOMAIN, Choice, DomainOptions
 from unrectify.cli.inputs import Inputs
 from unrectify.cli.options import NO_RESOURCES, ResourceOptions
 from unrectify.cli.output import DONE, status_of, working
+from unrectify.support.budget import Budget
 from unrectify.support.errors import DomainError, UnrectifyError
 
 if TYPE_CHECKING:
@@ -19,9 +20,9 @@ if TYPE_CHECKING:
     from unrectify.support.summary import Summary
 
 _LONG_RUN = 200_000  # After this many regions, the progress line gives a forecast.
-_SAMPLED_SECONDS = 20
+_SAMPLED_SECONDS, _VERDICT_SECONDS = 20, 60
 _INSET_REGIONS = 20_000
-_STORED_GB, _UNSTORED_GB = 8, 1
+_STORED_GB = 8
 _UNLIMITED = 1e18  # Stands for "inf" where a whole number is needed.
 
 
@@ -43,8 +44,8 @@ def regions(
 ) -> int:
     """Find the linear regions on a domain, draw them, and decide a .vnnlib property.
 
-    With a property, the exit status is 0 only if it holds on its whole box. It is 1 if the property
-    is violated, and 3 if it is undecided, as when --zoom or --fit leaves a part out.
+    A property is decided on its whole box, at any zoom. The exit status is 0 if it holds, 1 if it
+    is violated, and 3 if a minute does not decide it.
 
     Args:
         out: The picture, .png or .svg. In one or two dimensions the default is regions.png.
@@ -57,23 +58,21 @@ def regions(
         fit: Shrink the domain until it holds at most about this many regions.
         max_regions: Refuse more regions than this. The default is 1e7, or 1e9 with --count or
             --stream.
-        max_memory: Refuse a partition larger than this many GB. The default is 8, or 1 for deciding
-            a property beside --count, --stream or --sampled.
+        max_memory: Refuse a partition larger than this many GB. The default is 8.
     """
     from unrectify.verification.verdicts import check_decidable
-    from unrectify.workflows.property_answer import answer, check_fits
+    from unrectify.workflows.property_answer import answer
 
     if count + bool(stream) + max(sampled + bool(save), bool(out)) > 1:
         raise UnrectifyError(
             "--count, --stream, --sampled and --save exclude one another, and the first two draw "
             "no picture. Give one."
         )
-    is_stored = not (count or stream or sampled)
-    limits = _limits(max_regions, max_memory, _STORED_GB if is_stored else _UNSTORED_GB)
+    limits = _limits(max_regions, max_memory)
     net = given.net
     whole, marked, prop = where.choose(net, given.samples) or _default(given)
     if prop:
-        (check_decidable if is_stored else check_fits)(net, prop)
+        check_decidable(net, prop)
     if not (count or stream) and (sampled or whole.dimension <= 2):
         out = out or Path("regions.png")
     picture = _picture(given, whole, out, colour, output, list(marked)) if out else None
@@ -91,13 +90,15 @@ def regions(
                 summary = _unstored(net, domain, stream, watched)
             elif sampled and picture:
                 summary = _sampled(net.to(resources.device), domain, picture)
-                settings["seconds"] = _SAMPLED_SECONDS
             else:
                 found = ur.partition(net, domain, **watched)
                 summary = _stored(found, picture, save)
         if prop:
             with working("Deciding the property"):
-                holds, verdict = answer(net, prop, domain, found, **settings)
+                where_to_run = {key: settings.get(key) for key in ("workers", "executor")}
+                holds, verdict = answer(
+                    net, prop, Budget.of(_VERDICT_SECONDS), found, **where_to_run
+                )
     if picture:
         summary.add("picture", "Picture", str(picture["path"]))
     if fit is not None or zoom != 1:
@@ -108,13 +109,13 @@ def regions(
     return status_of(holds) if prop else DONE
 
 
-def _limits(regions: float | None, memory: float | None, usual_memory: float) -> dict[str, Any]:
+def _limits(regions: float | None, memory: float | None) -> dict[str, Any]:
     """The limits as keyword arguments. An infinite one is none."""
     if not (regions is None or regions >= 1):
         raise UnrectifyError(f"--max-regions is {regions:g}. Allow at least one, or inf for all.")
     if not (memory is None or memory > 0):
         raise UnrectifyError(f"--max-memory is {memory:g}. Give a positive number of GB, or inf.")
-    limits = {"max_memory": min(1e9 * (memory or usual_memory), _UNLIMITED)}
+    limits = {"max_memory": min(1e9 * (memory or _STORED_GB), _UNLIMITED)}
     return limits if regions is None else limits | {"max_regions": int(min(regions, _UNLIMITED))}
 
 

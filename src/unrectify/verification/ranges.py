@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
 
@@ -24,7 +24,6 @@ from unrectify.search.driver import MAX_MEMORY, Progress, Resources
 from unrectify.search.problem import Problem
 from unrectify.support.budget import Budget, BudgetSpentError
 from unrectify.support.errors import InconsistencyError
-from unrectify.support.spelling import option
 from unrectify.support.summary import Field, Presentable, Status, Summary, Table
 from unrectify.support.torch_modes import in_plain_torch
 from unrectify.verification.conditions import values_of
@@ -124,7 +123,7 @@ def output_range(
         return result
     note = "Rounding keeps some proven ends from meeting the values that were found."
     if budget.is_spent:
-        note = f"The time ran out. More {option('seconds')} or a smaller domain narrow the gaps."
+        note = "The time ran out. More seconds or a smaller domain narrow the gaps."
     return OutputRange(chosen, *ends, *reached, *points, (note, *extremes.searcher.notes))
 
 
@@ -134,7 +133,7 @@ class _Source:
 
     unit: Unit
     curve: ops.Pointwise | None = None
-    line: Line = Line()
+    line: Line = field(default_factory=Line)
 
     @classmethod
     def of(cls, net: Network, output: int) -> "_Source":

@@ -13,13 +13,14 @@ from unrectify.graph.network import Network
 from unrectify.search.driver import Resources
 from unrectify.support.budget import Budget
 from unrectify.support.errors import DomainError
-from unrectify.support.spelling import option
 from unrectify.support.summary import Presentable, Status, Summary
 from unrectify.verification.clauses import ClauseSearch, Finding
 from unrectify.verification.counterexamples import Runtime
 from unrectify.verification.monotonicity import search_trend
 from unrectify.verification.searching import in_turns
 from unrectify.verification.shares import violating_share
+
+_OUT_OF_TIME = "The time ran out before the property was decided. Allow more seconds."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -134,8 +135,7 @@ def decide(
     findings += [Finding(timed_out=True)] * (count - len(findings))
     reasons = dict.fromkeys(note for found in findings for note in found.notes)
     if timed_out := any(found.timed_out for found in findings):
-        remedy = f"Allow more {option('seconds')}, or narrow the domain."
-        reasons[f"The time ran out before the property was decided. {remedy}"] = None
+        reasons[_OUT_OF_TIME] = None
     holds = all(found.holds for found in findings) or None
     bound = max((found.bound for found in findings), default=-math.inf)
     return Verdict(

@@ -20,9 +20,9 @@ from unrectify.support.files import PathLike, check_distinct, expanded, replacin
 from unrectify.support.suffixes import REPORT
 from unrectify.support.summary import Summary
 from unrectify.support.torch_modes import in_plain_torch
+from unrectify.verification.verdicts import check_decidable
 from unrectify.views.report_content import Report, Section
 from unrectify.workflows import report_sections
-from unrectify.workflows.property_answer import check_fits
 from unrectify.workflows.report_draft import ReportDraft
 from unrectify.workflows.report_slice import slice_section
 
@@ -73,8 +73,9 @@ def write_report(
     if portions.budget == UNLIMITED:
         raise UnrectifyError("A report shares its time among searches. Give finite seconds.")
     if prop is not None:
-        check_fits(net, prop)
-        domain = prop.box if domain is None else domain
+        check_decidable(net, prop)
+        if domain is None and len(prop.cases) == 1 and prop.cases[0].domain.dimension:
+            domain = prop.box
     if domain is not None:
         check_domain(net, domain)
     rows, tags = (None, None) if samples is None else labelled_samples(net, samples, labels)

@@ -39,7 +39,7 @@ def property_section(draft: ReportDraft, section: Section) -> None:
     """The other sections share the time that this one leaves."""
     assert draft.prop
     whole, part = draft.portions.take(1), draft.budget("property")
-    draft.holds, section.summary = answer(draft.net, draft.prop, seed=draft.seed, seconds=part)
+    draft.holds, section.summary = answer(draft.net, draft.prop, part)
     rest = draft.portions.take(1 - SHARES["property"]) if part.is_spent else whole
     draft.portions = Portions(rest)
     text, status = _VERDICTS[draft.holds]

@@ -19,6 +19,7 @@ from unrectify.graph import ops
 from unrectify.graph.network import Network, Node
 from unrectify.graph.ops import flat
 from unrectify.graph.structure import is_piecewise_linear
+from unrectify.numerics.dyadic import Exact, as_exact, exact_sum
 from unrectify.numerics.rounding import TINY
 from unrectify.propagation.walkers import Rules, forward_in_parts
 from unrectify.support.budget import Budget, BudgetSpentError
@@ -27,20 +28,10 @@ _MAX_UNITS = 2500  # In one tensor. A linear node is written out as a dense matr
 _OPERATIONS_A_WEIGHT = 4e4  # Making a weight an integer takes as long as this many operations.
 _HUGE_BITS = 1000  # Larger numbers count as infinite, since floats overflow at 2^1024.
 
-# Integers and their common denominator. A tensor has a row for each unit: an affine form.
-Exact = tuple[np.ndarray, int]
-
 
 def can_take(net: Network) -> bool:
     """Whether a network is piecewise linear, and narrow enough for exact arithmetic."""
     return is_piecewise_linear(net) and max(node.size for node in net.nodes) <= _MAX_UNITS
-
-
-def _exact(values: np.ndarray) -> Exact:
-    ratios = [value.as_integer_ratio() for value in np.ravel(values).tolist()]
-    common = max((denominator for _, denominator in ratios), default=1)
-    numbers = np.array([n * (common // d) for n, d in ratios], dtype=object)
-    return numbers.reshape(np.shape(values)), common
 
 
 def _rounded(numbers: np.ndarray, below: int) -> np.ndarray:
@@ -48,11 +39,6 @@ def _rounded(numbers: np.ndarray, below: int) -> np.ndarray:
     is_huge = np.abs(numbers) > below << _HUGE_BITS
     values = np.abs(np.where(is_huge, 0, numbers) / below).astype(float).clip(min=TINY)
     return np.where(is_huge, math.inf, values) * np.sign(numbers).astype(float)
-
-
-def _sum(terms: list[Exact]) -> Exact:
-    common = max(denominator for _, denominator in terms)
-    return np.asarray(sum(numbers * (common // below) for numbers, below in terms)), common
 
 
 def _constants(numbers: Exact, like: np.ndarray) -> Exact:
@@ -64,20 +50,13 @@ def _constants(numbers: Exact, like: np.ndarray) -> Exact:
 
 def _conditions(clause: Clause, outputs: Exact) -> np.ndarray:
     """A positive multiple of a clause's rows, as forms."""
-    matrix, scale = _exact(clause.matrix)
-    offsets = _constants(_exact(clause.offset), outputs[0])
-    return _sum([(matrix @ outputs[0], scale * outputs[1]), offsets])[0]
+    matrix, scale = as_exact(clause.matrix)
+    offsets = _constants(as_exact(clause.offset), outputs[0])
+    return exact_sum([(matrix @ outputs[0], scale * outputs[1]), offsets])[0]
 
 
 def _are_met(clause: Clause, values: np.ndarray) -> bool:
     return bool(np.where(clause.strict, values > 0, values >= 0).all())
-
-
-def meets_throughout(clause: Clause, lower: np.ndarray, upper: np.ndarray) -> bool:
-    """Whether all outputs between two finite vectors meet a clause."""
-    by_end = np.hstack([clause.matrix.clip(min=0), clause.matrix.clip(max=0)])
-    ends = _exact(np.concatenate([lower, upper])[:, None])
-    return _are_met(clause, _conditions(Clause(by_end, clause.offset, clause.strict), ends)[:, 0])
 
 
 @dataclass(frozen=True)
@@ -91,7 +70,7 @@ class _Cell:
     @classmethod
     def cube(cls, dimension: int) -> "_Cell":
         sides = (np.arange(1 << dimension)[:, None] >> np.arange(dimension)) & 1
-        corners, _ = _exact(np.column_stack([2.0 * sides - 1, np.ones(len(sides))]))
+        corners, _ = as_exact(np.column_stack([2.0 * sides - 1, np.ones(len(sides))]))
         masks = (1 << (2 * np.arange(dimension) + sides)).sum(1)
         return cls(corners, masks.tolist(), 2 * dimension)
 
@@ -143,10 +122,10 @@ class _Linear:
             rows, columns = np.nonzero(matrix)
             if _OPERATIONS_A_WEIGHT * len(rows) > budget.operations_left:
                 raise BudgetSpentError("Exact arithmetic would take too long. Allow more seconds.")
-            weights = _exact(matrix[rows, columns])
+            weights = as_exact(matrix[rows, columns])
             self.parts.append((*np.unique(rows, return_index=True), columns, *weights))
         bias = torch.zeros(()) if op.bias is None else op.bias
-        self.bias = _exact(bias.expand(node.shape).flatten().numpy())
+        self.bias = as_exact(bias.expand(node.shape).flatten().numpy())
 
     def __call__(self, cell: _Cell, *inputs: Exact) -> _Parts:
         terms = [_constants(self.bias, inputs[0][0])]
@@ -155,16 +134,16 @@ class _Linear:
             if len(rows):
                 result[rows] = np.add.reduceat(weights[:, None] * forms[columns], starts)
             terms.append((result, below * scale))
-        yield cell, _sum(terms)
+        yield cell, exact_sum(terms)
 
 
 def _piecewise(tables: list[Exact], budget: Budget, cell: _Cell, x: Exact) -> _Parts:
     (breaks, scale), (slopes, below), offsets = tables
-    tests = _sum([x, _constants((-breaks, scale), x[0])])[0]
+    tests = exact_sum([x, _constants((-breaks, scale), x[0])])[0]
     for part, positive in _settle(cell, tests, budget):
         chosen = positive.sum(0), np.arange(len(x[0]))
         shifts = _constants((offsets[0][chosen], offsets[1]), x[0])
-        yield part, _sum([(slopes[chosen][:, None] * x[0], below * x[1]), shifts])
+        yield part, exact_sum([(slopes[chosen][:, None] * x[0], below * x[1]), shifts])
 
 
 def _max(op: ops.Max, budget: Budget, cell: _Cell, x: Exact) -> _Parts:
@@ -185,7 +164,7 @@ class ExactNetwork:
         self.net, self.domain, self.budget = net, domain, budget
         # A node's constants become integers when it is first reached.
         linear = functools.cache(lambda op, node: _Linear(op, node, net, budget))
-        tables = functools.cache(lambda op, n: [_exact(t.numpy()) for t in op.tables(n.shape)])
+        tables = functools.cache(lambda op, n: [as_exact(t.numpy()) for t in op.tables(n.shape)])
         table = {
             ops.Linear: lambda op, node, *rest: linear(op, node)(*rest),
             ops.Piecewise: lambda op, node, *rest: _piecewise(tables(op, node), budget, *rest),
@@ -209,35 +188,23 @@ class ExactNetwork:
             centre = self._coordinates(cell.corners.mean(0))
             yield _rounded(forms[:, :-1], below) / self.domain.half, centre
 
-    def inputs_meeting(self, clauses: Sequence[Clause], planes: np.ndarray) -> Iterator[np.ndarray]:
-        """Rounded inputs of a cell whose outputs meet a clause, a few from each piece."""
-        assert self.domain is not None
-        for cell, outputs in self._pieces(planes):
-            for clause in clauses:
-                forms = _conditions(clause, outputs)
-                # A strict row holds somewhere on the closed part only if it does at its centre.
-                corners = part.corners if (part := cell.where(forms)) else None
-                if corners is not None and _are_met(clause, forms @ (centre := corners.mean(0))):
-                    met = (unit for unit in (centre, *corners) if _are_met(clause, forms @ unit))
-                    yield from (self.domain.points(self._coordinates(unit)) for unit in met)
-
     def _coordinates(self, unit: np.ndarray) -> np.ndarray:
         assert self.domain is not None
         ends = zip(map(Fraction, self.domain.low), map(Fraction, self.domain.high), unit)
         return np.array([float((low * (1 - u) + high * (1 + u)) / 2) for low, high, u in ends])
 
     def _at(self, point: np.ndarray) -> Exact:
-        start = _Cell.cube(0), _exact(point[:, None])
+        start = _Cell.cube(0), as_exact(point[:, None])
         return next(forward_in_parts(self.net, self._rules, start, self.budget))[1]
 
     def _pieces(self, planes: np.ndarray) -> _Parts:
         assert self.domain is not None
-        (low, high), scale = _exact(np.stack([self.domain.low, self.domain.high]))
+        (low, high), scale = as_exact(np.stack([self.domain.low, self.domain.high]))
         coordinates = np.column_stack([np.diag(high - low), high + low])
-        directions, below = _exact(self.domain.directions.T)
+        directions, below = as_exact(self.domain.directions.T)
         moves = directions @ coordinates, 2 * scale * below
-        inputs = _sum([moves, _constants(_exact(self.domain.origin), coordinates)])
-        if cell := _Cell.cube(self.domain.dimension).where(_exact(planes)[0]):
+        inputs = exact_sum([moves, _constants(as_exact(self.domain.origin), coordinates)])
+        if cell := _Cell.cube(self.domain.dimension).where(as_exact(planes)[0]):
             yield from forward_in_parts(self.net, self._rules, (cell, inputs), self.budget)
 
 
