@@ -24,7 +24,7 @@ def reaches(net, domain, *levels, low=-1, high=1, sides=None):
 
 @pytest.mark.parametrize("flips", [0, 200])
 def test_the_simplex_method_agrees_with_highs(flips, monkeypatch):
-    """With small integers, a strict row that can hold does so by far more than HiGHS's tolerance."""
+    """With small integers, a strict row that can hold does so by far more than any tolerance."""
     monkeypatch.setattr(simplex, "_ROUNDS_WITH_FLIPS", flips)
     random, answers = np.random.default_rng(flips), []
     for _ in range(30):
@@ -76,7 +76,7 @@ def test_it_keeps_to_the_part():
 
 def test_it_works_on_a_segment():
     net, segment = chain([([[1.0, -1]], [0]), ([[1.0]], [0])]), ur.Segment([0, 1], [3, 2])
-    assert segment.points(reaches(net, segment, Level(0, 1, False))).tolist() == [3, 2]
+    assert reaches(net, segment, Level(0, 1, False)).tolist() == [3, 2]
     assert reaches(net, segment, Level(0, 1, True)) is None
 
 

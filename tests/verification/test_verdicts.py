@@ -126,7 +126,7 @@ def test_an_undecided_verdict_has_a_true_bound_that_more_steps_lower(splitting):
     prop = unsafe(box, [1], -top - 1e-3)
     verdicts = [verify(net, prop, steps) for steps in (0, 10**6)]
     assert [(v.holds, v.timed_out) for v in verdicts] == [(None, True), (True, False)]
-    assert math.inf > verdicts[0].bound > 0 > verdicts[1].bound >= -1.000001e-3
+    assert math.inf > verdicts[0].bound > 0 >= verdicts[1].bound >= -1.000001e-3
     assert "time ran out" in str(verdicts[0]) and verdicts[0].share is None
 
 
@@ -214,7 +214,7 @@ def shifted_file(path, shift):
     """The file adds a number to its input and takes it away again, in float32."""
     nodes = [make_node("Add", ["x", "c"], ["h"]), make_node("Relu", ["h"], ["r"])]
     nodes.append(make_node("Sub", ["r", "c"], ["y"]))
-    path.write_bytes(model_of(nodes, {"x": [1, 1]}, {"c": np.float32([shift])}).SerializeToString())
+    path.write_bytes(model_of(nodes, [1, 1], c=np.float32([shift])).SerializeToString())
     return path
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -112,26 +111,23 @@ class ClauseSearch:
             best = np.where(is_new, margins, -math.inf).argmax()
             self._accept(points[best], float(margins[best]))
 
-    def resolve(self, bound: float, cell: Any) -> float:
+    def settle(self, bound: float, part: Part, budget: Budget) -> float:
         if self.finding.holds is False:
             return bound
-        part = self.searcher.part_of(cell)
         rows = [(n, self.conditions.rows[n]) for n in self.conditions.groups[part.group]]
         needed = [Level(number, 0, row.strict) for number, row in rows]
         enough = [Level(number, row.slack, row.strict or row.slack > 0) for number, row in rows]
         with suppress(SmoothUnitError):
-            if self._finds(part, enough):
+            if self._finds(self.searcher.exact.points(part, enough, budget)):
                 return bound
-            if needed == enough or next(self._inputs_reaching(part, needed), None) is None:
+            near = self.searcher.exact.points(part, needed, budget)
+            if needed == enough or next(near, None) is None:
                 return self.floor
         return bound
 
-    def _inputs_reaching(self, part: Part, levels: list[Level]) -> Iterator[np.ndarray]:
-        return map(self.domain.points, self.searcher.exact.points(part, levels, self.budget))
-
-    def _finds(self, part: Part, levels: list[Level]) -> bool:
+    def _finds(self, violations: Iterator[np.ndarray]) -> bool:
         point = None
-        for point in self._inputs_reaching(part, levels):
+        for point in violations:
             if self._accept(point, 0.0):
                 return True
         if point is not None:

@@ -21,8 +21,8 @@ from unrectify.graph.scores import tail_of
 from unrectify.graph.selection import output_indices
 from unrectify.propagation.intervals import output_bounds
 from unrectify.search.driver import MAX_MEMORY, Progress, Resources
-from unrectify.search.problem import Problem
-from unrectify.support.budget import Budget, BudgetSpentError
+from unrectify.search.problem import Part, Problem
+from unrectify.support.budget import Budget
 from unrectify.support.errors import InconsistencyError
 from unrectify.support.summary import Field, Presentable, Status, Summary, Table
 from unrectify.support.torch_modes import in_plain_torch
@@ -206,14 +206,17 @@ class _End:
 
     def __init__(self, extremes: _Extremes, number: int) -> None:
         self.extremes, self.number, self.searcher = extremes, number, extremes.searcher
-        self.consider, self.budget, self.turns = extremes.consider, Budget(), 0
+        self.turns = 0
+
+    def consider(self, witnesses: Sequence[np.ndarray] | np.ndarray) -> None:
+        self.extremes.consider(witnesses)
 
     @property
     def floor(self) -> float:
         return self.extremes.beyond(self.number, _AIM)
 
     def advance(self, budget: Budget) -> bool:
-        bounds, self.budget = self.extremes.bounds, budget
+        bounds = self.extremes.bounds
         if bounds[self.number] > self.floor:
             if self.searcher.gains_from_climbing:
                 share = budget.share(_CLIMBING_SHARE)
@@ -223,17 +226,16 @@ class _End:
         self.turns += 1
         return bounds[self.number] <= self._enough or not budget.is_spent
 
-    def resolve(self, bound: float, cell: Any) -> float:
+    def settle(self, bound: float, part: Part, budget: Budget) -> float:
         """Exact arithmetic is spent only where rounding would keep the end from being exact."""
-        part, net = self.searcher.part_of(cell), self.extremes.net
-        with suppress(SmoothUnitError, BudgetSpentError):
+        with suppress(SmoothUnitError):
             while bound > (level := self._enough) > -math.inf:
-                above = self.searcher.exact.points(
-                    part, [Level(self.number, level, True)], self.budget
-                )
-                if not (found := [*map(self.extremes.domain.points, above)]):
+                above = [
+                    *self.searcher.exact.points(part, [Level(self.number, level, True)], budget)
+                ]
+                if not above:
                     return level
-                self.extremes.offer(np.stack(found), net(np.stack(found)))
+                self.extremes.offer(np.stack(above), self.extremes.net(np.stack(above)))
                 if self._enough <= level:  # The value is higher only between two floats.
                     break
         return bound

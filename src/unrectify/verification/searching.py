@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -11,7 +12,7 @@ from unrectify.domains.domain import Domain
 from unrectify.graph.network import Network
 from unrectify.propagation.intervals import domain_bounds
 from unrectify.search.ascent import ascend
-from unrectify.search.driver import Goal, Resources, branch_and_bound
+from unrectify.search.driver import Resources, branch_and_bound
 from unrectify.search.folding.fold import fold_system
 from unrectify.search.halving import HalvingBrancher
 from unrectify.search.inputs.brancher import InputBrancher, suits
@@ -27,6 +28,37 @@ _MOST_POINTS = 2000
 _MULTIPLY_ADDS = 1 << 27  # For all the random points together.
 _FEW_INPUTS = 12  # With more, random points say little about the extremes.
 _FIRST_TURN_STEPS = 400
+# A first bound this near the floor, as a share of the margin's range, is tried exactly for a while.
+_TOUCHING, _TOUCHING_STEPS = 1e-11, 200
+
+
+class Settler(Protocol):
+    """A goal that knows nothing of the brancher's cells."""
+
+    @property
+    def floor(self) -> float: ...
+
+    def consider(self, witnesses: Sequence[np.ndarray]) -> None: ...
+
+    def settle(self, bound: float, part: Part, budget: Budget) -> float:
+        """A bound on a part where only rounding keeps ``bound`` above the floor."""
+
+
+@dataclass
+class _Pursuit:
+    goal: Settler
+    brancher: MarginBrancher[Any]
+    budget: Budget
+
+    @property
+    def floor(self) -> float:
+        return self.goal.floor
+
+    def consider(self, witnesses: Sequence[np.ndarray]) -> None:
+        self.goal.consider(witnesses)
+
+    def resolve(self, bound: float, cell: Any) -> float:
+        return self.goal.settle(bound, self.brancher.locate(cell), self.budget)
 
 
 class Searcher:
@@ -38,7 +70,7 @@ class Searcher:
         self.gains_from_climbing = problem.domain.dimension > _FEW_INPUTS
         self.notes: tuple[str, ...] = ()
         self._brancher: MarginBrancher[Any] | None = None
-        self._upper_ends: np.ndarray | None = None
+        self._ranges: np.ndarray | None = None
 
     def random_points(self) -> np.ndarray:
         """The centre, inner points and corners, in unit coordinates."""
@@ -59,30 +91,32 @@ class Searcher:
 
     def first_bounds(self, budget: Budget) -> np.ndarray:
         """A proven upper bound on each group's margin, without any search."""
+        return self._margins(budget)[1]
+
+    def bound(self, goal: Settler, groups: Sequence[int], budget: Budget) -> float:
+        """A proven upper bound on the margins of some groups."""
+        lower, upper = self._margins(budget)
+        ones = np.ones(self.problem.domain.dimension)
+        for group in groups:
+            # An output that is clipped at the floor touches it on a set that no search could cover.
+            if 0 < upper[group] - goal.floor < _TOUCHING * (upper[group] - lower[group]) < math.inf:
+                with suppress(BudgetSpentError):
+                    whole, limit = Part(group, -ones, ones), budget.limited(_TOUCHING_STEPS)
+                    upper[group] = goal.settle(upper[group], whole, limit)
+        if unsettled := [group for group in groups if upper[group] > goal.floor]:
+            with suppress(BudgetSpentError):
+                brancher = self._prepared(budget)
+                roots, pursued = brancher.roots(unsettled), _Pursuit(goal, brancher, budget)
+                found = branch_and_bound(brancher, pursued, roots, budget, self.resources)
+                upper[unsettled] = upper[unsettled].clip(max=found)
+        return float(upper[list(groups)].max())
+
+    def _margins(self, budget: Budget) -> np.ndarray:
         with suppress(BudgetSpentError):
             self._prepared(budget)
-        if (ends := self._upper_ends) is None:
-            ends = self._upper_ends = domain_bounds(self.problem.net, self.problem.domain)[1]
-        return np.array([ends[list(group)].min() for group in self.problem.groups])
-
-    def bound(self, goal: Goal, groups: Sequence[int], budget: Budget) -> float:
-        """A proven upper bound on the margins of some groups."""
-        first, bound = self.first_bounds(budget), math.inf
-        unsettled = [group for group in groups if first[group] > goal.floor]
-        settled = max(
-            (first[group] for group in groups if group not in unsettled), default=-math.inf
-        )
-        if not unsettled:
-            return float(settled)
-        with suppress(BudgetSpentError):
-            brancher = self._prepared(budget)
-            roots = brancher.roots(unsettled)
-            bound = branch_and_bound(brancher, goal, roots, budget, self.resources)
-        return float(max(settled, min(bound, first[unsettled].max())))
-
-    def part_of(self, cell: Any) -> Part:
-        assert self._brancher
-        return self._brancher.locate(cell)
+        if self._ranges is None:
+            self._ranges = np.stack(domain_bounds(self.problem.net, self.problem.domain))
+        return np.stack([self._ranges[:, list(group)].min(1) for group in self.problem.groups], 1)
 
     def _prepared(self, budget: Budget) -> MarginBrancher[Any]:
         if self._brancher is None:
@@ -92,7 +126,7 @@ class Searcher:
             else:
                 kind = InputBrancher if suits(system) else UnitBrancher
                 self._brancher = kind(self.problem, system)
-                self._upper_ends = system.outputs.upper.numpy()
+                self._ranges = np.stack([system.outputs.lower, system.outputs.upper])
         return self._brancher
 
     def _folded(self, budget: Budget) -> System | None:

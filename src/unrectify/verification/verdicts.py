@@ -72,7 +72,7 @@ class Verdict(Presentable):
                 exactly("second_outputs", "Its outputs", outputs[1])
             if self.replayed is not None:
                 summary.add("replayed", "Violates it in onnxruntime", self.replayed, Status.EXACT)
-        elif self.bound > -math.inf:
+        elif self.holds is None:
             label = "Margin towards the unsafe side, at most"
             summary.add("bound", label, self.bound, Status.PROVEN, side=1)
         return summary

@@ -41,9 +41,9 @@ class ExactSearch:
         self.net, self.domain, self.weights = net, domain, Weights(net)
 
     def points(self, part: Part, levels: Iterable[Level], budget: Budget) -> Iterator[np.ndarray]:
-        """A few points of the part that reach all levels, or none if there are none.
+        """A few inputs of the part that reach all levels, or none if there are none.
 
-        They are in the domain's coordinates, and are rounded after they have been found.
+        They are rounded to float64 after they have been found.
         """
         low, high = (self._coordinates(ends) for ends in (part.low, part.high))
         ranges = input_ranges(self.net, box_around(self.domain, part.low, part.high))
@@ -58,7 +58,7 @@ class ExactSearch:
         for inequality in (*self._cuts(), *self._sides(part, forms)):
             program.require(inequality)
         for point in program.solutions():
-            yield np.array([float(point[Unit(0, axis)]) for axis in range(len(low))])
+            yield self.domain.points([float(point[Unit(0, axis)]) for axis in range(len(low))])
 
     def _coordinates(self, unit: np.ndarray) -> list[Fraction]:
         ends = zip(*(map(Fraction, x.tolist()) for x in (self.domain.low, self.domain.high, unit)))
