@@ -13,11 +13,11 @@ from unrectify.support.summary import Presentable
 
 NAMES = """
 Audit Box Bracket Builder Census Clause DataError Decision DomainError Explanation
-InconsistencyError LimitError ModelError Network NotPiecewiseLinearError Partition Piece
+InconsistencyError LimitError ModelError Network NotPiecewiseLinearError OutputRange Partition Piece
 PrecisionError Property Segment Slice Stability Stabilized UnrectifyError Verdict audit census
 certified_radius count_regions estimate_regions explain fit_domain inspect level_function
 level_gains levels lipschitz load load_partition load_property load_samples local_complexity
-partition piece_at read_regions refinement_graph region_constants save stability stabilize
+output_range partition piece_at read_regions refinement_graph region_constants save stability stabilize
 stream_regions subgraph to_relu verify write_report zoo
 """
 ZOO_NAMES = """
@@ -61,6 +61,7 @@ def results(tmp_path_factory):
         ur.stability(net, seconds=Budget(steps=20)),
         ur.stabilize(net),
         ur.verify(net, ur.Property(box, (unsafe,))),
+        ur.output_range(net, box),
         ur.write_report(net, path, seconds=Budget(steps=100)),
     ]
     return {type(result).__name__: result for result in made}

@@ -11,7 +11,7 @@ from unrectify.regions.geometry.cells import Cells
 
 
 @dataclass(frozen=True, eq=False)
-class OutputRange:
+class Extremes:
     """Each output's extremes, and the coordinates and the inputs that reach them."""
 
     lower: np.ndarray
@@ -29,7 +29,7 @@ class OutputRange:
         return self.domain.points(self.upper_at)
 
 
-def output_range(regions: RegionArrays) -> OutputRange:
+def output_range(regions: RegionArrays) -> Extremes:
     """Each output's least and largest value, and where they are reached."""
     tree, domain = regions.tree, regions.domain
 
@@ -49,4 +49,4 @@ def output_range(regions: RegionArrays) -> OutputRange:
         for side, output in np.argwhere(best == region):
             heights = (2 * side - 1) * points @ tree.maps[region, output, :-1]
             places[side, output] = domain.from_unit(points[heights.argmax()])
-    return OutputRange(0.0 - values.max(0)[0], values.max(0)[1], places[0], places[1], domain)
+    return Extremes(0.0 - values.max(0)[0], values.max(0)[1], places[0], places[1], domain)

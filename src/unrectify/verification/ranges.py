@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any
 
@@ -124,7 +124,7 @@ def output_range(
     note = "Rounding keeps some proven ends from meeting the values that were found."
     if budget.is_spent:
         note = "The time ran out. More seconds or a smaller domain narrow the gaps."
-    return OutputRange(chosen, *ends, *reached, *points, (note, *extremes.searcher.notes))
+    return replace(result, notes=(note, *extremes.searcher.notes))
 
 
 @dataclass(frozen=True)

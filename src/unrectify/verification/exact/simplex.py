@@ -143,7 +143,7 @@ class Simplex:
         assert target is not None
         for name in self._sorted(row):
             shortfall = target.plus(Fraction(-1), self.values[basic])
-            rises = (shortfall > (0, 0)) == (row[name] > 0)
+            rises = (shortfall > _Value(_ZERO)) == (row[name] > 0)
             limit = (self.upper if rises else self.lower).get(name)
             if limit == self.values[name]:
                 continue
