@@ -17,8 +17,8 @@ InconsistencyError LimitError ModelError Network NotPiecewiseLinearError OutputR
 PrecisionError Property Segment Slice Stability Stabilized UnrectifyError Verdict audit census
 certified_radius count_regions estimate_regions explain fit_domain inspect level_function
 level_gains levels lipschitz load load_partition load_property load_samples local_complexity
-output_range partition piece_at read_regions refinement_graph region_constants save stability stabilize
-stream_regions subgraph to_relu verify write_report zoo
+output_range partition piece_at read_regions refinement_graph region_constants save stability
+stabilize stream_regions subgraph to_relu verify write_report zoo
 """
 ZOO_NAMES = """
 deepen densenet_block example1 example2 finite_element fusion fusion_stack hat lenet5 maxlu

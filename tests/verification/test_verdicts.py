@@ -14,6 +14,7 @@ from onnx_models import model_of
 from seeded import chain, cube, mlp
 
 import unrectify as ur
+from unrectify.search.driver import Expansion
 from unrectify.support.budget import Budget
 from unrectify.support.errors import LimitError
 from unrectify.verification import searching
@@ -197,11 +198,15 @@ def test_a_union_is_decided_as_a_whole():
     assert verify(net, ur.Property.of_cases([])).holds is True
 
 
-def test_a_hard_case_does_not_hide_an_easy_counterexample():
-    net = mlp("mlp-20-30x3-1")
-    top = ur.output_range(net, cube(20), seconds=Budget(steps=300), workers=1).highest[0]
-    prop = unsafe(cube(20), [1], -top - 1) & unsafe(cube(20).scaled(0.5), [1], 100)
-    assert verify(net, prop, steps=2000).holds is False
+def test_a_hard_case_does_not_hide_an_easy_counterexample(monkeypatch):
+    def endless(self, cells, floor, budget):
+        return Expansion(list(cells))
+
+    monkeypatch.setattr(searching.InputBrancher, "expand", endless)
+    net = mlp("mlp-3-16x3-1")
+    hard = unsafe(cube(3), [1], -ur.partition(net, cube(3)).output_range.upper[0] - 1e-3)
+    assert verify(net, hard, steps=1000).holds is None
+    assert verify(net, hard & unsafe(cube(3, 0.5), [1], 100), steps=1000).holds is False
 
 
 @pytest.mark.parametrize(("strict", "holds"), [(True, True), (False, False)])
