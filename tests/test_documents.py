@@ -23,6 +23,12 @@ def test_python_blocks(page, tmp_path, monkeypatch):
     assert list(tmp_path.glob("*.png"))
 
 
+def test_the_example_of_a_property(capsys):
+    page = (ROOT / "docs" / "properties.md").read_text(encoding="utf-8")
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], {})
+    assert re.search("Holds on its box +yes", capsys.readouterr().out)
+
+
 def test_the_analysis_in_the_architecture_is_short_and_right():
     page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
     (code,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)

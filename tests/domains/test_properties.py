@@ -145,7 +145,7 @@ def test_variables_may_be_spelled_in_other_ways():
 
 @pytest.mark.parametrize(
     "text",
-    ["", "y0", "y0 = 1", "y2 > 0", "z > 0", "y0 * y1 > 0", "y0 > exit()", "y0 >= y0", "y0 < 1e999"],
+    ["", "y0", "y0 =< 1", "y2 > 0", "z > 0", "y0*y1 > 0", "y0 > exit()", "y0 >= y0", "y0 < 1e999"],
 )
 def test_an_unreadable_condition_is_refused(text):
     with pytest.raises(ur.DomainError, match="The condition"):

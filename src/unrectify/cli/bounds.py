@@ -59,16 +59,13 @@ def lipschitz(
     Args:
         norm: The norm of inputs and outputs.
     """
-    domain, _, prop = where.choose(given.net, given.samples) or (None, (), None)
+    given = given.choosing(outputs)
+    choice = where.choose(given.net, given.samples)
     with working("Bounding"):
-        order = 2 if norm == "2" else math.inf
-        bracket = ur.lipschitz(given.net, domain, order, indices(outputs, "--outputs"), seconds)
+        order, domain = 2 if norm == "2" else math.inf, choice.domain if choice else None
+        bracket = ur.lipschitz(given.net, domain, order, None, seconds)
     summary = bracket.summary()
-    if prop:
-        summary.notes.append(
-            f"Only the box of {where.vnnlib} was used. Its property was not decided, and the exit "
-            "status says nothing about it: `unrectify regions` or `report` decides it."
-        )
+    summary.notes += where.box_only_notes(choice)
     given.present(summary)
 
 

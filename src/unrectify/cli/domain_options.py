@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from unrectify.domains.domain import Domain
     from unrectify.formats.samples import Samples
 
+HOW_TO_NAME = (
+    "Give --lower and --upper, --vnnlib, --origin with --u, or --data with --through or --around."
+)
+
 
 class Choice(NamedTuple):
     """A domain, the numbers of the samples that define it, and the property that it came with."""
@@ -66,7 +70,7 @@ class DomainOptions:
     upper: Numbers = None
     "Its upper corner. An axis where the two agree is fixed."
     vnnlib: Path | None = None
-    "Take the box from a .vnnlib file. The commands regions and report also decide its property."
+    "Take the box from a .vnnlib file. verify, regions and report also decide its property."
     which: int | None = None
     "The box to take, from 0, where that file has several."
     through: str | None = None
@@ -110,6 +114,15 @@ class DomainOptions:
                 return choice._replace(domain=zoomed)
         forms = "; ".join(" with ".join(f"--{name}" for name in needed) for _, needed, _ in ways)
         raise DomainError(f"These options make no domain. Give one of: {forms}.")
+
+    def box_only_notes(self, choice: Choice | None) -> list[str]:
+        """What a command that does not decide the property of --vnnlib must say."""
+        if choice is None or choice.property is None:
+            return []
+        return [
+            f"Only the box of {self.vnnlib} was used. Its property was not decided, and the exit "
+            "status says nothing about it: `unrectify verify MODEL PROPERTY` decides it."
+        ]
 
     def _corners(self, net: "ur.Network", _: "Samples | None") -> Choice:
         lower = vector(str(self.lower), "--lower", net)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -41,6 +41,10 @@ class Inputs:
     as_json: Json = False
     loading: ModelOptions = field(default_factory=ModelOptions)
     data: DataOptions = field(default_factory=DataOptions)
+
+    def choosing(self, outputs: str | None) -> "Inputs":
+        """The same, with the network pruned to the outputs that --outputs lists."""
+        return replace(self, loading=self.loading.choosing(outputs))
 
     @cached_property
     def net(self) -> "ur.Network":

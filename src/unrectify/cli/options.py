@@ -4,7 +4,7 @@ import csv
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,9 +18,11 @@ if TYPE_CHECKING:
 
 Numbers = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
 Json = Annotated[bool, Parameter(name="--json", help="Print one JSON document.")]
-Model = Annotated[Path, Parameter(help="An ONNX or .nnet file.")]
+Model = Annotated[Path, Parameter(help="An ONNX or .nnet file, which may end in .gz.")]
 Seconds = Annotated[float, Parameter(help="About how long to search, in seconds.")]
 Outputs = Annotated[str | None, Parameter(help="Use only these outputs, such as 0,3.")]
+
+UNLIMITED = 1e18  # Stands for "inf" where a whole number is needed.
 
 
 def numbers(text: str, option: str, kind: type = float) -> list[Any]:
@@ -63,12 +65,21 @@ class ModelOptions:
     "How outputs become a class: largest, smallest, none, or the threshold of a single output."
     class_names: Numbers = None
     "A name for each class, in order, separated by commas."
+    chosen: Annotated[tuple[int, ...] | None, Parameter(parse=False)] = None
 
-    def load(self, path: Path) -> "ur.Network":
+    def choosing(self, outputs: str | None) -> "ModelOptions":
+        """The options that load only the outputs that a command's --outputs lists."""
+        chosen = indices(outputs, "--outputs")
+        return self if chosen is None else replace(self, chosen=tuple(chosen))
+
+    def load(self, path: Path, outputs: tuple[int, ...] | None = None) -> "ur.Network":
+        """``outputs`` picks again among those that the options choose."""
         shape = indices(self.input_shape, "--input-shape")
-        net = ur.load(path, input_shape=shape, normalize=self.normalize)
-        if self.node is not None:
-            net = ur.subgraph(net, self.node)
+        choices: list[Any] = [c for c in (self.node, self.chosen, outputs) if c is not None]
+        first, *later = choices or [None]
+        net = ur.load(path, input_shape=shape, normalize=self.normalize, outputs=first)
+        for numbered in later:
+            net = ur.subgraph(net, outputs=numbered)
         names = None if self.class_names is None else _names(self.class_names)
         return net.with_decision(self.decision, names)
 
@@ -138,4 +149,34 @@ class ResourceOptions:
             yield settings | {"executor": client}
 
 
-NO_RESOURCES = ResourceOptions()
+@Parameter(name="*", group=Group("Resources", sort_key=5))
+@dataclass(frozen=True)
+class SearchOptions:
+    workers: int | None = None
+    "Threads to use. The default is every core."
+    scheduler: str | None = None
+    "The address of a Dask scheduler to run on."
+    max_memory: float | None = None
+    "Keep the open cells of the search within this many GB. The default is 2."
+
+    @contextmanager
+    def opened(self) -> Iterator[dict[str, Any]]:
+        """The keyword arguments of a search."""
+        from unrectify.support.workers import thread_count
+
+        thread_count(self.workers)
+        limit = {} if self.max_memory is None else {"max_memory": memory_bytes(self.max_memory)}
+        with ResourceOptions(self.workers, self.scheduler).opened() as settings:
+            yield {"workers": self.workers, "executor": settings.get("executor"), **limit}
+
+
+def memory_bytes(gigabytes: float) -> float:
+    if not gigabytes > 0:
+        raise UnrectifyError(
+            f"--max-memory is {gigabytes:g}. Give a positive number of GB, or inf."
+        )
+    return min(1e9 * gigabytes, UNLIMITED)
+
+
+NO_LOADING, NO_DATA = ModelOptions(), DataOptions()
+NO_RESOURCES, NO_SEARCH = ResourceOptions(), SearchOptions()

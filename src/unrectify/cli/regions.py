@@ -10,7 +10,7 @@ from cyclopts import Parameter
 import unrectify as ur
 from unrectify.cli.domain_options import NO_DOMAIN, Choice, DomainOptions
 from unrectify.cli.inputs import Inputs
-from unrectify.cli.options import NO_RESOURCES, ResourceOptions
+from unrectify.cli.options import NO_RESOURCES, UNLIMITED, Outputs, ResourceOptions, memory_bytes
 from unrectify.cli.output import DONE, status_of, working
 from unrectify.support.budget import Budget
 from unrectify.support.errors import DomainError, UnrectifyError
@@ -23,7 +23,6 @@ _LONG_RUN = 200_000  # After this many regions, the progress line gives a foreca
 _SAMPLED_SECONDS, _VERDICT_SECONDS = 20, 60
 _INSET_REGIONS = 20_000
 _STORED_GB = 8
-_UNLIMITED = 1e18  # Stands for "inf" where a whole number is needed.
 
 
 def regions(
@@ -32,6 +31,7 @@ def regions(
     out: Annotated[Path | None, Parameter(alias="-o")] = None,
     colour: Annotated[Literal["class", "slope", "output"], Parameter(alias="--color")] = "class",
     output: int = 0,
+    outputs: Outputs = None,
     save: Path | None = None,
     count: bool = False,
     stream: Path | None = None,
@@ -69,6 +69,7 @@ def regions(
             "no picture. Give one."
         )
     limits = _limits(max_regions, max_memory)
+    given = given.choosing(outputs)
     net = given.net
     whole, marked, prop = where.choose(net, given.samples) or _default(given)
     if prop:
@@ -113,10 +114,8 @@ def _limits(regions: float | None, memory: float | None) -> dict[str, Any]:
     """The limits as keyword arguments. An infinite one is none."""
     if not (regions is None or regions >= 1):
         raise UnrectifyError(f"--max-regions is {regions:g}. Allow at least one, or inf for all.")
-    if not (memory is None or memory > 0):
-        raise UnrectifyError(f"--max-memory is {memory:g}. Give a positive number of GB, or inf.")
-    limits = {"max_memory": min(1e9 * (memory or _STORED_GB), _UNLIMITED)}
-    return limits if regions is None else limits | {"max_regions": int(min(regions, _UNLIMITED))}
+    limits = {"max_memory": memory_bytes(_STORED_GB if memory is None else memory)}
+    return limits if regions is None else limits | {"max_regions": int(min(regions, UNLIMITED))}
 
 
 def _forecast(net: "ur.Network", domain: "Domain", progress: Callable[[str], None]) -> Callable:

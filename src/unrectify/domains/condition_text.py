@@ -47,6 +47,7 @@ def violations_of(text: str, inputs: int, outputs: int) -> tuple[list[Clause], l
     assembler = Assembler(inputs, outputs)
     try:
         code = " ".join(text.replace("≤", "<=").replace("≥", ">=").replace("−", "-").split())
+        code = re.sub("(?<![<>=!])=(?!=)", "==", code)
         formula = _prefix_form(ast.parse(code, mode="eval").body)
         clauses = [*map(assembler.clause, Expander(number_of).choices(formula, holds=False))]
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:

@@ -6,7 +6,7 @@ The variables are numbered with the inputs first. Mistakes raise ``ValueError``.
 import math
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 import numpy as np
@@ -61,18 +61,19 @@ class Assembler:
         """A case for each distinct box in which all assertions may hold, in order of appearance."""
         # An image has thousands of bounds that hold in every clause, so they are applied once.
         common = self._sorted(i for part in assertions if len(part) == 1 for i in part[0])
-        branching = [part for part in assertions if len(part) != 1]
-        boxes: dict[frozenset, list[_Conjunction]] = {}
-        for choice in all_of(branching):
+        outer = _with_ends(np.full((2, self.inputs), -np.inf), common.ends).tobytes()
+        boxes: dict[bytes, list[_Conjunction]] = {}
+        for choice in all_of(part for part in assertions if len(part) != 1):
             own = self._sorted(choice)
-            own.ends = {e: v for e, v in own.ends.items() if v > common.ends.get(e, -math.inf)}
-            if len(common.ends) + sum(e not in common.ends for e in own.ends) < 2 * self.inputs:
-                rows = [row for row in common.rows + own.rows if row.terms[-1][0] < self.inputs]
-                own.ends |= _implied_ends(ChainMap(own.ends, common.ends), rows)
-            boxes.setdefault(frozenset(own.ends.items()), []).append(own)
-        self._reserve(len(boxes) * 4 * self.inputs)
-        corners = _with_ends(np.full((2, self.inputs), -np.inf), common.ends)
-        cases = [c for own in boxes.values() for c in self._cases(corners, common, own, name_of)]
+            corners = self._narrowed(outer, common, own)
+            if corners not in boxes:
+                self._reserve(4 * self.inputs)
+            boxes.setdefault(corners, []).append(replace(own, ends={}))
+        cases = [
+            case
+            for corners, choices in boxes.items()
+            for case in self._cases(np.frombuffer(corners).reshape(2, -1), common, choices, name_of)
+        ]
         if not cases:
             self.notes[_EMPTY] = None
         return cases
@@ -127,15 +128,22 @@ class Assembler:
                 result.open_ends.append((end, value, inequality))
         return result
 
+    def _narrowed(self, outer: bytes, common: _Conjunction, own: _Conjunction) -> bytes:
+        """The corners of one choice. As bytes they are compact, and equal boxes are equal keys."""
+        ends = {e: value for e, value in own.ends.items() if value > common.ends.get(e, -math.inf)}
+        if len(common.ends) + sum(end not in common.ends for end in ends) < 2 * self.inputs:
+            rows = [row for row in common.rows + own.rows if row.terms[-1][0] < self.inputs]
+            ends |= _implied_ends(ChainMap(ends, common.ends), rows)
+        return _with_ends(np.frombuffer(outer).reshape(2, -1), ends).tobytes() if ends else outer
+
     def _cases(
         self,
-        outer: np.ndarray,
+        corners: np.ndarray,
         common: _Conjunction,
         choices: list[_Conjunction],
         name_of: Callable[[int], str],
     ) -> list[Case]:
         """The case of the choices that share a box. It is several only if ends were moved."""
-        corners = _with_ends(outer, choices[0].ends)
         if (corners[0] > -corners[1]).any():
             return []
         if np.isinf(corners).any():
@@ -160,7 +168,7 @@ class Assembler:
             if moved:
                 self.notes[_MOVED_ENDS] = None
             if (lower <= -negated_upper).all():
-                box = box_or_point(lower + 0.0, 0.0 - negated_upper)
+                box = box_or_point(lower, 0.0 - negated_upper)
                 cases.append(Case(box, tuple(dict.fromkeys(clauses))))
         return cases
 
@@ -191,7 +199,7 @@ def _with_ends(corners: np.ndarray, ends: dict[_End, float]) -> np.ndarray:
     """The lower corner and the negated upper one, with some ends replaced."""
     corners = corners.copy()
     for (variable, sign), value in ends.items():
-        corners[int(sign < 0), variable] = value
+        corners[int(sign < 0), variable] = value + 0.0  # -0.0 must make the same box as 0.0.
     return corners
 
 

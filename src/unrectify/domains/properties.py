@@ -149,6 +149,33 @@ class Property(Presentable):
         return self._only_case().unsafe if self.cases else ()
 
     @property
+    def outputs_read(self) -> tuple[int, ...]:
+        """The flat outputs that the conditions depend on."""
+        read = {trend.output for case in self.cases for trend in case.trends}
+        for clause in {clause for case in self.cases for clause in case.unsafe}:
+            read.update(np.flatnonzero(clause.matrix.any(0)).tolist())
+        return tuple(sorted(read))
+
+    def on_outputs(self, outputs: tuple[int, ...]) -> "Property":
+        """The same property for the network of these ``outputs``, which cover ``outputs_read``."""
+
+        def narrowed(case: Case) -> Case:
+            unsafe = (
+                Clause(c.matrix[:, outputs], c.offset, c.strict, c.inputs) for c in case.unsafe
+            )
+            trends = (Trend(outputs.index(t.output), t.input, t.sign) for t in case.trends)
+            return Case(case.domain, tuple(unsafe), tuple(trends))
+
+        declaration = self.declaration and dataclasses.replace(
+            self.declaration, outputs=len(outputs), output_ports=()
+        )
+        listed = ", ".join(map(str, outputs))
+        note = f"Only the outputs that the property reads were loaded, and are shown: {listed}."
+        return self.of_cases(
+            map(narrowed, self.cases), self.scope, (*self.notes, note), declaration
+        )
+
+    @property
     def _name(self) -> str:
         return str(self.declaration.path) if self.declaration else "the property"
 

@@ -7,12 +7,13 @@ from unrectify.domains.declaration import Declaration
 from unrectify.domains.formulas import Expander, written
 from unrectify.domains.inequalities import Assembler
 from unrectify.domains.properties import Case, Property
-from unrectify.formats.compressed import read_text
+from unrectify.formats.compressed import format_suffix, read_text
 from unrectify.formats.refusals import refusing
 from unrectify.formats.s_expressions import parse
 from unrectify.formats.vnnlib_variables import TensorVariables, Variables
 from unrectify.support.errors import DomainError
 from unrectify.support.files import PathLike, existing_file
+from unrectify.support.spelling import either
 
 _IGNORED = ("set-logic", "set-info", "set-option", "check-sat", "get-model", "get-value", "exit")
 _REMEDY = "It needs UTF-8 text with bounds on every input, and linear conditions on real numbers."
@@ -24,6 +25,9 @@ def load_property(path: PathLike, which: int | None = None) -> Property:
     A union of boxes is one property, unless ``which`` picks one of them, counted from 0.
     """
     file = existing_file(path, DomainError)
+    if format_suffix(file) in (".onnx", ".nnet"):
+        remedy = either("Name a .vnnlib file.", "Name the model first, and then a .vnnlib file.")
+        raise DomainError(f"{file} is a network, not a property.", remedy=remedy)
     text = read_text(file, DomainError)
     with refusing(ValueError, DomainError, f"{file} is not a usable .vnnlib file", _REMEDY):
         try:

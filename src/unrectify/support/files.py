@@ -7,6 +7,7 @@ import sys
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TextIO
 
 from unrectify.support.errors import UnrectifyError
 from unrectify.support.scratch import scratch_folder, scratch_name, temporary
@@ -122,6 +123,17 @@ def replacing(path: PathLike, kind: Format | None = None) -> Iterator[Path]:
             if old:
                 _copy_permissions(file, old, scratch)
             scratch.replace(file)
+
+
+@contextmanager
+def writing_as_it_comes(path: PathLike, kind: Format | None = None) -> Iterator[TextIO]:
+    """Yield an emptied text file, for a record whose lines must outlast a run that is killed."""
+    file = writable_file(path, kind)
+    descriptor = _descriptor(file)
+    with _refusing_failures(file):
+        target = file if descriptor is None else os.dup(descriptor)
+        with open(target, "w", buffering=1, encoding="utf-8", newline="") as stream:
+            yield stream
 
 
 @contextmanager

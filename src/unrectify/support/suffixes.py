@@ -33,6 +33,7 @@ class Format:
 ONNX = Format("an ONNX model", (".onnx", ".pb"), "End it in .onnx.")
 PARTITION = Format("a partition", (".npz",), "End it in .npz.")
 CSV = Format("comma-separated values", (".csv", ".txt"), "End it in .csv.")
+RESULT = Format("a verdict", (".txt", ".csv"), "End it in .txt.")
 PICTURE = Format("a picture", (".png", ".svg", ".pdf"), "End it in .png, .svg or .pdf.")
 REPORT = Format("a report", (".html", ".htm", ".json"), "End it in .html or .json.")
 FOLDER = Format("a folder of files", (), "Leave the suffix out.")

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError, Message
 from unrectify.formats.compressed import MAX_MODEL_BYTES, format_suffix, read_bytes
 from unrectify.formats.refusals import refusing
 from unrectify.graph.draft import check_size
-from unrectify.support.errors import ModelError
+from unrectify.support.errors import ModelError, UnrectifyError
 
 
 def _parsed(path: Path) -> onnx.ModelProto:
@@ -50,7 +50,7 @@ def weight_files(path: Path) -> list[Path]:
         return []
     try:
         model = _parsed(path)
-    except ModelError:
+    except UnrectifyError:
         return []
     entries = (entry for tensor in _tensors(model) for entry in tensor.external_data)
     names = {entry.value for entry in entries if entry.key == "location"}
