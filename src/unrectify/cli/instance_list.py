@@ -1,8 +1,8 @@
 """``unrectify verify --instances``."""
 
 import csv
-import math
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,7 +31,7 @@ def verify_list(
     search: SearchOptions,
 ) -> int:
     from unrectify.formats.competition import read_instances
-    from unrectify.workflows.instances import run_instances, tally
+    from unrectify.workflows.instances import run_instances
 
     try:
         instances = read_instances(path)
@@ -39,25 +39,27 @@ def verify_list(
         with _recording(result, [path]):  # An older result must not outlast a run that fails.
             raise
     outcomes: list[Outcome] = []
+    counts: Counter[str] = Counter()
+
+    def state(cells: object = None) -> str:
+        parts = [f"{len(outcomes):,} of {len(instances):,} done"]
+        parts += [f"{verdict}: {count:,}" for verdict, count in counts.items()]
+        return ", ".join(parts) + (f"; now {cells}" if cells else "")
+
     with _recording(result, _sources(path, instances)) as record, search.opened() as settings:
-        Budget.of(math.inf if seconds is None else seconds)
+        if seconds is not None:
+            Budget.of(seconds)  # A wrong limit is refused once, and not in every row.
         try:
             with working("Verifying") as progress:
-
-                def show(state: object = "starting") -> None:
-                    counts = ", ".join(f"{n:,} {word}" for word, n in tally(outcomes).items())
-                    done = f"{len(outcomes):,} of {len(instances):,} done"
-                    progress(f"{done} ({counts}); next: {state}" if counts else f"{done}; {state}")
-
-                for outcome in run_instances(
-                    instances, loading.load, seconds, progress=show, **settings
-                ):
+                settings["progress"] = lambda cells: progress(state(cells))
+                for outcome in run_instances(instances, loading.load, seconds, **settings):
                     outcomes.append(outcome)
+                    counts[outcome.verdict] += 1
                     record(outcome)
-                    show()
+                    progress(state())
         finally:  # What was found is shown after Ctrl-C too.
             _present(outcomes, len(instances), as_json)
-    return next((status for word, status in _STATUSES.items() if tally(outcomes)[word]), DONE)
+    return next((status for verdict, status in _STATUSES.items() if counts[verdict]), DONE)
 
 
 def _sources(path: Path, instances: Sequence["Instance"]) -> Iterator[Path]:

@@ -1,9 +1,9 @@
 """Deciding the properties in files: one pair of a network and a property, or a list of them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
@@ -72,6 +72,11 @@ class Outcome:
     def verdict(self) -> str:
         return _VERDICTS.get(self.result, "undecided")
 
+    def to_json(self) -> dict[str, Any]:
+        row = {key: getattr(self.instance, key) for key in ("line", "network", "property")}
+        own = {key: getattr(self, key) for key in ("verdict", "result", "seconds", "notes")}
+        return row | {"holds": None} | self.details | own
+
 
 class _Shelf:
     """Keeps what was read from a file, or its refusal, until the last row that names the file."""
@@ -139,18 +144,16 @@ def tally(outcomes: Sequence[Outcome]) -> Counter[str]:
 
 def rows_summary(outcomes: Sequence[Outcome]) -> Summary:
     """A line for each instance. A note that several share is given once."""
-    columns = [Field("line", "Line"), Field("network", "Network"), Field("property", "Property")]
-    columns += [Field("verdict", "Verdict"), Field("seconds", "Seconds")]
-    rows, lines = [], {}  # type: ignore[var-annotated]
-    for outcome in outcomes:
-        row = outcome.instance
-        rows.append(
-            (row.line, row.network, row.property, outcome.verdict, round(outcome.seconds, 3))
-        )
-        for note in outcome.notes:
-            lines.setdefault(note, []).append(str(row.line))
+    rows, lines = [], defaultdict(list)
+    for one in outcomes:
+        names = PurePath(one.instance.network).name, PurePath(one.instance.property).name
+        rows.append((one.instance.line, *names, one.verdict, round(one.seconds, 3)))
+        for note in one.notes:
+            lines[note].append(str(one.instance.line))
+    labels = "Line", "Network", "Property", "Verdict", "Seconds"
+    table = Table("instances", [Field(label.lower(), label) for label in labels], rows)
     notes = [f"Line{'s' * (len(on) > 1)} {', '.join(on)}: {note}" for note, on in lines.items()]
-    return Summary("Instances", tables=[Table("instances", columns, rows)], notes=notes)
+    return Summary("Instances", tables=[table], notes=notes)
 
 
 def totals_summary(outcomes: Sequence[Outcome], listed: int) -> Summary:
@@ -162,16 +165,5 @@ def totals_summary(outcomes: Sequence[Outcome], listed: int) -> Summary:
     if len(outcomes) < listed:
         summary.add("not_run", "Not run", listed - len(outcomes))
     summary.add("seconds", "Seconds", round(sum(outcome.seconds for outcome in outcomes), 3))
-    (table,) = rows_summary(outcomes).tables
-    keys = [column.key for column in table.columns]
-    summary.details["instances"] = [
-        {
-            "holds": None,
-            **one.details,
-            **dict(zip(keys, row)),
-            "result": one.result,
-            "notes": one.notes,
-        }
-        for one, row in zip(outcomes, table.rows)
-    ]
+    summary.details["instances"] = [outcome.to_json() for outcome in outcomes]
     return summary
