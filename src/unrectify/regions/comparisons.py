@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -59,11 +60,24 @@ def class_shares(regions: RegionArrays) -> np.ndarray:
     """For each class of the network's decision, the share of the domain where it is chosen."""
     count = required(regions.network.decision, "class shares").count
 
-    def volumes(batch: slice, cells: Cells) -> np.ndarray:
-        pieces = class_pieces(regions, batch, cells)
-        return np.bincount(pieces.labels, pieces.cells.volumes, count)
+    def survey(batch: slice, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+        """Each region's class, or -1 if it has several. Also the classes' volumes in those."""
+        scores = _scores(regions, batch, cells)
+        contends = scores.contenders(cells)
+        is_mixed = contends.sum(1) > 1
+        sole = np.where(is_mixed, -1, scores.classes[contends.argmax(1)])
+        if not is_mixed.any():
+            return sole, np.zeros(count)
+        pieces = classes.class_pieces(cells, scores, contends & is_mixed[:, None])
+        return sole, np.bincount(pieces.labels, pieces.cells.volumes, count)
 
-    return np.sum(regions.map_batches(volumes), axis=0) / regions.domain.first_cell.volume
+    soles, in_mixed = zip(*regions.map_batches(survey))
+    # Volumes are slow to find, so whole subtrees of one class are measured as one cell.
+    tree, labels = regions.tree.merged(np.concatenate(soles))
+    in_merged = replace(regions, tree=tree).map_batches(
+        lambda batch, cells: np.bincount(labels[batch], cells.volumes, count)
+    )
+    return np.sum([*in_mixed, *in_merged], axis=0) / regions.domain.first_cell.volume
 
 
 def decision_boundary(regions: RegionArrays) -> np.ndarray:

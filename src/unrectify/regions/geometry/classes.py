@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import scipy
 
 from unrectify.domains.first_cell import FirstCell
 from unrectify.graph.decisions.decision import Decision
@@ -12,6 +11,8 @@ from unrectify.regions.geometry.cells import Cells, exactly_if_needed
 
 # A facet lies on a tie if the scores agree on it to within so many tolerances.
 _TIE_TOLERANCES = 64
+_GENERIC_DIRECTION = np.array([np.cos(1), np.sin(1)])
+_NEARBY = (1, -1, 2, -2, 3, -3, 4, -4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +46,13 @@ class Scores:
         least, most = cells.extremes(self.forms - self.forms[numbers, leaders][:, None])
         return least, most, self.tolerances + self.tolerances[numbers, leaders][:, None]
 
+    def contenders(self, cells: Cells) -> np.ndarray:
+        """For each cell, which scores may lead on a part of it. One at least does."""
+        least, most, tolerances = self.against_leaders(cells)
+        contends, is_tied = most > tolerances, (least >= -tolerances) & (most <= tolerances)
+        contends[np.arange(len(cells)), is_tied.argmax(1)] = True
+        return contends
+
     def gaps(
         self, owners: np.ndarray, ours: np.ndarray, theirs: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -72,11 +80,12 @@ def contested_outputs(
 
 
 @exactly_if_needed
-def class_pieces(cells: Cells, scores: Scores) -> Pieces:
-    """Split whole regions by class. Near ties are settled as in ``kernels/winners.py``."""
-    least, most, tolerances = scores.against_leaders(cells)
-    contends, is_tied = most > tolerances, (least >= -tolerances) & (most <= tolerances)
-    contends[np.arange(len(cells)), is_tied.argmax(1)] = True
+def class_pieces(cells: Cells, scores: Scores, among: np.ndarray | None = None) -> Pieces:
+    """Split whole regions by class: ``among`` these contenders, if they are known.
+
+    Near ties are settled as in ``kernels/winners.py``.
+    """
+    contends = scores.contenders(cells) if among is None else among.copy()
     is_close = _has_near_ties(cells, scores, contends)
     for last in np.flatnonzero(contends[is_close].any(0))[::-1]:
         (tried,) = np.nonzero(is_close & contends[:, last])
@@ -142,6 +151,12 @@ def facets_between_classes(labels: np.ndarray, centres: np.ndarray) -> np.ndarra
     """Each tied facet is listed from both sides. Keep one of those whose classes differ."""
     if len(labels) < 2:
         return np.zeros(len(labels), dtype=bool)
-    _, pairs = scipy.spatial.KDTree(centres).query(centres, k=2)
-    partner = np.where(pairs[:, 0] == np.arange(len(labels)), pairs[:, 1], pairs[:, 0])
-    return labels < labels[partner]
+    # The two centres differ by rounding, so they come close together along any generic direction.
+    order = np.argsort(centres @ _GENERIC_DIRECTION[: centres.shape[1]])
+    partners, distances = order.copy(), np.full(len(order), np.inf)
+    for shift in _NEARBY:
+        others = np.roll(order, shift)
+        apart = np.abs(centres[others] - centres[order]).sum(1)
+        is_nearer = (apart < distances) & (others != order)
+        partners[is_nearer], distances[is_nearer] = others[is_nearer], apart[is_nearer]
+    return labels < labels[partners[np.argsort(order)]]

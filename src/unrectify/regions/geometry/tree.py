@@ -11,6 +11,7 @@ from unrectify.regions.kernels.tree import locate
 from unrectify.support.sizes import batch_length
 
 _BATCH_VERTICES = 1 << 18
+_MERGED_REGIONS = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,13 +56,43 @@ class CutTree:
         """Runs of regions whose vertices and maps are small enough to hold at once."""
         # A cell has about 2^d vertices, and measuring it takes about 4^d steps.
         by_cells = min(_BATCH_VERTICES >> self.dimension, 4 * _BATCH_VERTICES >> 2 * self.dimension)
-        step = min(by_cells, batch_length(self.maps[0].size))
+        step = min(by_cells, batch_length(self.maps[:1].size))
         for start in range(0, len(self.leaves), step):
             yield slice(start, min(start + step, len(self.leaves)))
 
     def cells(self, regions: slice | np.ndarray) -> Cells:
         """The cells of some regions, which must be in rising order."""
         return Cells.of_tree(self.planes, self.spans, np.ascontiguousarray(self.leaves[regions]))
+
+    def merged(self, labels: np.ndarray) -> tuple["CutTree", np.ndarray]:
+        """The tree whose regions are the largest subtrees with one label, and their labels.
+
+        Regions with a negative label are left out. The new ones have no outputs.
+        """
+        starts = range(0, len(labels), _MERGED_REGIONS)
+        roots = np.concatenate([self._uniform(s, labels[s : s + _MERGED_REGIONS]) for s in starts])
+        tree = CutTree(
+            self.planes, self.spans, roots, np.empty((len(roots), 0, self.dimension + 1))
+        )
+        return tree, labels[np.searchsorted(self.leaves, roots)]
+
+    def _uniform(self, start: int, labels: np.ndarray) -> np.ndarray:
+        """The roots of those subtrees, within the run of regions that has these labels."""
+        leaves = self.leaves[start : start + len(labels)]
+        first = self.leaves[start - 1] + 1 if start else 0
+        spans = self.spans[first : leaves[-1] + 1]
+        nodes = np.arange(len(spans))
+        # The tips of the tree are the regions, and the cells that another tree goes on with.
+        is_tip, at_nodes = spans == 1, np.full(len(spans), -1)
+        at_nodes[leaves - first] = labels
+        tips, tips_before = at_nodes[is_tip], np.append(0, is_tip.cumsum())
+        runs, ends = np.append(0, np.diff(tips) != 0).cumsum(), nodes + spans
+        own, last = tips_before[:-1], tips_before[ends.clip(max=len(spans))] - 1
+        is_uniform = (ends <= len(spans)) & (runs[own] == runs[last]) & (tips[own] >= 0)
+        # An only child is a step on the way to a smaller cell, so it does not fill its parent.
+        is_uniform[:-1] &= spans[1:] != spans[:-1] - 1
+        covered = np.append(0, np.maximum.accumulate(ends * is_uniform)[:-1])
+        return first + np.flatnonzero(is_uniform & (nodes >= covered))
 
     def path(self, region: int) -> np.ndarray:
         """The planes that cut a region out of the cube."""
