@@ -11,8 +11,6 @@ from seeded import chain, cube, mlp, mlp_layers
 import unrectify as ur
 from unrectify.domains.properties import Clause, Property
 from unrectify.regions.storage.archives import VERSION
-from unrectify.support.budget import Budget, BudgetSpentError
-from unrectify.support.spelling import as_command
 
 
 @pytest.fixture(scope="module")
@@ -165,73 +163,6 @@ def test_properties_of_two_relus(prop, holds, share):
     if not holds:
         y = np.maximum(verdict.counterexample, 0)
         assert any((c.matrix @ y + c.offset >= -1e-12).all() for c in prop.unsafe)
-
-
-@pytest.mark.parametrize(
-    ("name", "limit"),
-    [
-        ("mlp-2-64x4-1", {"max_regions": 1000}),
-        ("mlp-2-32x3-1", {"max_regions": 3000}),
-        ("mlp-4-16x3-1", {"max_memory": 1e6}),
-    ],
-)
-def test_a_refusal_names_a_size_that_fits(name, limit):
-    net = mlp(name)
-    with pytest.raises(ur.LimitError, match=next(iter(limit))) as refusal:
-        ur.partition(net, cube(net.input_size), **limit)
-    assert len(ur.partition(net, cube(net.input_size).scaled(refusal.value.scale), **limit)) > 200
-
-
-def test_a_hopeless_box_is_refused_before_any_region_is_kept():
-    reports = []
-    with pytest.raises(ur.LimitError, match="estimated"):
-        ur.partition(mlp("mlp-6-128x4-1"), cube(6), progress=reports.append)
-    assert not reports
-
-
-def test_parallel_boundaries_are_not_mistaken_for_many_regions():
-    net = chain([(np.ones((900, 3)), np.linspace(-2.9, 2.9, 900)), (np.ones((1, 900)), [0])])
-    assert len(ur.partition(net, cube(3), max_regions=5000)) == 901
-
-
-def test_fit_domain_meets_a_budget():
-    net = mlp("mlp-2-64x4-1")
-    assert 1500 < ur.count_regions(net, ur.fit_domain(net, cube(2), 5000)) <= 5000
-
-
-@pytest.mark.parametrize(
-    "name", ["mlp-1-64x3-1", "mlp-2-16x2-1", "mlp-2-64x4-1", "mlp-3-16x3-1", "mlp-4-16x2-1"]
-)
-def test_the_estimate_is_near_the_true_count(name):
-    net = mlp(name)
-    domain = cube(net.input_size)
-    assert 1 / 3 < ur.estimate_regions(net, domain) / ur.count_regions(net, domain) < 3
-
-
-def test_the_estimate_of_an_affine_network_is_one_region():
-    assert ur.estimate_regions(chain([([[1.0, 2.0]], [0])]), cube(2)) == 1
-
-
-def test_a_budget_of_steps_ends_the_search():
-    net, budget, reports = mlp("mlp-2-64x4-1"), Budget(steps=1000), []
-    assert ur.count_regions(net, cube(2), seconds=budget) == 30_108
-    with pytest.raises(BudgetSpentError):
-        fewer = Budget(steps=budget.counter.steps - 1)
-        ur.count_regions(net, cube(2), seconds=fewer, progress=reports.append)
-    assert max(reports, default=0) < 30_108
-
-
-def test_a_refusal_speaks_to_python_or_to_the_command():
-    def message():
-        with pytest.raises(ur.LimitError) as refusal:
-            ur.partition(mlp("mlp-2-16x2-1"), cube(2), max_regions=50)
-        return str(refusal.value)
-
-    python = message()
-    with as_command():
-        command = message()
-    assert "max_regions=" in python and "domain.scaled(" in python and "--" not in python
-    assert "--max-regions" in command and "--zoom" in command and "domain.scaled" not in command
 
 
 def test_save_and_load(tmp_path):

@@ -1,7 +1,8 @@
 """``unrectify regions``."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -12,14 +13,15 @@ from unrectify.cli.domain_options import NO_DOMAIN, Choice, DomainOptions
 from unrectify.cli.inputs import Inputs
 from unrectify.cli.options import NO_RESOURCES, UNLIMITED, Outputs, ResourceOptions, memory_bytes
 from unrectify.cli.output import DONE, status_of, working
+from unrectify.support import clock
 from unrectify.support.budget import Budget
-from unrectify.support.errors import DomainError, UnrectifyError
+from unrectify.support.errors import DomainError, LimitError, UnrectifyError
 
 if TYPE_CHECKING:
     from unrectify.domains.domain import Domain
     from unrectify.support.summary import Summary
 
-_LONG_RUN = 200_000  # After this many regions, the progress line gives a forecast.
+_LONG_SECONDS = 4  # After a search has taken so long, the progress line gives a forecast.
 _SAMPLED_SECONDS, _VERDICT_SECONDS = 20, 60
 _INSET_REGIONS = 20_000
 _STORED_GB = 8
@@ -85,8 +87,9 @@ def regions(
     found = holds = verdict = None
     with resources.opened() as settings:
         settings |= limits
-        with working("Finding regions") as progress:
-            watched: dict[str, Any] = settings | {"progress": _forecast(net, domain, progress)}
+        with working("Finding regions") as progress, _refusals_after(zoom):
+            tell = _forecast(net, domain, resources.device, progress)
+            watched: dict[str, Any] = settings | {"progress": tell}
             if count or stream:
                 summary = _unstored(net, domain, stream, watched)
             elif sampled and picture:
@@ -118,13 +121,31 @@ def _limits(regions: float | None, memory: float | None) -> dict[str, Any]:
     return limits if regions is None else limits | {"max_regions": int(min(regions, UNLIMITED))}
 
 
-def _forecast(net: "ur.Network", domain: "Domain", progress: Callable[[str], None]) -> Callable:
+@contextmanager
+def _refusals_after(zoom: float) -> Iterator[None]:
+    """A --zoom that a refusal names replaces the one that was given, so it must include that."""
+    from unrectify.regions.estimation.sizing import shrinking
+
+    try:
+        yield
+    except LimitError as error:
+        if error.scale:
+            error.remedy = error.remedy.replace(
+                shrinking(error.scale), shrinking(error.scale, zoom)
+            )
+        raise
+
+
+def _forecast(
+    net: "ur.Network", domain: "Domain", device: str, progress: Callable[[str], None]
+) -> Callable:
     """Once a run has proved long, say what to expect and what would be quicker."""
-    expected = functools.cache(lambda: ur.estimate_regions(net, domain))
+    expected = functools.cache(lambda: ur.estimate_regions(net, domain, device=device))
+    start = clock.now()
 
     def tell(count: int) -> None:
         outlook = ""
-        if _LONG_RUN < count < expected():
+        if clock.now() - start > _LONG_SECONDS and 2 * count < expected():
             outlook = f" of roughly {expected():.0e}; --fit N or --sampled would be quicker"
         progress(f"{count:,}{outlook}")
 

@@ -17,6 +17,7 @@ from llvmlite import binding
 from numba import types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.extending import is_jitted
 
 from unrectify.numerics.kernel_cache import KernelCache
 from unrectify.support import clock
@@ -61,15 +62,25 @@ class _HelperCompiler(Compiler):
 
 
 @functools.cache
-def _digest(folder: Path) -> str:
-    """numba's cache misses edits to a callee in another file, so its names carry a whole folder."""
-    sources = b"".join(file.read_bytes() for file in sorted(folder.glob("*.py")))
-    return hashlib.sha256(sources).hexdigest()[:10]
+def _digest(folders: frozenset[Path]) -> str:
+    """numba's cache misses edits to a callee in another file, so its names carry whole folders."""
+    files = sorted(file for folder in folders for file in folder.glob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:10]
+
+
+def _folders_behind(function: Callable[..., Any]) -> frozenset[Path]:
+    """The folder of a function, and of all compiled ones that its module imports, and so on."""
+    files, waiting = set(), [function]
+    while waiting:
+        if (file := (one := waiting.pop()).__code__.co_filename) not in files:
+            files.add(file)
+            waiting += [x.py_func for x in one.__globals__.values() if is_jitted(x)]
+    return frozenset(Path(file).parent for file in files)
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    function.__qualname__ += f"_{_digest(Path(function.__code__.co_filename).parent)}"
+    function.__qualname__ += f"_{_digest(_folders_behind(function))}"
     compiled: Any = numba.njit(function, nogil=True, **_OPTIONS)
     notice, compile_for = _EVERY_TIME, compiled._compiler.compile
     with suppress(RuntimeError, OSError):  # No cache folder is writable.

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
+from typing import NoReturn
 
 import numpy as np
 
@@ -11,14 +12,15 @@ from unrectify.graph.builder import Builder
 from unrectify.graph.network import Network
 from unrectify.graph.scores import linear_part
 from unrectify.graph.subgraphs import subgraph
+from unrectify.propagation.patterns import switching_nodes
 from unrectify.regions.enumeration.checking import PartitionCheck
-from unrectify.regions.enumeration.estimates import Sizer, may_exceed, refusal
 from unrectify.regions.enumeration.jobs import Job, Outcome
 from unrectify.regions.enumeration.scheduling import MAX_MEMORY, Resources, outcomes
+from unrectify.regions.estimation.sizing import Sizer
 from unrectify.regions.geometry.tree import CutTree
 from unrectify.regions.partition import Partition
 from unrectify.regions.storage.archives import write_stream
-from unrectify.support.budget import Budget
+from unrectify.support.budget import Budget, BudgetSpentError
 from unrectify.support.errors import DomainError, LimitError, PrecisionError, UnrectifyError
 from unrectify.support.files import PathLike
 from unrectify.support.spelling import either, option
@@ -27,8 +29,10 @@ from unrectify.support.torch_modes import in_plain_torch
 MAX_REGIONS = 10_000_000
 MAX_STREAMED_REGIONS = 1_000_000_000
 _OPERATIONS_A_REGION = 2e4  # No search finds a region in less time than these take.
-_TELLING_SHARE = 0.05  # Of the limit: enough regions to project the total from.
-_CLEAR_EXCESS = 1.5  # A projection refuses a domain only if it is this many times the limit.
+_CLEAR_EXCESS = 2  # An estimate refuses a domain only if it is this many times the limit.
+_ROUGH_SHORTFALL = 30  # A rough count is seldom more than this many times too low.
+_LONG_SEARCH = 1_000_000  # Finding so many regions takes several times as long as an estimate.
+_ESTIMATE_WORK = 4e9  # An estimate takes about as long as so many multiply-adds.
 
 Progress = Callable[[int], None] | None
 
@@ -50,7 +54,8 @@ def partition(
 
     The result is the same for any number of ``workers`` threads and on any ``executor``. The layers
     run on ``device``. A domain past ``max_regions``, ``max_memory`` bytes or ``seconds`` raises a
-    ``LimitError``. ``progress`` is called with the number of regions found so far.
+    ``LimitError``, which names a size that fits. ``progress`` is called with the number of regions
+    found so far.
     """
     linear, notes = _prepared(net, domain, max_regions)
     budget = _budget_for(executor, seconds)
@@ -119,9 +124,12 @@ def partition_at(regions: Partition, node: str | int) -> Partition:
 
 
 @in_plain_torch
-def estimate_regions(net: Network, domain: Domain) -> float:
-    """A quick guess at the regions of ``net`` on ``domain``. It may be off several times over."""
-    return Sizer(_prepared(net, domain, 1)[0], Resources()).estimate(domain)
+def estimate_regions(net: Network, domain: Domain, *, device: str = "cpu") -> float:
+    """About how many regions ``net`` has on ``domain``, from a random sample of the search.
+
+    It is seldom off by a factor of 2. The layers run on ``device``.
+    """
+    return Sizer(_prepared(net, domain, 1)[0], Resources(device=device)).estimate(domain)
 
 
 @in_plain_torch
@@ -212,32 +220,47 @@ def _limited(
 
     Given the argument that the limit is ``set_by``, a refusal names it and a size that fits.
     """
+    sizer, check, count = Sizer(net, resources), PartitionCheck(net, domain), 0
 
-    def refused(expected: float | None) -> LimitError:
+    def refuse(expected: float | None) -> NoReturn:
         if set_by is None:
-            return LimitError(f"The domain has more than {limit:,} regions.")
-        return refusal(Sizer(net, resources), domain, limit, option(set_by), expected)
+            raise LimitError(f"The domain has more than {limit:,} regions.")
+        raise sizer.too_many(domain, limit, option(set_by), expected)
 
-    estimate = 0.0
-    if may_exceed(net, domain.dimension, limit):
-        sizer = Sizer(net, resources)
-        estimate = sizer.estimate(domain)
-        if expected := sizer.confirmed_excess(domain, estimate, limit):
-            raise refused(expected)
-    count, covered, projected, check = 0, 0.0, None, PartitionCheck(net, domain)
-    for job, outcome in outcomes(net, domain, with_maps, resources):
-        count += outcome.regions
-        if estimate > limit:  # Then the share of the domain that is done gives a second opinion.
-            covered += (job.volume - sum(j.volume for j in outcome.jobs)) / domain.first_cell.volume
-            if count > _TELLING_SHARE * limit and count > _CLEAR_EXCESS * limit * covered:
-                projected = min(estimate, count / max(covered, 1e-12))
-        if projected or count > limit:
-            break
-        if resources.progress:
-            resources.progress(count)
-        if outcome.resolution:
-            check.add(outcome.resolution, outcome.tree)
-        yield job, outcome
-    if projected or count > limit:
-        raise refused(projected)
+    def refuse_if_hopeless() -> None:
+        if (expected := sizer.estimate(domain)) > _CLEAR_EXCESS * limit:
+            refuse(expected)
+
+    try:
+        due = _estimate_due(sizer, domain, limit)
+        if due == 0:
+            refuse_if_hopeless()
+        for job, outcome in outcomes(sizer.net, domain, with_maps, resources):
+            before, count = count, count + outcome.regions
+            if count > limit:
+                break
+            if before < due <= count:
+                refuse_if_hopeless()
+            if resources.progress:
+                resources.progress(count)
+            if outcome.resolution:
+                check.add(outcome.resolution, outcome.tree)
+            yield job, outcome
+        if count > limit:  # The search has stopped by now.
+            refuse(None)
+    except BudgetSpentError:
+        if set_by is None:
+            raise
+        raise sizer.too_slow(domain, count) from None
     check.finish()
+
+
+def _estimate_due(sizer: Sizer, domain: Domain, limit: int) -> float:
+    """After how many regions it pays to estimate their total. Most searches end before that."""
+    net = sizer.net
+    units = sum(net.nodes[node.inputs[0]].size for node in switching_nodes(net))
+    is_soon_met = limit * net.cost * 2**domain.dimension < _ESTIMATE_WORK
+    if is_soon_met or float(units) ** domain.dimension <= limit:
+        return math.inf
+    rough = sizer.rough_count(domain)
+    return 0 if rough > limit else _LONG_SEARCH if rough * _ROUGH_SHORTFALL > limit else math.inf

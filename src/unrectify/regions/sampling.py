@@ -11,8 +11,8 @@ from unrectify.graph.decisions.decision import Decision
 from unrectify.graph.network import Network
 from unrectify.graph.scores import deciding_part, scores_of
 from unrectify.graph.structure import is_piecewise_linear
-from unrectify.regions.enumeration.estimates import Sizer
 from unrectify.regions.enumeration.scheduling import Resources
+from unrectify.regions.estimation.sizing import Sizer
 from unrectify.regions.partition import Partition
 from unrectify.regions.partitioning import try_partition
 from unrectify.support.budget import Budget, BudgetSpentError

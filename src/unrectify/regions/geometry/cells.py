@@ -104,7 +104,7 @@ class Cells:
         pool = Vertices.empty(parts[0].dimension, starts[-1], words)
         points = [part.pool.points[: part.starts[-1] * pool.stride] for part in parts]
         np.concatenate(points, out=pool.points)
-        masks = [part._widened(words).masks[: part.starts[-1] * words] for part in parts]
+        masks = [part.widened(words).masks[: part.starts[-1] * words] for part in parts]
         np.concatenate(masks, out=pool.masks)
         planes = Facets(
             np.concatenate([own.planes[: own.starts[-1]] for own in facets]),
@@ -226,7 +226,7 @@ class Cells:
         def attempt(sizes: BufferSizes) -> Cells:
             result = self._receiver(chosen, sizes)
             pool, form = working_pool(self.dimension, sizes), np.zeros(self.pool.stride)
-            source = self._widened(sizes["words"]), self.starts, chosen, planes, ~is_exact
+            source = self.widened(sizes["words"]), self.starts, chosen, planes, ~is_exact
             if not batches.clip_cells(*source, pool, form, result.pool, result.starts):
                 raise _AmbiguousCutError
             return result
@@ -244,7 +244,7 @@ class Cells:
             result, pool = self._receiver(chosen, sizes), working_pool(self.dimension, sizes)
             count = int(np.diff(own.starts)[chosen].sum()) + len(chosen)
             facets = _empty_facets(result.pool, len(chosen), count)
-            source = self._widened(sizes["words"]), self.starts, own, chosen, forms
+            source = self.widened(sizes["words"]), self.starts, own, chosen, forms
             exact = Exact.beside(pool, allowed_error)
             clip_exact_cells(*source, pool, exact, result.pool, result.starts, facets)
             return replace(result, planes=facets)
@@ -269,10 +269,10 @@ class Cells:
         if count > len(pool.values) or self.pool.words > pool.words:
             raise BufferFullError("pool" if count > len(pool.values) else "words")
         pool.points[: count * pool.stride] = self.pool.points[: count * pool.stride]
-        pool.masks[: count * pool.words] = self._widened(pool.words).masks[: count * pool.words]
+        pool.masks[: count * pool.words] = self.widened(pool.words).masks[: count * pool.words]
         return count
 
-    def _widened(self, words: int) -> Vertices:
+    def widened(self, words: int) -> Vertices:
         if words == self.pool.words:
             return self.pool
         masks = self.pool.masks.reshape(-1, self.pool.words)[: self.starts[-1]]

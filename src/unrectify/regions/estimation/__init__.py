@@ -1,0 +1,1 @@
+"""How many regions to expect, and what size of domain fits a limit on them."""
