@@ -50,6 +50,5 @@ def test_a_degenerate_dag_keeps_its_trend_up_to_exactly_its_least_slope(seed, no
     for shortfall in (0, 2**-10):
         tilted = with_skip(steps, dimension, axis, -sign * (float(least) + shortfall))
         found = decide(exact_oracle.build(tilted, dimension), cube(dimension), axis, sign)
-        # A cell without interior leaves a trend that holds undecided.
-        assert (found.holds is False) == (shortfall > 0)
+        assert found.holds is (shortfall == 0)
         assert found.bound >= shortfall

@@ -15,6 +15,7 @@ import numpy as np
 from unrectify.numerics.rounding import gamma
 from unrectify.support.budget import Budget
 from unrectify.support.sizes import CACHE_VALUES, batch_length
+from unrectify.verification.exact.simplex import Form, Inequality, Simplex
 from unrectify.verification.monotonicity.activations import Curve
 from unrectify.verification.monotonicity.arithmetic import Range
 from unrectify.verification.monotonicity.circuit import Circuit
@@ -140,3 +141,19 @@ class Bounds(Relaxation):
         index, unit, sign = self.planes.names[cell, place].tolist()
         end = self.ranges[index][sign < 0][cell, unit]
         return (index, unit, float(sign)), sign * Fraction(end)
+
+    def is_flat(self, cell: int) -> bool:
+        """Whether exact arithmetic shows that a cell has no interior, and so no say in a trend."""
+        if self.circuit.weight_count > _MAX_EXACT_WEIGHTS:
+            return False
+        inequalities, simplex = [], Simplex(self.budget)
+        for axis, (low, high) in enumerate(zip(*(end[cell] for end in self.ranges[0]))):
+            simplex.declare(axis, Fraction(low), Fraction(high))
+        for place in np.flatnonzero(self.planes.scaled[cell, :, :-1].any(1)).tolist():
+            term, level = self._cut(cell, place)
+            *_, (pending, constant) = self.exact_walk(cell, [term])
+            numbers, below = pending[0]
+            terms: dict = {axis: Fraction(n, below) for axis, n in enumerate(numbers) if n}
+            inequalities.append(Inequality(Form(terms, constant - level), strict=bool(terms)))
+        # Strict inequalities that hold on the box's boundary also hold just inside it.
+        return simplex.solve(inequalities) is None

@@ -84,21 +84,20 @@ def _start(
         table[count, k], names[k] = target[k], k
         state[0, k], state[1, k], state[2, k] = 1.0 if target[k] > 0 else -1.0, -1.0, 1.0
     for i in range(count):
+        value = 0.0
         for k in range(size):
             table[i, k] = planes[i, k]
+            value += planes[i, k] * state[0, k]
+        state[0, size + i] = value
         names[size + i], state[1, size + i], state[2, size + i] = size + i, -planes[i, size], 2.0
 
 
 @inlined
 def _most_violated(count: int, table: np.ndarray, state: np.ndarray) -> int:
-    """Update the basic variables. Returns the row of the one farthest out of bounds, or -1."""
+    """The row of the basic variable that is farthest out of its bounds, or -1."""
     size, worst, chosen = table.shape[1], _FEASIBLE, -1
     for i in range(count):
-        value = 0.0
-        for k in range(size):
-            value += table[i, k] * state[0, k]
-        state[0, size + i] = value
-        excess = max(state[1, size + i] - value, value - state[2, size + i])
+        excess = abs(_shortfall(i, size, state))
         if excess > worst:
             worst, chosen = excess, i
     return chosen
@@ -115,11 +114,11 @@ def _shortfall(leaving: int, size: int, state: np.ndarray) -> float:
 def _entering(leaving: int, count: int, table: np.ndarray, state: np.ndarray) -> int:
     """The ratio test. Variables that cannot make up the shortfall move to their other bound.
 
-    Returns -1 if none is left that can. The multipliers have then moved past all of them.
+    Returns -1 if none is left that can. The table's spare row then has the last one's ratio.
     """
     size = table.shape[1]
-    shortfall = _shortfall(leaving, size, state)
-    side, passed = 1.0 if shortfall > 0 else -1.0, 0.0
+    side = 1.0 if _shortfall(leaving, size, state) > 0 else -1.0
+    table[count + 1, 0] = 0.0
     while True:
         chosen, least, end = -1, np.inf, 0.0
         for k in range(size):
@@ -129,13 +128,21 @@ def _entering(leaving: int, count: int, table: np.ndarray, state: np.ndarray) ->
             if is_free and abs(table[count, k]) < least * abs(rate):
                 chosen, least, end = k, abs(table[count, k] / rate), other
         if chosen < 0:
-            state[0, size + leaving] = state[1 if side > 0 else 2, size + leaving] - shortfall
-            table[count + 1, 0] = passed
             return -1
-        shortfall -= table[leaving, chosen] * (end - state[0, chosen])
-        if side * shortfall <= _FEASIBLE:
+        shortfall, rate = _shortfall(leaving, size, state), table[leaving, chosen]
+        if side * (shortfall - rate * (end - state[0, chosen])) <= _FEASIBLE:
+            _move(chosen, state[0, chosen] + shortfall / rate, count, table, state)
             return chosen
-        state[0, chosen], passed = end, least
+        _move(chosen, end, count, table, state)
+        table[count + 1, 0] = least
+
+
+@inlined
+def _move(column: int, value: float, count: int, table: np.ndarray, state: np.ndarray) -> None:
+    size, change = table.shape[1], value - state[0, column]
+    state[0, column] = value
+    for i in range(count):
+        state[0, size + i] += table[i, column] * change
 
 
 @inlined
@@ -166,15 +173,18 @@ def _pivot(
 ) -> None:
     size = table.shape[1]
     place, scale = size + leaving, 1 / table[leaving, entering]
-    state[0, place] = min(max(state[0, place], state[1, place]), state[2, place])
+    is_low = state[0, place] - state[1, place] < state[2, place] - state[0, place]
+    state[0, place] = state[1 if is_low else 2, place]
     for k in range(size):
         table[leaving, k] *= -scale
     table[leaving, entering] = scale
+    pivot_row = table[leaving]
     for i in range(count + 1):
         if i != leaving:
             factor, table[i, entering] = table[i, entering], 0.0
+            own = table[i]
             for k in range(size):
-                table[i, k] += factor * table[leaving, k]
+                own[k] += factor * pivot_row[k]
     names[entering], names[place] = names[place], names[entering]
     for part in range(3):
         state[part, entering], state[part, place] = state[part, place], state[part, entering]
