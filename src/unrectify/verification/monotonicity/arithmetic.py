@@ -14,7 +14,7 @@ import torch
 from unrectify.numerics.dyadic import Exact, as_exact
 from unrectify.numerics.rounding import gamma, lifted, lifted_weights
 
-_DENSE_VALUES, _DENSE_SHARE = 1 << 12, 0.05  # A matrix so small or so full is quicker when dense.
+_DENSE_VALUES, _DENSE_SHARE = 1 << 14, 0.25  # A matrix so small or so full is quicker when dense.
 
 
 class Range(NamedTuple):

@@ -10,7 +10,7 @@ from unrectify.support.budget import Budget
 from unrectify.verification.monotonicity.bounds import Bounds, Cell
 from unrectify.verification.monotonicity.circuit import Circuit
 from unrectify.verification.monotonicity.splits import Splitter
-from unrectify.verification.monotonicity.witnesses import Line
+from unrectify.verification.monotonicity.witnesses import Line, worst
 
 _FLAT_DEPTH = 1e-9  # A cell this thin, as a share of its box, is examined exactly.
 
@@ -41,7 +41,6 @@ class SlopeBrancher:
         (unsettled,) = np.nonzero(slopes > floor)
         if not len(unsettled):
             return result
-        is_suspect = self.line.wrong_slopes(points[unsettled]) > 0
         columns, levels = Splitter(bounds, unsettled, 2 * self.line.box.half).splits()
         for cell, column, level in zip(unsettled.tolist(), columns, levels):
             bound, own = float(slopes[cell]), Cell(bounds.ends[:, cell], bounds.is_cut[:, cell])
@@ -49,7 +48,10 @@ class SlopeBrancher:
                 result.stuck.append((bound, own))
             else:
                 result.parts += [(bound, self._half(own, column, level, side)) for side in (0, 1)]
-        result.witnesses = list(points[unsettled[is_suspect | np.isnan(levels)]])
+        # A slope that underflows shows only in the bounds. A stuck cell gets no other chance.
+        is_final = np.isnan(levels) | (bounds.focus.lower[unsettled] > 0)
+        points = points[unsettled]
+        result.witnesses = [*worst(points, self.line.wrong_slopes(points)), *points[is_final]]
         return result
 
     def _half(self, cell: Cell, column: int, level: float, side: int) -> Cell:

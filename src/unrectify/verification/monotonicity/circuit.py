@@ -53,7 +53,9 @@ class Circuit:
         self.columns = dict(zip(kept, map(slice, self.starts, self.starts[1:])))
         depths = [0] * len(self.steps)
         for index, step in enumerate(values):
-            depths[index] = max((depths[s] for s in step.sources), default=0) + isinstance(step, Nonlinear)
+            depths[index] = max((depths[s] for s in step.sources), default=0) + isinstance(
+                step, Nonlinear
+            )
         # For each column, the most nonlinear steps on a path to it.
         self.depths = np.repeat([depths[index] for index in kept], np.diff(self.starts))
         units = sum(step.size for step in self.steps)

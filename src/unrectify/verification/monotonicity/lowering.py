@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 import scipy
 import torch
+from torch import Tensor
 
 from unrectify.domains.domain import Box
 from unrectify.graph import ops
 from unrectify.graph.network import Network, Node
-from unrectify.graph.ops import flat
 from unrectify.propagation.walkers import Rules, forward
 from unrectify.support.budget import Budget
 from unrectify.support.errors import LimitError
-from unrectify.support.sizes import STORED_VALUES, batch_length
+from unrectify.support.sizes import STORED_VALUES
 from unrectify.verification.monotonicity.activations import Curve, Piecewise
 from unrectify.verification.monotonicity.arithmetic import Matrix
 from unrectify.verification.monotonicity.steps import Choice, Linear, Product, Step
@@ -31,6 +31,7 @@ def lowered(net: Network, box: Box, budget: Budget) -> list[Step]:
     lowering = _Lowering(net, box, budget)
     table: dict = {
         ops.Linear: lowering.linear,
+        ops.Resample: lowering.resample,
         ops.Piecewise: lowering.piecewise,
         ops.Pointwise: lambda op, _, x: lowering.curve(x, op.name, op.parameter),
         ops.Max: lowering.maximum,
@@ -58,9 +59,23 @@ def _picks(positions: np.ndarray, size: int, weights: Any = 1.0) -> Any:
     return scipy.sparse.csr_array(entries, (len(columns), size))
 
 
-def _sums(count: int, terms: int) -> Any:
+def _sums(count: int, terms: int, weights: Any = 1.0) -> Any:
     """The matrix of so many sums, each of so many neighbours."""
-    return _picks(np.arange(count * terms) // terms, count).T
+    return _picks(np.arange(count * terms) // terms, count, weights).T
+
+
+def _positions(node: Node) -> np.ndarray:
+    return np.arange(node.size).reshape(node.shape)
+
+
+def _bias(op: ops.Linear, node: Node) -> np.ndarray:
+    return np.zeros(node.size) if op.bias is None else op.bias.expand(node.shape).flatten().numpy()
+
+
+def _taps(op: ops.Conv) -> Tensor:
+    """A number below ``op.terms`` for each weight. Those of one output are all different."""
+    taps = torch.arange(op.terms).reshape(-1, *op.weight.shape[2:])
+    return torch.cat([taps] * op.groups)[:, None] if op.transposed else taps
 
 
 class _Lowering:
@@ -96,34 +111,41 @@ class _Lowering:
         if isinstance(op, ops.Reshape) and op.bias is None:
             return sources[0]
         matrices = tuple(Matrix(self._weights(op, node, place)) for place in range(len(sources)))
-        bias = torch.zeros(()).double() if op.bias is None else op.bias
-        return self.add(
-            Linear(node.size, sources, matrices, bias.expand(node.shape).flatten().numpy())
-        )
+        return self.add(Linear(node.size, sources, matrices, _bias(op, node)))
 
     def _weights(self, op: ops.Linear, node: Node, place: int) -> Any:
         """The matrix for one input of a node."""
         inputs = [self.net.nodes[index] for index in node.inputs]
-        size = inputs[place].size
+        numbers = torch.arange(1, inputs[place].size + 1).double()
 
-        def applied(op: ops.Linear, rows: torch.Tensor) -> np.ndarray:
-            batch = [rows.new_zeros(len(rows), *own.shape) for own in inputs]
-            batch[place] = rows.reshape(batch[place].shape)
-            return flat(op.linear(*batch)).numpy()
+        def applied(op: ops.Linear, values: Tensor) -> np.ndarray:
+            batch = [values.new_zeros(1, *own.shape) for own in inputs]
+            batch[place] = values.reshape(batch[place].shape)
+            return op.linear(*batch).flatten().numpy()
+
+        def single(op: ops.Linear) -> Any:
+            """The matrix of an operation whose outputs each read at most one position."""
+            self.budget.check()
+            positions = applied(op.map_weights(lambda weight: weight.sign().abs()), numbers) - 1
+            return _picks(positions, len(numbers), applied(op, torch.ones_like(numbers))).tocoo()
 
         if isinstance(op, ops.Dense):
             copies = scipy.sparse.eye_array(node.size // node.shape[-1])
             return scipy.sparse.kron(copies, op.weight.numpy(), "csr")
-        if not isinstance(op, ops.Conv | ops.Resample):  # Each output reads at most one position.
-            numbers = torch.arange(1, size + 1).double()[None]
-            positions = applied(op.map_weights(torch.ones_like), numbers) - 1
-            return _picks(positions, size, applied(op, torch.ones_like(numbers))[0])
-        columns = []
-        for chosen in torch.arange(size).split(batch_length(max(size, node.size))):
-            self.budget.check()
-            rows = (chosen[:, None] == torch.arange(size)).double()
-            columns.append(scipy.sparse.csr_array(applied(op, rows)))
-        return scipy.sparse.vstack(columns).T
+        if not isinstance(op, ops.Conv):
+            return single(op)
+        taps = _taps(op)
+        parts = [single(op.map_weights((taps == tap).mul)) for tap in range(op.terms)]
+        values, rows, columns = map(np.concatenate, zip(*((p.data, *p.coords) for p in parts)))
+        return scipy.sparse.coo_array((values, (rows, columns)), parts[0].shape)
+
+    def resample(self, op: ops.Resample, node: Node, x: int) -> int:
+        """Its taps become units, since adding the weights of repeated ones would round."""
+        positions = _positions(self.net.nodes[node.inputs[0]])
+        taps = np.moveaxis(positions.take(op.index.numpy(), op.axis), op.axis, -1)
+        weights = op.weight.numpy().reshape(len(op.index), *[1] * (-op.axis - 1), op.terms)
+        sums = _sums(node.size, op.terms, np.broadcast_to(weights, taps.shape).ravel())
+        return self.mapped(self.picked(x, taps), sums, _bias(op, node))
 
     def piecewise(self, op: ops.Piecewise, node: Node, x: int) -> int:
         return self.add(Piecewise(node.size, (x,), *(t.numpy() for t in op.tables(node.shape))))
@@ -155,9 +177,7 @@ class _Lowering:
             read = np.unique(np.concatenate(gathers).clip(min=0))
         count = node.shape[op.axis]
         _check_size(4 * len(read) * count)
-        groups = np.moveaxis(np.arange(node.size).reshape(node.shape), op.axis, -1).reshape(
-            -1, count
-        )
+        groups = np.moveaxis(_positions(node), op.axis, -1).reshape(-1, count)
         rivals = groups[groups.argsort(None)[read] // count]
         gaps = self.mapped(x, _picks(rivals, node.size) - _picks(read.repeat(count), node.size))
         totals = self.mapped(self.curve(gaps, "exp"), _sums(len(read), count))
@@ -182,7 +202,7 @@ class _Lowering:
         return self.product(x, self.picked(self.curve(squares, "power", -0.5), owners))
 
     def matmul(self, _: ops.MatMul, node: Node, a: int, b: int) -> int:
-        left, right = (np.arange(n.size).reshape(n.shape) for n in map(self.net.node, node.inputs))
+        left, right = (_positions(self.net.nodes[index]) for index in node.inputs)
         _check_size(4 * node.size * left.shape[-1])
         left, right = np.broadcast_arrays(left[..., None, :], right.mT[..., None, :, :])
         terms = self.product(self.picked(a, left), self.picked(b, right))

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from unrectify.propagation.intervals import output_bounds
-from unrectify.regions.proofs import rational
 from unrectify.support.budget import Budget
 from unrectify.verification.monotonicity.bounds import Bounds, Cell
 from unrectify.verification.monotonicity.circuit import Circuit
@@ -35,14 +34,15 @@ def find_pair(
     points = np.tile(point, (len(offsets) + _EVEN_STEPS, 1))
     points[:, line.axis] = np.sort([*(point[line.axis] + offsets), *even[:, line.axis]])
     points = points.clip(box.low, box.high)
-    for pair in _candidates(line, points, circuit, budget):
+    for pair in _proven_pairs(line, points, circuit, budget):
         return Pair(inputs := box.points(pair), _survives(line, inputs))
     return None
 
 
-def _candidates(
+def _proven_pairs(
     line: Line, points: np.ndarray, circuit: Callable[[], Circuit | None], budget: Budget
 ) -> Iterator[np.ndarray]:
+    """Proven pairs, best first: those with the largest drop, then those too near to show one."""
     lines = _in_float32(line, points), points
     for rows in lines:
         values = line.sign * line.net(line.box.points(rows))[:, 0]
@@ -50,7 +50,8 @@ def _candidates(
         drops = np.nan_to_num(np.fmax.accumulate(values) - values)
         if drops[end := int(drops.argmax())] > 0:
             pair = rows[[int(np.nanargmax(values[:end])), end]]
-            if _moves_wrongly(line, line.box.points(pair), budget):
+            high, low = line.box.points(pair)[:: line.sign]
+            if output_bounds(line.net, high)[0] > output_bounds(line.net, low)[1]:
                 yield pair
     if (known := circuit()) is not None:
         for rows in lines:
@@ -63,16 +64,6 @@ def _in_float32(line: Line, points: np.ndarray) -> np.ndarray:
     near = np.where(near < low, np.nextafter(near, np.float32(math.inf)), near)
     near = np.where(near > high, np.nextafter(near, np.float32(-math.inf)), near)
     return np.where((low <= near) & (near <= high), near, points)
-
-
-def _moves_wrongly(line: Line, inputs: np.ndarray, budget: Budget) -> bool:
-    high, low = inputs[:: line.sign]
-    if output_bounds(line.net, high)[0] > output_bounds(line.net, low)[1]:
-        return True
-    if not rational.can_take(line.net):
-        return False
-    exact = rational.ExactNetwork(line.net, None, budget)
-    return bool(exact.outputs_at(high) > exact.outputs_at(low))  # Rounding keeps their order.
 
 
 def _wrong_segments(
@@ -94,5 +85,7 @@ def _survives(line: Line, inputs: np.ndarray) -> bool:
         return constant.float() if constant.is_floating_point() else constant
 
     net = line.net.with_operations({n.index: n.op.converted(narrowed) for n in line.net.nodes})
-    first, second = line.sign * net.forward(torch.from_numpy(inputs).float())[:, 0]
-    return bool(first > second)
+    rough = np.diff(net.forward(torch.from_numpy(inputs).float())[:, 0].double().numpy())
+    change = np.diff(line.net(inputs)[:, 0])
+    # A change that float32's rounding merely happens to show would not show in another runtime.
+    return bool(line.sign * change < 0 and abs(rough - change) < abs(change) / 2)

@@ -24,13 +24,16 @@ from unrectify.verification.monotonicity.brancher import SlopeBrancher
 from unrectify.verification.monotonicity.circuit import Circuit
 from unrectify.verification.monotonicity.lowering import TooLargeError, lowered
 from unrectify.verification.monotonicity.pairs import Pair, find_pair
-from unrectify.verification.monotonicity.witnesses import Line, suspects
+from unrectify.verification.monotonicity.witnesses import Line, lacks_values, suspects
 
-_LINES_TRIED = 3  # For each batch of points where the slope is wrong.
 _CLIMBING_SHARE = 0.3
 _ONLY_EXACTLY = (
     "The output moves the wrong way between these two inputs in exact arithmetic, but by too "
     "little to show in float32."
+)
+_NO_VALUE = (
+    "The output is NaN on a part of the box, so no trend can be proven there. Give a box on which "
+    "the network is defined."
 )
 _STUCK = (
     "The trend is undecided on a tiny part of the box, where the slope is within rounding of zero "
@@ -59,6 +62,7 @@ class TrendResult:
 def search_trend(
     net: Network, domain: Domain, trend: Trend, budget: Budget, resources: Resources = ONE_THREAD
 ) -> TrendResult:
+    """Sampling is one step of the ``budget``, and so is each batch of cells."""
     if not isinstance(domain, Box):
         raise DomainError(
             f"A trend cannot be decided on a {type(domain).__name__}.",
@@ -68,13 +72,14 @@ def search_trend(
         return TrendResult(True, None, 0.0)
     axis = domain.axes.tolist().index(trend.input)
     line = Line(with_outputs(net.to("cpu"), trend.output), domain, axis, trend.sign)
-    goal, bound = _Goal(line, Budget(budget.moment)), math.inf
+    clock = Budget(budget.moment)  # It ends with the budget, but takes none of its steps.
+    goal, bound = _Goal(line, clock), math.inf
     with contextlib.suppress(BudgetSpentError):
-        for points in suspects(line, budget.share(_CLIMBING_SHARE)):
+        budget.check()
+        for points in suspects(line, clock.share(_CLIMBING_SHARE)):
             goal.consider(list(points))
             if goal.pair and goal.pair.survives:
                 break
-    with contextlib.suppress(BudgetSpentError):
         if goal.pair is None and (circuit := goal.circuit):
             roots = [(math.inf, Cell.of_box(circuit, domain.low, domain.high))]
             bound = branch_and_bound(SlopeBrancher(circuit, line), goal, roots, budget, resources)
@@ -95,7 +100,11 @@ class _Goal:
 
     @cached_property
     def circuit(self) -> Circuit | None:
+        """It is None where no proof can be tried, and ``refusal`` then says why."""
         line = self.line
+        if lacks_values(line):
+            self.refusal = _NO_VALUE
+            return None
         try:
             return Circuit(lowered(line.net, line.box, self.budget), line.axis, -line.sign)
         except TooLargeError as error:
@@ -107,7 +116,7 @@ class _Goal:
         return 0.0 if self.pair is None else math.inf
 
     def consider(self, witnesses: Sequence[np.ndarray]) -> None:
-        for point in witnesses[:_LINES_TRIED]:
+        for point in witnesses:
             if self.pair and self.pair.survives:
                 return
             found = find_pair(self.line, point, lambda: self.circuit, self.budget)

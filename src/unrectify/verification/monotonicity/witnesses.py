@@ -19,7 +19,7 @@ from unrectify.propagation.walkers import Rules, forward
 from unrectify.support.budget import Budget
 from unrectify.support.sizes import batch_length
 
-_SAMPLES, _CLIMBERS = 2048, 64
+_SAMPLES, _CLIMBERS, _SUSPECTS = 2048, 64, 3
 _WORK = 5e8  # Multiply-adds for one pass over the samples. Large networks get fewer of them.
 _STEPS, _FIRST_RATE, _LAST_RATE, _ADAM_BETAS = 60, 0.2, 0.01, (0.8, 0.99)
 _FIRST_BLUR, _LAST_BLUR = 0.5, 0.02  # As a share of how much a unit varies over the box.
@@ -44,24 +44,33 @@ class Line:
         return (-self.sign * torch.cat(parts)).nan_to_num(-math.inf).numpy()
 
 
+def _samples(line: Line) -> np.ndarray:
+    """In unit coordinates. Half are on the box's faces, where a network has seen the least data."""
+    random = np.random.default_rng(0)
+    count = min(_SAMPLES, 1 + batch_length(line.net.cost, int(_WORK)))
+    unit = random.uniform(-1, 1, (count, line.box.dimension)) * random.choice([1, 3], (count, 1))
+    unit[:, line.axis] = random.uniform(-1, 1, count)
+    return unit.clip(-1, 1)
+
+
+def lacks_values(line: Line) -> bool:
+    """Whether the output is NaN at some sampled input."""
+    return bool(np.isnan(line.net(line.box.inputs_at(_samples(line)))).any())
+
+
 def suspects(line: Line, budget: Budget) -> Iterator[np.ndarray]:
     """Batches of points where the slope is wrong, worst first: sampled ones, then climbed ones."""
-    box, random = line.box, np.random.default_rng(0)
-    count = min(_SAMPLES, 2 + batch_length(line.net.cost, int(_WORK)))
-    # The wider ones lie on the box's faces, where a trained network has seen the least data.
-    unit = random.uniform(-1, 1, (count, box.dimension)) * random.choice([1, 3], (count, 1))
-    unit[:, line.axis] = random.uniform(-1, 1, count)
-    unit = unit.clip(-1, 1)
-    budget.check()
+    box, unit = line.box, _samples(line)
     slopes = line.wrong_slopes(box.from_unit(unit))
-    yield _worst(box.from_unit(unit), slopes)
-    climbers = max(2, count * _CLIMBERS // _SAMPLES)
+    yield worst(box.from_unit(unit), slopes)
+    climbers = max(2, len(unit) * _CLIMBERS // _SAMPLES)
     starts = np.concatenate([unit[np.argsort(-slopes)[: climbers // 2]], unit[: climbers // 2]])
-    yield _worst(*_climbed(line, starts, budget))
+    yield worst(*_climbed(line, starts, budget))
 
 
-def _worst(points: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    order = np.argsort(-slopes)
+def worst(points: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """A few of the points where the slope is wrong, worst first."""
+    order = np.argsort(-slopes)[:_SUSPECTS]
     return points[order[slopes[order] > 0]]
 
 
@@ -74,7 +83,7 @@ def _climbed(line: Line, starts: np.ndarray, budget: Budget) -> tuple[np.ndarray
     points, slopes = box.from_unit(starts), np.full(len(starts), -math.inf)
     rates = np.geomspace(_FIRST_RATE, _LAST_RATE, _STEPS)
     for rate, blur in zip(rates, np.geomspace(_FIRST_BLUR, _LAST_BLUR, _STEPS)):
-        if budget.is_spent:
+        if not budget.step():
             break
         inputs = centre.repeat(len(unit), 1).index_add(1, axes, unit.requires_grad_() * half)
         total = blurred(inputs, blur).sum() + 0 * unit.square().sum()
