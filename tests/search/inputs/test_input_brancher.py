@@ -12,7 +12,7 @@ from seeded import cube
 
 from unrectify.search.driver import branch_and_bound
 from unrectify.search.folding.fold import fold_system
-from unrectify.search.inputs import InputBrancher
+from unrectify.search.inputs.brancher import InputBrancher
 from unrectify.search.problem import Problem
 from unrectify.support.budget import Budget
 

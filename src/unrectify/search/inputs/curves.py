@@ -1,6 +1,7 @@
 """The smooth functions of ``graph/ops/smooth.py`` in compiled form, and lines that enclose them."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -103,15 +104,26 @@ def _next_landmark(curve: np.ndarray, x: float) -> float:
     return np.inf
 
 
+class Enclosure(NamedTuple):
+    """The curve less ``slope * x`` is from ``below`` to ``above``, give or take the ``slack``."""
+
+    slope: float
+    below: float
+    above: float
+    slack: float
+    least: float  # The range of the curve itself.
+    most: float
+
+
 @outlined
-def enclose(curve: np.ndarray, low: float, high: float) -> tuple[float, float, float, float, float]:
-    """A slope, the least and the most of ``curve(x) - slope * x``, and those of the curve itself.
+def enclose(curve: np.ndarray, low: float, high: float) -> Enclosure:
+    """Lines with the slope of the chord. They are infinite where the curve has no finite bounds.
 
     Between landmarks the curve is monotone, and convex or concave. So on each piece it lies between
     its chord and the tangent at its middle, whose ends give the extremes.
     """
     if curve[KIND] >= _SIN and not (high - low < 7 and max(-low, high) < _PHASE_LOST):
-        return 0.0, -1.0, 1.0, -1.0, 1.0
+        return Enclosure(0.0, -1.0, 1.0, 0.0, -1.0, 1.0)
     first, last = value_and_slope(curve, low)[0], value_and_slope(curve, high)[0]
     slope = (last - first) / (high - low) if high > low else 0.0
     below = above = first - slope * low
@@ -132,6 +144,6 @@ def enclose(curve: np.ndarray, low: float, high: float) -> tuple[float, float, f
     has_pole = curve[KIND] == _POWER and curve[_PARAMETER] < 0 and low <= 0 <= high
     margin = _MARGIN * (1 + size + (1 + abs(slope)) * max(-low, high))
     if has_pole or not margin < np.inf:
-        return 0.0, -np.inf, np.inf, -np.inf, np.inf
+        return Enclosure(0.0, -np.inf, np.inf, 0.0, -np.inf, np.inf)
     least, most = least - _MARGIN * (1 + abs(least)), most + _MARGIN * (1 + abs(most))
-    return slope, below - margin, above + margin, least, most
+    return Enclosure(slope, below, above, margin, least, most)

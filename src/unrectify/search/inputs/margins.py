@@ -40,6 +40,9 @@ def _solve(cell: Cell, work: Workspace, tableau: Tableau) -> float:
     """Lower the margin's upper end, and return its slack. The first lane gets the best point."""
     margin = margin_axis(cell)
     known = cell.high[margin]
+    if known < cell.low[margin]:
+        cell.high[margin] = -np.inf
+        return 0.0
     # The multipliers only tell of the constraints if the box is not what binds.
     cell.high[margin] += known - cell.low[margin] + 1e-6 * abs(known)
     bound, slack = _extreme(cell, work.forms[0], tableau, margin, 1.0)
@@ -55,11 +58,8 @@ def bound_by_outputs(
     rows: SparseRows, span: Span, cell: Cell, work: Workspace, tableau: Tableau
 ) -> float:
     """Bound each output alone, and the margin by them all. Returns the slack, and sets ``mix``."""
-    rounding, margin, inherited = (
-        rounding_of(span, work),
-        margin_axis(cell),
-        cell.counts[CONSTRAINTS],
-    )
+    rounding, margin = rounding_of(span, work), margin_axis(cell)
+    inherited = cell.counts[CONSTRAINTS]
     for first in range(span.outputs, span.stop, LANES):
         lanes = min(LANES, span.stop - first)
         for lane in range(lanes):
@@ -67,10 +67,8 @@ def bound_by_outputs(
             cell.high[margin] = min(cell.high[margin], most)
             place_row(rows, first + lane, work.sums, lane)
             work.slack[0, lane] = row_slack(rows, first + lane, work, rounding)
-        substitute(rows, span, span.end, work)
+        substitute(rows, span, span.end, work, lanes)
         _add_bounds(cell, work, lanes)
-    if cell.high[margin] < cell.low[margin]:
-        return 0.0
     slack, outputs, total = _solve(cell, work, tableau), span.stop - span.outputs, 0.0
     for output in range(outputs):
         work.mix[output] = 1e-30 + max(0.0, tableau.multipliers[inherited + output])
@@ -90,11 +88,13 @@ def bound_by_mix(
 ) -> float:
     """Bound the margin by a convex combination of the outputs. Returns the slack.
 
-    In each lane, the line under a ReLU is the one that is exact at that lane's point.
+    In each lane, the line under a ReLU is the one that is exact at that lane's point. The last
+    lane keeps the usual lines.
     """
     rounding, slack = rounding_of(span, work), 0.0
     for row in range(span.head, span.end):
         variable = rows.variable[row]
+        store(work.factors, variable, 0.0)
         if cell.states[variable] == OPEN and work.curves[variable, KIND] == RELU:
             usual = work.lower_slopes[variable, LANES - 1]
             slopes = where_positive(load(work.values, variable), 1.0, 0.0)
@@ -105,9 +105,9 @@ def bound_by_mix(
         add_row(rows, row, spread(weight), work.sums)
         slack += weight * row_slack(rows, row, work, rounding)
     store(work.slack, 0, slack)
-    substitute(rows, span, span.end, work)
+    substitute(rows, span, span.end, work, LANES)
     _add_bounds(cell, work, LANES)
-    return _solve(cell, work, tableau)
+    return max(slack, _solve(cell, work, tableau))
 
 
 @inlined

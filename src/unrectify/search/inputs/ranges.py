@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from unrectify.numerics.compiling import inlined, outlined
+from unrectify.numerics.rounding import TINY
 from unrectify.search.inputs.blocks import LANES, store
 from unrectify.search.inputs.cells import CONSTRAINTS, OFF, ON, OPEN, Cell, margin_axis
 from unrectify.search.inputs.curves import KIND, RELU, enclose
@@ -13,6 +14,9 @@ from unrectify.search.inputs.simplex import Tableau, maximise
 from unrectify.search.inputs.substitution import rounding_of, substitute
 from unrectify.search.inputs.workspace import ABOVE, BELOW, NOISE, SLOPE, Workspace
 
+# The line under a ReLU has the slope 1 if more than this share of its range is positive. On ACAS Xu
+# it needs a sixth fewer cells than a half, which gives the smallest area.
+_MOSTLY_ON = 0.6
 _BLURRED = 2.0  # A ReLU is stable if its range passes 0 by at most so many times its slack.
 
 
@@ -21,14 +25,16 @@ def measure_row(
     rows: SparseRows, row: int, work: Workspace, rounding: float
 ) -> tuple[float, float]:
     """Note a row's size, and return its range by interval arithmetic."""
-    low = high = size = 0.0
+    middle = radius = size = 0.0
     for term in range(rows.begin[row], rows.begin[row + 1]):
         column, weight = rows.columns[term], rows.weights[term]
-        a, b = weight * work.least[column], weight * work.most[column]
-        low, high, size = low + min(a, b), high + max(a, b), size + max(abs(a), abs(b))
-    work.size[rows.variable[row]] = size
-    slack = row_slack(rows, row, work, rounding) + work.underflow
-    return (low - slack, high + slack) if slack < np.inf else (-np.inf, np.inf)
+        middle += weight * work.middle[column]
+        size += abs(weight * work.middle[column])
+        radius += abs(weight) * work.radius[column]
+    work.size[rows.variable[row]] = size + radius
+    work.spent[0] += 3.0 * (rows.begin[row + 1] - rows.begin[row])
+    radius += row_slack(rows, row, work, rounding) + work.underflow
+    return (middle - radius, middle + radius) if radius < np.inf else (-np.inf, np.inf)
 
 
 @inlined
@@ -40,11 +46,19 @@ def row_slack(rows: SparseRows, row: int, work: Workspace, rounding: float) -> f
 @inlined
 def place_both_signs(rows: SparseRows, row: int, work: Workspace, lane: int, slack: float) -> None:
     """Start the bounds on a row in one lane, and on its negative in the next."""
+    columns, weights, sums = rows.columns, rows.weights, work.sums
     first, second = np.uint64(lane), np.uint64(lane + 1)
     for term in range(rows.begin[row], rows.begin[row + 1]):
-        column, weight = rows.columns[term], rows.weights[term]
-        work.sums[column, first], work.sums[column, second] = weight, -weight
+        column, weight = columns[term], weights[term]
+        sums[column, first], sums[column, second] = weight, -weight
     work.slack[0, first] = work.slack[0, second] = slack
+
+
+@inlined
+def _note_values(work: Workspace, variable: int, least: float, most: float) -> None:
+    """Halving may underflow, so the radius is a little more."""
+    work.middle[variable] = (most + least) / 2
+    work.radius[variable] = (most - least) / 2 + TINY
 
 
 @inlined
@@ -57,15 +71,17 @@ def _relax(cell: Cell, work: Workspace, variable: int, slack: float, rounding: f
     elif state == ON:
         slope, lower_slope, steepest, blur = 1.0, 1.0, 1.0, max(-low, 0.0)
     elif work.curves[variable, KIND] == RELU:
-        slope, lower_slope, steepest = high / (high - low), 1.0 if high > -low else 0.0, 1.0
+        slope = high / (high - low)
+        lower_slope, steepest = 1.0 if slope > _MOSTLY_ON else 0.0, 1.0
         above = max(-slope * low, high - slope * high)
     else:
-        slope, below, above, least, most = enclose(work.curves[variable], low, high)
+        slope, below, above, blur, least, most = enclose(work.curves[variable], low, high)
         lower_slope, steepest = slope, abs(slope)
+        work.spent[0] += 500.0
     noise = steepest * (slack + rounding * max(-low, high)) + rounding * (abs(above) + abs(below))
     work.lines[variable, SLOPE], work.lines[variable, NOISE] = slope, noise + blur
     work.lines[variable, ABOVE], work.lines[variable, BELOW] = above, below
-    work.least[variable], work.most[variable] = least, most
+    _note_values(work, variable, least, most)
     store(work.lower_slopes, variable, lower_slope)
 
 
@@ -122,7 +138,7 @@ def narrow_ranges(
     """
     rounding, remaining, head = rounding_of(span, work), 0, span.head
     for axis in range(margin_axis(cell) + 2):
-        work.least[axis], work.most[axis] = cell.low[axis], cell.high[axis]
+        _note_values(work, axis, cell.low[axis], cell.high[axis])
     while head < span.end:
         end, lanes = head, 0
         while end < span.end and lanes < LANES and _last_read(rows, end) < rows.variable[head]:
@@ -136,7 +152,7 @@ def narrow_ranges(
                 lanes += 2
             end += 1
         if lanes:
-            substitute(rows, span, head, work)
+            substitute(rows, span, head, work, lanes)
         lane = 0
         for row in range(head, end):
             variable = rows.variable[row]

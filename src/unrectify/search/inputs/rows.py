@@ -79,28 +79,29 @@ def with_room(rows: SparseRows, factor: int) -> SparseRows:
 
 
 @inlined
-def add_row(rows: SparseRows, row: int, factors: float, sums: np.ndarray) -> None:
+def add_row(rows: SparseRows, row: int, factors: Any, sums: np.ndarray) -> None:
     """Add a row, times each lane's factor, to that lane's coefficients."""
+    columns, weights = rows.columns, rows.weights
     for term in range(rows.begin[row], rows.begin[row + 1]):
-        column = rows.columns[term]
-        store(sums, column, multiply_add(factors, rows.weights[term], load(sums, column)))
+        store(sums, columns[term], multiply_add(factors, weights[term], load(sums, columns[term])))
 
 
 @inlined
 def place_row(rows: SparseRows, row: int, sums: np.ndarray, lane: int) -> None:
     """Make a row the coefficients of one lane, which were zero."""
+    columns, weights = rows.columns, rows.weights
     for term in range(rows.begin[row], rows.begin[row + 1]):
-        sums[rows.columns[term], np.uint64(lane)] = rows.weights[term]
+        sums[columns[term], np.uint64(lane)] = weights[term]
 
 
 @inlined
 def _write_row(rows: SparseRows, row: int, work: Workspace, listed: int, lane: int) -> None:
     """Take a lane's coefficients of the listed variables, which are in falling order."""
+    columns, weights, variables, sums = rows.columns, rows.weights, work.listed, work.sums
     term = rows.begin[row]
     for place in range(listed - 1, -1, -1):
-        variable = work.listed[place]
-        weight = work.sums[variable, np.uint64(lane)]
-        rows.columns[term], rows.weights[term] = variable, weight
+        weight = sums[variables[place], np.uint64(lane)]
+        columns[term], weights[term] = variables[place], weight
         term += np.uint64(weight != 0)
     rows.begin[row + 1] = term
 
@@ -151,6 +152,7 @@ def without_stable_units(
     for row in range(span.outputs, span.stop):
         work.kept[kept] = row
         kept += 1
+    work.spent[0] += (2.0 + kept / 16) * (rows.begin[span.end] - rows.begin[span.head])
     if free + kept > len(rows.error):
         return span
     for first in range(0, kept, LANES):

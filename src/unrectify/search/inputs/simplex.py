@@ -32,10 +32,11 @@ class Tableau(NamedTuple):
     scale: np.ndarray  # What a variable's violation is compared with.
     from_top: np.ndarray  # Whether an axis is measured downwards.
     multipliers: np.ndarray  # The last solution: one for each constraint.
-    combined: np.ndarray
+    combined: np.ndarray  # The objective plus the multiplied constraints.
+    spent: np.ndarray  # One number, to which the work is added.
 
 
-def new_tableau(axes: int, constraints: int) -> Tableau:
+def new_tableau(axes: int, constraints: int, spent: np.ndarray) -> Tableau:
     return Tableau(
         entries=np.zeros((constraints + 1, axes + 1)),
         basic=np.zeros(constraints, np.int64),
@@ -45,6 +46,7 @@ def new_tableau(axes: int, constraints: int) -> Tableau:
         from_top=np.zeros(axes, np.bool_),
         multipliers=np.zeros(constraints),
         combined=np.zeros(axes),
+        spent=spent,
     )
 
 
@@ -66,13 +68,14 @@ def _start(
         tableau.nonbasic[axis], tableau.from_top[axis] = axis, objective[axis] > 0
         tableau.extent[axis] = tableau.scale[axis] = high[axis] - low[axis]
         entries[count, axis] = -abs(objective[axis])
+    from_top, extent = tableau.from_top, tableau.extent
     for row in range(count):
         value, scale = constraints[row, axes] + constraints[row, axes + 1], 0.0
         for axis in range(axes):
-            weight, from_top = constraints[row, axis], tableau.from_top[axis]
-            value += weight * (high[axis] if from_top else low[axis])
-            scale += abs(weight) * tableau.extent[axis]
-            entries[row, axis] = -weight if from_top else weight
+            weight = constraints[row, axis]
+            value += weight * (high[axis] if from_top[axis] else low[axis])
+            scale += abs(weight) * extent[axis]
+            entries[row, axis] = -weight if from_top[axis] else weight
         entries[row, axes], tableau.basic[row] = value, axes + row
         tableau.extent[axes + row], tableau.scale[axes + row] = np.inf, scale
 
@@ -155,8 +158,7 @@ def _read_multipliers(tableau: Tableau, count: int, row: int) -> None:
 
 @outlined
 def _certify(
-    multipliers: np.ndarray,
-    combined: np.ndarray,
+    tableau: Tableau,
     objective: np.ndarray,
     share: float,
     low: np.ndarray,
@@ -165,7 +167,7 @@ def _certify(
     count: int,
 ) -> tuple[float, float]:
     """The maximum on the box of ``share`` times the objective plus the multiplied constraints."""
-    axes = len(combined)
+    multipliers, combined, axes = tableau.multipliers, tableau.combined, len(tableau.combined)
     bound, slack = share * objective[axes], share * objective[axes + 1]
     size, reach = abs(bound), 1.0
     for axis in range(axes):
@@ -201,22 +203,22 @@ def maximise(
 
     The bound is -inf if the polytope is empty, and inf if anything overflows. It is never NaN.
     """
-    multipliers, combined = tableau.multipliers, tableau.combined
+    axes = len(tableau.nonbasic)
     _start(tableau, objective, low, high, constraints, count)
-    for _ in range(4 * (count + len(combined))):
+    for _ in range(4 * (count + axes)):
+        tableau.spent[0] += 3.0 * (count + 2) * (axes + 2)
         leaving = _leaving_row(tableau, count)
         if leaving < 0:
             break
         entering = _entering_column(tableau, count, leaving)
         if entering < 0:
             _read_multipliers(tableau, count, leaving)
-            most, _ = _certify(multipliers, combined, objective, 0.0, low, high, constraints, count)
-            if most < 0:
+            if _certify(tableau, objective, 0.0, low, high, constraints, count)[0] < 0:
                 return -np.inf, 0.0
             break
         _pivot(tableau, count, leaving, entering)
     _read_multipliers(tableau, count, count)
-    return _certify(multipliers, combined, objective, 1.0, low, high, constraints, count)
+    return _certify(tableau, objective, 1.0, low, high, constraints, count)
 
 
 @inlined

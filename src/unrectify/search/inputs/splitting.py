@@ -64,7 +64,7 @@ def best_unit(rows: SparseRows, span: Span, cell: Cell, work: Workspace) -> int:
             share = scores[variable] / work.size[variable]
             for term in range(rows.begin[row], rows.begin[row + 1]):
                 column = rows.columns[term]
-                scores[column] += share * abs(rows.weights[term]) * work.most[column]
+                scores[column] += share * abs(rows.weights[term]) * work.radius[column]
     best, highest, is_bent = -1, -1.0, work.listed
     for row in range(span.head, span.end):
         variable, reads_bent = rows.variable[row], False
@@ -104,7 +104,7 @@ def split_unit(
 ) -> None:
     """Make two copies of a cell its parts on either side of a unit's boundary."""
     place_both_signs(rows, row, work, 0, row_slack(rows, row, work, rounding_of(span, work)))
-    substitute(rows, span, row, work)
+    substitute(rows, span, row, work, 2)
     variable = rows.variable[row]
     is_on = work.values[variable, 0] > 0
     _fix_unit(first, variable, is_on, work)

@@ -10,7 +10,6 @@ import numpy as np
 from unrectify.numerics.compiling import inlined, outlined
 from unrectify.numerics.rounding import gamma
 from unrectify.search.inputs.blocks import (
-    LANES,
     absolute,
     is_zero,
     load,
@@ -32,17 +31,18 @@ def rounding_of(span: Span, work: Workspace) -> float:
 
 
 @outlined
-def substitute(rows: SparseRows, span: Span, end: int, work: Workspace) -> None:
-    """Turn the ``sums`` and their ``slack`` into ``forms``. They read no unit from ``end`` on."""
+def substitute(rows: SparseRows, span: Span, end: int, work: Workspace, lanes: int) -> None:
+    """Turn the first lanes' ``sums`` and ``slack`` into ``forms``, by the rows before ``end``."""
     sums, lines, one = work.sums, work.lines, work.forms.shape[1] - 2
     slack, offsets = load(work.slack, 0), load(sums, one)
     store(sums, one, 0.0)
+    terms = np.uint64(0)
     for row in range(end - 1, span.head - 1, -1):
         variable = rows.variable[row]
         factors = load(sums, variable)
-        store(work.factors, variable, factors)
         if is_zero(factors):
             continue
+        store(work.factors, variable, factors)
         store(sums, variable, 0.0)
         slack = multiply_add(absolute(factors), lines[variable, NOISE], slack)
         offset = where_positive(factors, lines[variable, ABOVE], lines[variable, BELOW])
@@ -51,13 +51,16 @@ def substitute(rows: SparseRows, span: Span, end: int, work: Workspace) -> None:
         factors = multiply(factors, slope)
         if not is_zero(factors):
             add_row(rows, row, factors, sums)
+            terms += rows.begin[row + 1] - rows.begin[row]
+    work.spent[0] += 2.5 * terms + 5.0 * (end - span.head)
     slack = multiply_add(slack, 1 + rounding_of(span, work), work.underflow)
     store(sums, one, multiply_add(1.0, slack, multiply_add(1.0, offsets, load(sums, one))))
     store(work.slack, 0, slack)
-    for lane in range(np.uint64(LANES)):
+    forms = work.forms
+    for lane in range(lanes):
         for variable in range(one + 1):
-            work.forms[lane, variable] = sums[variable, lane]
-        work.forms[lane, one + 1] = work.slack[0, lane]
+            forms[lane, variable] = sums[variable, lane]
+        forms[lane, one + 1] = work.slack[0, lane]
     for variable in range(one + 1):
         store(sums, variable, 0.0)
     store(work.slack, 0, 0.0)

@@ -1,10 +1,11 @@
 """Trying sixteen points of a cell at once. Nothing here is part of a proof."""
 
+from typing import Any
+
 import numpy as np
 
 from unrectify.numerics.compiling import inlined, outlined
 from unrectify.search.inputs.blocks import LANES, load, multiply_add, spread, store, where_positive
-from unrectify.search.inputs.cells import Cell, margin_axis
 from unrectify.search.inputs.curves import KIND, RELU, value_and_slope
 from unrectify.search.inputs.rows import Span, SparseRows
 from unrectify.search.inputs.workspace import Workspace
@@ -20,20 +21,20 @@ def _random(seed: int) -> float:
     return np.int64(bits >> np.uint64(11)) * 2.0**-53
 
 
-@inlined
-def scatter_points(cell: Cell, work: Workspace, seed: int) -> None:
-    """Fill all lanes but the first: with the centre, and with random points, many on faces."""
-    dimension = margin_axis(cell)
+@outlined
+def scatter_points(lows: np.ndarray, highs: np.ndarray, work: Workspace, seed: int) -> None:
+    """Fill all lanes but the first with a box's centre and random points, many of them on faces."""
+    dimension, values = len(work.witness) - 1, work.values
     for axis in range(dimension):
-        low, high = cell.low[axis], cell.high[axis]
-        work.values[axis, 1] = (low + high) / 2
+        low, high = lows[axis], highs[axis]
+        values[axis, 1] = (low + high) / 2
         for lane in range(2, LANES):
             share = 2 * _random((seed * dimension + axis) * LANES + lane) - 0.5
-            work.values[axis, lane] = min(max(low + share * (high - low), low), high)
+            values[axis, lane] = min(max(low + share * (high - low), low), high)
 
 
 @inlined
-def _row_values(rows: SparseRows, row: int, values: np.ndarray) -> float:
+def _row_values(rows: SparseRows, row: int, values: np.ndarray) -> Any:
     total = spread(0.0)
     for term in range(rows.begin[row], rows.begin[row + 1]):
         total = multiply_add(rows.weights[term], load(values, rows.columns[term]), total)
@@ -45,12 +46,14 @@ def evaluate(rows: SparseRows, span: Span, work: Workspace) -> None:
     """Complete the ``values``, with the margins, from those of the coordinates."""
     values, margin = work.values, len(work.witness) - 1
     store(values, margin + 1, 1.0)
+    work.spent[0] += 500 + 1.5 * (rows.begin[span.end] - rows.begin[span.head])
     for row in range(span.head, span.end):
         variable, total = rows.variable[row], _row_values(rows, row, values)
         if work.curves[variable, KIND] == RELU:
             store(values, variable, where_positive(total, total, 0.0))
         else:
             store(values, variable, total)
+            work.spent[0] += 500.0
             for lane in range(LANES):
                 value, _ = value_and_slope(work.curves[variable], values[variable, lane])
                 values[variable, lane] = value
@@ -62,7 +65,7 @@ def evaluate(rows: SparseRows, span: Span, work: Workspace) -> None:
 
 
 @inlined
-def best_lane(work: Workspace, cuts: np.ndarray, least: float) -> int:
+def _best_lane(work: Workspace, cuts: np.ndarray, least: float) -> int:
     """The lane with the largest margin above ``least`` whose point is in the domain, or -1."""
     best, margin = -1, len(work.witness) - 1
     for lane in range(LANES):
@@ -75,3 +78,20 @@ def best_lane(work: Workspace, cuts: np.ndarray, least: float) -> int:
         if is_better:
             best, least = lane, work.values[margin, lane]
     return best
+
+
+@outlined
+def note_best(
+    rows: SparseRows, whole: Span, work: Workspace, cuts: np.ndarray, least: float
+) -> None:
+    """Make the best of the evaluated points the witness, if its margin is above ``least``.
+
+    A cell's system holds only on its polytope, which most points may miss. So the ``whole`` system
+    has the last word.
+    """
+    least = max(least, work.witness[-1])
+    if _best_lane(work, cuts, least) >= 0:
+        evaluate(rows, whole, work)
+        lane = _best_lane(work, cuts, least)
+        for axis in range(len(work.witness) if lane >= 0 else 0):
+            work.witness[axis] = work.values[axis, lane]

@@ -16,14 +16,14 @@ class Workspace(NamedTuple):
 
     curves: np.ndarray  # The description of each unit's function.
     underflow: float  # More than one sum of rows can lose by underflow.
-    least: np.ndarray  # The range of a variable's value.
-    most: np.ndarray
+    middle: np.ndarray  # A variable's value is within the radius of this, but for rounding.
+    radius: np.ndarray
     size: np.ndarray  # The summed magnitudes of the terms of its row.
     lines: np.ndarray
     lower_slopes: np.ndarray  # A block, since any slope from 0 to 1 serves a ReLU.
     shares: np.ndarray  # For each coordinate, the share of the row's range that it causes.
     sums: np.ndarray  # The coefficients of sixteen sums. They are zero between uses.
-    factors: np.ndarray  # The coefficient that each unit had when it was last replaced.
+    factors: np.ndarray  # The coefficients that each unit had when it was last replaced.
     slack: np.ndarray  # One block, with the rounding of those sums.
     values: np.ndarray  # The values at sixteen points.
     forms: np.ndarray  # A form for each lane.
@@ -33,6 +33,7 @@ class Workspace(NamedTuple):
     mix: np.ndarray  # The weight of each output in a convex combination.
     axis_scores: np.ndarray
     witness: np.ndarray  # The best point so far, and then its margin.
+    spent: np.ndarray  # One number: the work so far, in what is about a nanosecond's worth.
 
 
 def new_workspace(dimension: int, curves: np.ndarray, underflow: float) -> Workspace:
@@ -40,8 +41,8 @@ def new_workspace(dimension: int, curves: np.ndarray, underflow: float) -> Works
     return Workspace(
         curves=curves,
         underflow=underflow,
-        least=np.zeros(variables),
-        most=np.zeros(variables),
+        middle=np.zeros(variables),
+        radius=np.zeros(variables),
         size=np.zeros(variables),
         lines=np.zeros((variables, 4)),
         lower_slopes=new_blocks(variables),
@@ -56,5 +57,6 @@ def new_workspace(dimension: int, curves: np.ndarray, underflow: float) -> Works
         kept=np.zeros(variables, np.int64),
         mix=np.zeros(variables),
         axis_scores=np.zeros(dimension),
+        spent=np.zeros(1),
         witness=np.full(dimension + 1, -np.inf),
     )
