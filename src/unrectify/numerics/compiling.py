@@ -55,10 +55,25 @@ class _HelperLibrary(JITCodeLibrary):
         super()._finalize_final_module()
 
 
+class _CompactLibrary(_HelperLibrary):
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if not (function.is_declaration or "alwaysinline" in function.attributes):
+                function.attributes.add("noinline")
+                function.attributes.add("optsize")
+        super().add_ir_module(module)
+
+
 class _HelperCompiler(Compiler):
+    library = _HelperLibrary
+
     def define_pipelines(self) -> Any:
-        self.state.library = _HelperLibrary(self.state.targetctx.codegen(), "helper")
+        self.state.library = self.library(self.state.targetctx.codegen(), "helper")
         return super().define_pipelines()
+
+
+class _CompactCompiler(_HelperCompiler):
+    library = _CompactLibrary
 
 
 @functools.cache
@@ -105,8 +120,13 @@ def outlined(function: Function) -> Function:
     return _helper(function)
 
 
-def _helper(function: Function, **options: Any) -> Function:
-    options |= _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": _HelperCompiler}
+def compact(function: Function) -> Function:
+    """The same for one whose loops are too short to be worth unrolling or vectorising."""
+    return _helper(function, _CompactCompiler)
+
+
+def _helper(function: Function, compiler: Any = _HelperCompiler, **options: Any) -> Function:
+    options |= _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": compiler}
     compiled: Any = numba.njit(function, **options)
     template_for = compiled.get_call_template
     # numba would otherwise compile it anew for every constant that a variable starts from.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unrectify.numerics.compiling import inlined, outlined
+from unrectify.numerics.compiling import compact, inlined
 
 # A cell's counts: its group and its constraints, the fewest open units that it or an ancestor had,
 # and for how many halvings that has not fallen.
@@ -48,7 +48,7 @@ def margin_axis(cell: Cell) -> int:
     return cell.constraints.shape[1] - 3
 
 
-@outlined
+@compact
 def copy_numbers(source: np.ndarray, target: np.ndarray) -> None:
     for place in range(len(source)):
         target[place] = source[place]

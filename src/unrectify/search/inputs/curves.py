@@ -7,7 +7,7 @@ import numpy as np
 
 from unrectify.graph import ops
 from unrectify.graph.ops.smooth import CURVES
-from unrectify.numerics.compiling import inlined, outlined
+from unrectify.numerics.compiling import compact, inlined
 
 NAMES = (
     *("relu", "sigmoid", "tanh", "erf", "atan", "softsign", "softplus", "exp", "log", "elu"),
@@ -61,7 +61,7 @@ def _gate(kind: int, x: float) -> tuple[float, float]:
     return gate, 4 * _sigmoid(2 * _softplus(x))[1] * _sigmoid(x)[0]
 
 
-@outlined
+@compact
 def value_and_slope(curve: np.ndarray, x: float) -> tuple[float, float]:
     kind, parameter = int(curve[KIND]), curve[_PARAMETER]
     if kind == _SIGMOID:
@@ -115,7 +115,7 @@ class Enclosure(NamedTuple):
     most: float
 
 
-@outlined
+@compact
 def enclose(curve: np.ndarray, low: float, high: float) -> Enclosure:
     """Lines with the slope of the chord. They are infinite where the curve has no finite bounds.
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from unrectify.numerics.compiling import inlined, outlined
+from unrectify.numerics.compiling import compact, inlined
 from unrectify.search.inputs.blocks import LANES, load, spread, store, where_positive
 from unrectify.search.inputs.cells import CONSTRAINTS, OPEN, Cell, copy_numbers, margin_axis
 from unrectify.search.inputs.curves import KIND, RELU
@@ -25,7 +25,7 @@ def _add_bounds(cell: Cell, work: Workspace, lanes: int) -> None:
         cell.counts[CONSTRAINTS] += 1
 
 
-@outlined
+@compact
 def _extreme(
     cell: Cell, form: np.ndarray, tableau: Tableau, axis: int, sign: float
 ) -> tuple[float, float]:
@@ -53,7 +53,7 @@ def _solve(cell: Cell, work: Workspace, tableau: Tableau) -> float:
     return slack
 
 
-@outlined
+@compact
 def bound_by_outputs(
     rows: SparseRows, span: Span, cell: Cell, work: Workspace, tableau: Tableau
 ) -> float:
@@ -82,7 +82,7 @@ def bound_by_outputs(
     return slack
 
 
-@outlined
+@compact
 def bound_by_mix(
     rows: SparseRows, span: Span, cell: Cell, work: Workspace, tableau: Tableau
 ) -> float:
@@ -124,7 +124,7 @@ def keep_binding(cell: Cell, tableau: Tableau, inherited: int, limit: int) -> No
     cell.counts[CONSTRAINTS] = count
 
 
-@outlined
+@compact
 def shrink_box(cell: Cell, work: Workspace, tableau: Tableau) -> float:
     """Fit the box to the polytope. Returns the share of its volume that is left, or -1 for none."""
     share = 1.0
@@ -140,7 +140,7 @@ def shrink_box(cell: Cell, work: Workspace, tableau: Tableau) -> float:
     return share
 
 
-@outlined
+@compact
 def drop_implied(cell: Cell, work: Workspace, tableau: Tableau, thorough: bool) -> None:
     """Drop the constraints that the box implies, or if ``thorough`` the box and the others."""
     constraints, count, form = cell.constraints, cell.counts[CONSTRAINTS], work.forms[0]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from unrectify.numerics.compiling import inlined, outlined
+from unrectify.numerics.compiling import compact, inlined
 from unrectify.numerics.rounding import TINY
 from unrectify.search.inputs.blocks import LANES, store
 from unrectify.search.inputs.cells import CONSTRAINTS, OFF, ON, OPEN, Cell, margin_axis
@@ -128,7 +128,7 @@ def _last_read(rows: SparseRows, row: int) -> Any:
     return np.int64(rows.columns[end - 1]) if end > begin else 0
 
 
-@outlined
+@compact
 def narrow_ranges(
     rows: SparseRows, span: Span, cell: Cell, work: Workspace, tableau: Tableau
 ) -> int:

@@ -35,7 +35,7 @@ class _ReferenceModel(models.PrimitiveModel):
 class _Fields(AttributeTemplate):
     key = _Reference
 
-    def generic_resolve(self, reference: _Reference, field: str) -> Any:
+    def generic_resolve(self, reference: _Reference, field: str) -> Any:  # type: ignore[override]
         return reference.target[reference.target.fields.index(field)]
 
 

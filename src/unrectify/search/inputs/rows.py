@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from unrectify.numerics.compiling import inlined, outlined
+from unrectify.numerics.compiling import compact, inlined
 from unrectify.numerics.rounding import gamma
 from unrectify.search.inputs.blocks import (
     LANES,
@@ -134,7 +134,7 @@ def _eliminate(
     return listed
 
 
-@outlined
+@compact
 def without_stable_units(
     rows: SparseRows, span: Span, free: int, cell: Cell, work: Workspace
 ) -> Span:

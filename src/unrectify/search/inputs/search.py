@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unrectify.numerics.compiling import inlined, kernel, outlined
+from unrectify.numerics.compiling import compact, inlined, kernel
 from unrectify.search.inputs.cells import (
     CONSTRAINTS,
     FEWEST_OPEN,
@@ -67,7 +67,7 @@ def _sample_domain(rows: SparseRows, whole: Span, work: Workspace, task: Task) -
     return work.spent[0] - before
 
 
-@outlined
+@compact
 def _bound(
     rows: SparseRows, span: Span, cell: Cell, work: Workspace, tableau: Tableau, task: Task
 ) -> int:
@@ -100,7 +100,7 @@ def _is_time_for_units(cell: Cell, remaining: int) -> bool:
     return remaining <= _FEW_UNITS or counts[STALLED] > margin_axis(cell) * np.log2(remaining / 2)
 
 
-@outlined
+@compact
 def _split(
     rows: SparseRows,
     span: Span,
@@ -126,7 +126,7 @@ def _split(
     return row >= 0 or axis >= 0
 
 
-@inlined
+@compact
 def _work_on_top(
     rows: SparseRows,
     stack: Cell,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unrectify.numerics.compiling import inlined, outlined
+from unrectify.numerics.compiling import compact, inlined
 from unrectify.numerics.rounding import TINY_PRODUCT, gamma
 
 _gamma = inlined(gamma)
@@ -156,7 +156,7 @@ def _read_multipliers(tableau: Tableau, count: int, row: int) -> None:
         tableau.multipliers[tableau.basic[row] - axes] = 1.0
 
 
-@outlined
+@compact
 def _certify(
     tableau: Tableau,
     objective: np.ndarray,
@@ -190,7 +190,7 @@ def _certify(
     return (bound + rounding, slack + rounding) if slack + rounding < np.inf else (np.inf, 0.0)
 
 
-@outlined
+@compact
 def maximise(
     tableau: Tableau,
     objective: np.ndarray,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from unrectify.numerics.compiling import inlined, outlined
+from unrectify.numerics.compiling import compact, inlined
 from unrectify.search.inputs.blocks import LANES
 from unrectify.search.inputs.cells import (
     CONSTRAINTS,
@@ -51,7 +51,7 @@ def best_axis(rows: SparseRows, span: Span, cell: Cell, work: Workspace) -> int:
     return best
 
 
-@outlined
+@compact
 def best_unit(rows: SparseRows, span: Span, cell: Cell, work: Workspace) -> int:
     """The row of the best open ReLU whose boundary is a plane, or -1 if there is none.
 

@@ -7,7 +7,7 @@ multiple of each unit's factor times the summed magnitudes of its row, which is 
 
 import numpy as np
 
-from unrectify.numerics.compiling import inlined, outlined
+from unrectify.numerics.compiling import compact, inlined
 from unrectify.numerics.rounding import gamma
 from unrectify.search.inputs.blocks import (
     absolute,
@@ -30,7 +30,7 @@ def rounding_of(span: Span, work: Workspace) -> float:
     return _gamma(span.end - span.head + span.stop - span.outputs + work.forms.shape[1])
 
 
-@outlined
+@compact
 def substitute(rows: SparseRows, span: Span, end: int, work: Workspace, lanes: int) -> None:
     """Turn the first lanes' ``sums`` and ``slack`` into ``forms``, by the rows before ``end``."""
     sums, lines, one = work.sums, work.lines, work.forms.shape[1] - 2

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from unrectify.numerics.compiling import inlined, outlined
+from unrectify.numerics.compiling import compact, inlined
 from unrectify.search.inputs.blocks import LANES, load, multiply_add, spread, store, where_positive
 from unrectify.search.inputs.curves import KIND, RELU, value_and_slope
 from unrectify.search.inputs.rows import Span, SparseRows
@@ -21,7 +21,7 @@ def _random(seed: int) -> float:
     return np.int64(bits >> np.uint64(11)) * 2.0**-53
 
 
-@outlined
+@compact
 def scatter_points(lows: np.ndarray, highs: np.ndarray, work: Workspace, seed: int) -> None:
     """Fill all lanes but the first with a box's centre and random points, many of them on faces."""
     dimension, values = len(work.witness) - 1, work.values
@@ -41,7 +41,7 @@ def _row_values(rows: SparseRows, row: int, values: np.ndarray) -> Any:
     return total
 
 
-@outlined
+@compact
 def evaluate(rows: SparseRows, span: Span, work: Workspace) -> None:
     """Complete the ``values``, with the margins, from those of the coordinates."""
     values, margin = work.values, len(work.witness) - 1
@@ -80,7 +80,7 @@ def _best_lane(work: Workspace, cuts: np.ndarray, least: float) -> int:
     return best
 
 
-@outlined
+@compact
 def note_best(
     rows: SparseRows, whole: Span, work: Workspace, cuts: np.ndarray, least: float
 ) -> None:
