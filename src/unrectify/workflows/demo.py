@@ -4,10 +4,12 @@ import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 from unrectify.domains.domain import Box
 from unrectify.graph.builder import Builder
@@ -22,6 +24,7 @@ from unrectify.zoo import spiky_at
 
 _POINTS_AN_ARM = 50
 _WIDTH, _BLOCKS, _STEPS = 16, 2, 600
+_ADAMW: Any = {"lr": 0.02, "weight_decay": 0.05, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
 _SECONDS = 5  # For each network's report.
 _COLUMNS = (
     Field("network", "Network"),
@@ -50,14 +53,17 @@ def train_residual_network(points: np.ndarray, labels: np.ndarray) -> Network:
     def apply(number: int, inputs: Tensor) -> Tensor:
         return torch.nn.functional.linear(inputs, *layers[number])
 
-    optimizer = torch.optim.AdamW(parameters, lr=0.02, weight_decay=0.05)
+    # torch.optim.AdamW would spend over a second on importing torch's compiler.
+    moments = [[torch.zeros_like(tensor) for tensor in parameters] for _ in range(2)]
+    state: Any = *moments, [], [torch.zeros(()) for _ in parameters]
     for _ in range(_STEPS):
         hidden = apply(0, x).relu()
         for block in range(_BLOCKS):
             hidden = hidden + apply(2 * block + 2, apply(2 * block + 1, hidden).relu())
-        optimizer.zero_grad()
-        torch.nn.functional.binary_cross_entropy_with_logits(apply(-1, hidden)[:, 0], y).backward()
-        optimizer.step()
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(apply(-1, hidden)[:, 0], y)
+        gradients = torch.autograd.grad(loss, parameters)
+        with torch.no_grad():
+            adamw(parameters, list(gradients), *state, amsgrad=False, maximize=False, **_ADAMW)
 
     builder = Builder(2)
     value = builder.relu(builder.dense(builder.input, *layers[0], "stem"), "stem.relu")
