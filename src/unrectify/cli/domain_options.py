@@ -74,11 +74,11 @@ class DomainOptions:
     which: int | None = None
     "The box to take, from 0, where that file has several."
     through: str | None = None
-    "Two samples for a segment, or three for a slice, such as 0,1,2."
+    "Two samples for a segment, three for a plane, or four for a 3-D slice, such as 0,1,2."
     around: int | None = None
     "The sample at the centre of the domain. It needs --radius."
     towards: str | None = None
-    "Aim a segment from it at one sample, or a slice at two. Otherwise the domain is a box."
+    "Aim a segment from it at one sample, or a slice at two or three. Otherwise it is a box."
     radius: float | None = None
     "The half-width of that domain: in ℓ2 for a segment or a slice, and in ℓ∞ for a box."
     origin: Numbers = None
@@ -87,6 +87,8 @@ class DomainOptions:
     "Its first direction."
     v: Numbers = None
     "Its second direction. Without it the domain is a segment."
+    w: Numbers = None
+    "A third direction, which makes the slice three-dimensional."
     zoom: float = 1.0
     "Scale the domain about its centre."
 
@@ -101,7 +103,7 @@ class DomainOptions:
             (self._property, ("vnnlib",), ("which",)),
             (self._through, ("through",), ()),
             (self._around, ("around", "radius"), ("towards",)),
-            (self._explicit, ("origin", "u"), ("v",)),
+            (self._explicit, ("origin", "u"), ("v", "w")),
         ]
         given = {name for name, value in vars(self).items() if value is not None} - {"zoom"}
         if not given and self.zoom == 1:
@@ -136,8 +138,10 @@ class DomainOptions:
 
     def _through(self, net: "ur.Network", samples: "Samples | None") -> Choice:
         chosen = numbers(str(self.through), "--through", int)
-        if len(chosen) not in (2, 3):
-            raise DomainError("--through takes two samples for a segment, or three for a slice.")
+        if len(chosen) not in (2, 3, 4):
+            raise DomainError(
+                "--through takes two samples for a segment, or three or four for a slice."
+            )
         points = pick(samples, chosen, "--through")
         make = ur.Segment if len(chosen) == 2 else ur.Slice.through
         return Choice(make(*points), chosen)
@@ -147,12 +151,15 @@ class DomainOptions:
 
         assert self.around is not None and self.radius is not None
         towards = numbers(self.towards, "--towards", int) if self.towards else []
-        if len(towards) > 2:
-            raise DomainError("--towards takes one sample for a segment, or two for a slice.")
+        if len(towards) > 3:
+            raise DomainError(
+                "--towards takes one sample for a segment, or two or three for a slice."
+            )
         centre, *others = pick(samples, [self.around, *towards], "--around")
         marked = [self.around]
-        if len(others) == 2:
-            return Choice(ur.Slice.around(centre, others[0], others[1], self.radius), marked)
+        if len(others) > 1:
+            b, c, d = (*others, None)[:3]
+            return Choice(ur.Slice.around(centre, b, c, self.radius, d=d), marked)
         if not others:
             return Choice(ur.Box(centre - self.radius, centre + self.radius), marked)
         step = self.radius * (others[0] - centre) / (np.linalg.norm(others[0] - centre) or 1)
@@ -160,9 +167,12 @@ class DomainOptions:
 
     def _explicit(self, net: "ur.Network", _: "Samples | None") -> Choice:
         origin, u = vector(str(self.origin), "--origin", net), vector(str(self.u), "--u", net)
-        if self.v is None:
-            return Choice(ur.Segment(origin - u, origin + u))
-        return Choice(ur.Slice(origin, u, vector(self.v, "--v", net)))
+        w = None if self.w is None else vector(self.w, "--w", net)
+        if self.v is not None:
+            return Choice(ur.Slice(origin, u, vector(self.v, "--v", net), w))
+        if w is not None:
+            raise DomainError("--w is a slice's third direction. Give the second with --v.")
+        return Choice(ur.Segment(origin - u, origin + u))
 
 
 NO_DOMAIN = DomainOptions()

@@ -75,7 +75,7 @@ class Inputs:
         from unrectify.formats.onnx_import.reading import weight_files
 
         model, data = expanded(self.model), self.data
-        vectors = (where.lower, where.upper, where.origin, where.u, where.v)
+        vectors = (where.lower, where.upper, where.origin, where.u, where.v, where.w)
         named = [model, *weight_files(model), data.data, data.labels, where.vnnlib]
         named += [text for text in vectors if text and is_vector_file(text)]
         return [expanded(name) for name in named if name and os.path.isfile(expanded(name))]
