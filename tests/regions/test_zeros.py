@@ -178,7 +178,7 @@ def test_a_bounded_activation_on_a_huge_box_is_refused_but_still_decided(breakpo
     with pytest.raises(ur.PrecisionError, match="'clip'"):
         ur.partition(net, cube(1, radius * 10))
     for level, holds in ((0.5, False), (6.5, True)):
-        prop = dataclasses.replace(above(net, level, False), box=cube(1, radius * 10))
+        prop = Property(cube(1, radius * 10), above(net, level, False).unsafe)
         assert ur.verify(net, prop).holds is holds
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from unrectify.domains.domain import Box, Domain
 from unrectify.numerics.rounding import TINY, gamma
-from unrectify.propagation.intervals import domain_bounds
+from unrectify.propagation.intervals import domain_bounds, output_bounds
 from unrectify.search.driver import Bounded, Expansion
 from unrectify.search.problem import Part, Problem
 from unrectify.support.budget import Budget
@@ -49,13 +49,16 @@ class HalvingBrancher:
         self, cells: Sequence[Bounded[Part]], floor: float, budget: Budget
     ) -> Expansion[Part]:
         ((_, part),) = cells
-        region = box_around(self.problem.domain, part.low, part.high)
-        upper = domain_bounds(self.problem.net, region)[1]
-        bound = float(upper[list(self.problem.groups[part.group])].min())
-        middle, widths = (part.low + part.high) / 2, part.high - part.low
-        if bound <= floor:
+        net, domain, rows = self.problem.net, self.problem.domain, self.problem.groups[part.group]
+        lower, upper = domain_bounds(net, box_around(domain, part.low, part.high))
+        row = min(rows, key=upper.__getitem__)
+        if (bound := float(upper[row])) <= floor:
             return Expansion(settled=bound)
-        if widths.max(initial=0) <= _NARROWEST:
+        middle, widths = (part.low + part.high) / 2, part.high - part.low
+        least, most = output_bounds(net, domain.inputs_at(middle))
+        # Halving cannot narrow the bounds below those of a single input.
+        is_blurred = not 4 * (most[row] - least[row]) < upper[row] - lower[row]
+        if is_blurred or widths.max(initial=0) <= _NARROWEST:
             return Expansion(stuck=[(bound, part)], witnesses=[middle])
         is_cut = np.arange(len(widths)) == widths.argmax()
         below = Part(part.group, part.low, np.where(is_cut, middle, part.high))

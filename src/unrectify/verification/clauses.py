@@ -12,9 +12,10 @@ from unrectify.domains.properties import Case
 from unrectify.graph.arrays import as_tensor
 from unrectify.graph.network import Network
 from unrectify.numerics.rounding import TINY
+from unrectify.regions.proofs import rational
 from unrectify.search.driver import Resources
 from unrectify.search.problem import Part, Problem
-from unrectify.support.budget import Budget, BudgetSpentError
+from unrectify.support.budget import UNLIMITED, Budget, BudgetSpentError
 from unrectify.verification.conditions import Conditions
 from unrectify.verification.counterexamples import Judge, Runtime, are_unsafe
 from unrectify.verification.exact.search import Level, SmoothUnitError
@@ -85,6 +86,14 @@ class ClauseSearch:
         if self.finding.holds is None:
             self.finding = self._without_counterexample(min(bound, self.finding.bound), budget)
         return not self.finding.timed_out
+
+    def outputs_at(self, point: np.ndarray) -> np.ndarray:
+        """Where float64 would round the outputs to safe ones, they are computed exactly."""
+        net, unsafe = self.judge.net, self.judge.case.unsafe
+        outputs = net(point[None])
+        if are_unsafe(unsafe, point[None], outputs)[0] or not rational.can_take(net):
+            return outputs[0]
+        return rational.ExactNetwork(net, None, UNLIMITED).outputs_at(point)
 
     def _search(self, budget: Budget, climbing_share: float) -> float:
         self.budget, floor = budget, self.floor

@@ -17,6 +17,7 @@ from unrectify.support.summary import Presentable, Status, Summary
 from unrectify.verification.clauses import ClauseSearch, Finding
 from unrectify.verification.counterexamples import Runtime
 from unrectify.verification.monotonicity import search_trend
+from unrectify.verification.screening import screened
 from unrectify.verification.searching import in_turns
 from unrectify.verification.shares import violating_share
 
@@ -106,6 +107,9 @@ class _TrendSearch:
         self.finding = Finding(found.holds, found.pair, bound, replayed, timed_out, found.notes)
         return not timed_out
 
+    def outputs_at(self, pair: np.ndarray) -> np.ndarray:
+        return self.net(pair)
+
     def _replays(self, pair: np.ndarray | None) -> bool | None:
         if pair is None:
             return None
@@ -118,18 +122,21 @@ class _TrendSearch:
 def decide(
     net: Network, prop: Property, budget: Budget, resources: Resources, runtime: Runtime
 ) -> Verdict:
+    findings: list[Finding] = []
+
     def searches() -> Iterator[ClauseSearch | _TrendSearch]:
-        for case in prop.cases:
-            if case.unsafe:
+        for case, bound in screened(net, prop.cases, budget):
+            if bound < 0:
+                findings.append(Finding(True, bound=bound))
+            elif case.unsafe:
                 yield ClauseSearch(net, case, resources, runtime)
             yield from (_TrendSearch(net, case, own, resources, runtime) for own in case.trends)
 
     count = sum(bool(case.unsafe) + len(case.trends) for case in prop.cases)
-    findings: list[Finding] = []
     for search in in_turns(searches(), count, budget):
         if (found := search.finding).counterexample is not None:
             point, notes = found.counterexample, (*found.notes, *prop.notes)
-            outputs = net(np.atleast_2d(point)).reshape(*point.shape[:-1], -1)
+            outputs = search.outputs_at(point)
             return Verdict(net, prop, False, point, outputs, found.replayed, notes=notes)
         findings.append(found)
     findings += [Finding(timed_out=True)] * (count - len(findings))
