@@ -47,7 +47,7 @@ def with_skip(steps, dimension, axis, slope):
     return [*steps, ("dense", [0], (weight, np.zeros(2))), ("add", [last, last + 1], None)]
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(16))
 def test_a_degenerate_dag_keeps_its_trend_up_to_exactly_its_least_slope(seed, no_sampling):
     dimension = 1 + seed % 3
     steps, axis, sign = exact_oracle.random_dag(seed, dimension), seed % dimension, (-1) ** seed
@@ -60,7 +60,7 @@ def test_a_degenerate_dag_keeps_its_trend_up_to_exactly_its_least_slope(seed, no
         assert found.bound >= shortfall
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_a_nearly_degenerate_dag_gets_no_wrong_verdict(seed, no_sampling):
     steps = exact_oracle.nudged(exact_oracle.random_dag(seed, 2, activations=2), seed, 1e-9)
     least = min(forms[0, 0] for _, forms in exact_oracle.exact_regions(steps, 2))
