@@ -11,7 +11,7 @@ from unrectify.search.units.kernels.tuning import LINES
 from unrectify.search.units.ranges import splits_of
 
 PAIRS = LANES // 2  # So many cells are split at once.
-COLD, WARM = schedule(30, 0.5, 0.3, 12), schedule(15, 0.12, 0.12, 4)
+COLD, WARM = schedule(24, 0.5, 0.2, 3), schedule(14, 0.12, 0.06, 2.5)
 # A bound this near its floor, as a share of its size, is more than tuning can resolve.
 _NEAR = 1e-3
 
@@ -54,22 +54,25 @@ def bounded(
 
 def halves(batch: Batch, cells: Sequence[Cell]) -> list[Cell]:
     """A ReLU is split at 0, and a curve in the middle of its range."""
-    rows = np.array([cell.row for cell in cells])
-    lower, upper = np.array([range_of(cell, cell.row) for cell in cells]).T
-    middle = np.where(batch.layout.kinds[rows] < 0, 0, lower / 2 + upper / 2)
-    ends = np.concatenate([lower, middle]), np.concatenate([middle, upper])
-    splits = splits_of(batch.layout, np.tile(rows, 2), *ends)
-    return [
-        cell._replace(query=cell.query._replace(splits=(*cell.query.splits, split)))
-        for cell, split in zip([*cells, *cells], splits)
-    ]
+    kinds, sides = batch.layout.kinds, []
+    for cell in cells:
+        lower, upper = _range_of(cell)
+        middle = 0.0 if kinds[cell.row] < 0 else lower / 2 + upper / 2
+        sides += [(cell.row, lower, middle), (cell.row, middle, upper)]
+    results = []
+    for number, split in enumerate(splits_of(batch.layout, sides)):
+        bound, target, (ranges, splits, alpha, beta), _, _, stalls = cells[number // 2]
+        query = Query(ranges, (*splits, split), alpha, beta)
+        results.append(Cell(bound, target, query, stalls=stalls))
+    return results
 
 
-def range_of(cell: Cell, row: int) -> tuple[float, float]:
+def _range_of(cell: Cell) -> tuple[float, float]:
+    """That of the unit to split."""
     for split in reversed(cell.query.splits):
-        if split.row == row:
+        if split.row == cell.row:
             return split.lower, split.upper
-    return cell.query.ranges.lower[row], cell.query.ranges.upper[row]
+    return cell.query.ranges.lower[cell.row], cell.query.ranges.upper[cell.row]
 
 
 def _choices(batch: Batch) -> tuple[list[int], list[float]]:

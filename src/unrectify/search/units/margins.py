@@ -9,11 +9,11 @@ import numpy as np
 
 from unrectify.search.units import programs
 from unrectify.search.units.batch import WORK_A_SECOND, Batch, Query, schedule
-from unrectify.search.units.cells import PAIRS, WARM, Cell, bounded, halves
+from unrectify.search.units.cells import WARM, Cell, bounded, halves
 from unrectify.search.units.kernels.lanes import LANES
 from unrectify.search.units.ranges import Ranges
 
-_ROOT = schedule(60, 0.5, 0.3, 30)
+_ROOT = schedule(60, 0.5, 0.2, 15)
 # Splitting is of no use where relaxations make up less than this share of what is above the floor.
 _FUTILE = 0.1
 _LEAST_WORK_OF_A_PROGRAM, _WORK_OF_A_PROGRAM_BLOCK = WORK_A_SECOND / 200, 2000
@@ -63,17 +63,17 @@ class MarginSearch:
     def run(self, most_work: float) -> None:
         """Split the highest cells. It stops where the floor may be about to rise."""
         while self._heap and self.batch.work < most_work and self.batch.budget.seconds_left:
-            chosen: list[Cell] = []
-            while self._heap and len(chosen) < PAIRS and self.batch.work < most_work:
+            to_split: list[Cell] = []
+            to_tune: list[Cell] = []
+            while self._heap and 2 * len(to_split) + len(to_tune) < LANES - 1:
                 cell = heapq.heappop(self._heap)[2]
-                is_futile = cell.row < 0 or cell.excess < _FUTILE * (cell.bound - self.floor)
-                chosen += (
-                    self._solved(cell) if is_futile or cell.stalls > self._patience else [cell]
-                )
-                if self.witnesses or not self.batch.budget.seconds_left:
+                if cell.stalls > self._patience:
+                    to_split += self._solved(cell)
                     break
-            if chosen:
-                self._bound(halves(self.batch, chosen), WARM)
+                is_futile = cell.row < 0 or cell.excess < _FUTILE * (cell.bound - self.floor)
+                (to_tune if is_futile else to_split).append(cell)
+            if to_split or to_tune:
+                self._bound(to_tune + halves(self.batch, to_split), WARM)
             if self.witnesses or self.stuck:
                 return
 

@@ -1,5 +1,6 @@
 """A cell's relaxation as a linear program. The solver's answer is a hint, which is then proven."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -16,10 +17,13 @@ from unrectify.search.units.proof import as_means, proven_bounds
 from unrectify.search.units.ranges import CORNER_Y, OFFSET, SLOPE, Ranges
 from unrectify.support.budget import Budget
 
-_TOLERANCE = 1e-10  # The solver's, in variables that are scaled to about [-1, 1].
+# The solver's variables are scaled to about [-1, 1], and its rows to this size, since it drops
+# coefficients below 1e-9. Its tolerances are absolute.
+_SIZE = 1024
+_TOLERANCES = {"primal_feasibility_tolerance": 1e-8, "dual_feasibility_tolerance": 1e-9}
 _MOST_SECONDS = 5  # The solver cannot be interrupted.
-# Relaxations that add less than this share of the objective's range are as good as exact.
-_EXACT = 1e-11
+# A point this near the bound, as a share of the objective's range, reaches it.
+_REACHED = 1e-12
 
 
 class Solution(NamedTuple):
@@ -103,7 +107,7 @@ class _Program:
     def _scaled(self, forms: Any, constants: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
         """The solver's matrix and right side for these forms, and what each was divided by."""
         matrix = sparse.csr_array(forms @ sparse.diags_array(self.scales))
-        sizes = abs(matrix).sum(1)
+        sizes = abs(matrix).sum(1) / _SIZE
         sizes[sizes == 0] = 1
         return (
             sparse.diags_array(1 / sizes) @ matrix,
@@ -112,7 +116,7 @@ class _Program:
         )
 
     def maximum(self) -> Any:
-        costs = np.append(np.zeros(len(self.scales) - 1), -1)
+        costs = np.append(np.zeros(len(self.scales) - 1), -_SIZE)
         return self._run(costs, self.inequalities[0], self.equations[0], self.box)
 
     def least_violation(self) -> Any:
@@ -127,8 +131,7 @@ class _Program:
         )
 
     def _run(self, costs: np.ndarray, inequalities: Any, equations: Any, box: np.ndarray) -> Any:
-        options = {f"{side}_feasibility_tolerance": _TOLERANCE for side in ("primal", "dual")}
-        options["time_limit"] = self.budget.capped(_MOST_SECONDS).seconds_left
+        options = _TOLERANCES | {"time_limit": self.budget.capped(_MOST_SECONDS).seconds_left}
         sides = inequalities, self.inequalities[1], equations, self.equations[1]
         return optimize.linprog(costs, *sides, box, options=options)
 
@@ -137,7 +140,7 @@ class _Program:
         multipliers[: self.layout.outputs] = answer.eqlin.marginals / self.equations[2]
         weights = np.maximum(-answer.ineqlin.marginals[:count], 0) / self.inequalities[2][:count]
         np.add.at(multipliers, self.rows, weights)
-        return multipliers * self.scales[-1]
+        return multipliers * self.scales[-1] / _SIZE
 
     def proven(self, multipliers: np.ndarray) -> float:
         ranges = Ranges(*(np.repeat(part[..., None], LANES, -1) for part in self.ranges))
@@ -150,19 +153,31 @@ class _Program:
             np.array([self.proven(multipliers)]), multipliers[layout.outputs :, None]
         )
         unknowns = self.centres + self.scales * answer.x
-        h, z = unknowns[layout.inputs : -1].reshape(2, -1)
-        true = np.maximum(z, 0)
-        for kind, curve in enumerate(layout.curves):
-            chosen = np.flatnonzero(layout.kinds == kind)
-            inside = z[chosen].clip(self.ranges.lower[chosen], self.ranges.upper[chosen])
-            true[chosen] = curve(torch.from_numpy(inside)).numpy()
+        point, (h, z) = unknowns[: layout.dimension], unknowns[layout.inputs : -1].reshape(2, -1)
+        noise = _REACHED * self.scales[-1] + 4 * layout.slack @ np.abs(multipliers)
+        if self._margin_at(point) + noise >= bound:
+            return Solution(float(bound), point)
         # A miss counts by its gain. One without a gain may still break another unit's range.
         gains = np.abs(multipliers @ self.weights)[layout.inputs :]
         shares = self.scales[-1] / self.scales[layout.inputs :][: len(h)]
-        misses = np.abs(h - true) * (gains + 1e-3 * shares) * self.ranges.bends(layout)[: len(h)]
-        noise = _EXACT * self.scales[-1] + layout.slack @ np.abs(multipliers)
-        row = int(misses.argmax()) if misses.max(initial=0) > noise else -1
-        return Solution(float(bound), unknowns[: layout.dimension], row)
+        misses = np.abs(h - self._activated(z, slice(len(z)))) * (gains + 1e-3 * shares)
+        misses = np.where(self.ranges.bends(layout)[: len(h)], misses, 0)
+        return Solution(float(bound), point, int(misses.argmax()) if misses.sum() > noise else -1)
+
+    def _margin_at(self, point: np.ndarray) -> float:
+        layout, values = self.layout, np.zeros(self.weights.shape[1])
+        values[: len(point)] = point
+        for rows in itertools.starmap(slice, itertools.pairwise(layout.starts[:-1])):
+            z = self.weights[rows] @ values + layout.bias[rows]
+            values[layout.inputs :][rows] = self._activated(z, rows)
+        return float((self.weights[self.rows] @ values + layout.bias[self.rows]).min())
+
+    def _activated(self, z: np.ndarray, rows: slice) -> np.ndarray:
+        layout, values = self.layout, np.maximum(z, 0)
+        inside = torch.from_numpy(z.clip(layout.lower[rows], layout.upper[rows]))
+        for kind, curve in enumerate(layout.curves):
+            values = np.where(layout.kinds[rows] == kind, curve(inside).numpy(), values)
+        return values
 
 
 def _weights(layout: Layout) -> Any:

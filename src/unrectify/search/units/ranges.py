@@ -1,6 +1,6 @@
 """The range of every row in a cell, and the lines that enclose each curve on its range."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +52,7 @@ class Ranges(NamedTuple):
         self, layout: Layout, rows: np.ndarray, lower: np.ndarray, upper: np.ndarray
     ) -> "Ranges":
         ends = np.maximum(lower, self.lower[rows]), np.minimum(upper, self.upper[rows])
-        return self.after(layout, splits_of(layout, rows, *ends))
+        return self.after(layout, splits_of(layout, zip(rows, *ends)))
 
     def bends(self, layout: Layout) -> np.ndarray:
         """Which rows are curves or unstable ReLUs."""
@@ -60,15 +60,14 @@ class Ranges(NamedTuple):
         return is_bent & (np.arange(layout.rows) < layout.outputs)
 
 
-def splits_of(
-    layout: Layout, rows: np.ndarray, lower: np.ndarray, upper: np.ndarray
-) -> list[Split]:
-    is_curve = layout.kinds[rows] >= 0
-    hulls = iter(hulls_of(layout, rows[is_curve], lower[is_curve], upper[is_curve]))
-    return [
-        Split(row, low, high, next(hulls).copy() if curved else None)
-        for row, low, high, curved in zip(rows.tolist(), lower.tolist(), upper.tolist(), is_curve)
-    ]
+def splits_of(layout: Layout, ranges: Iterable[tuple[int, float, float]]) -> list[Split]:
+    """From rows with their new ends."""
+    splits = [Split(row, lower, upper, None) for row, lower, upper in ranges]
+    if curved := [place for place, split in enumerate(splits) if layout.kinds[split.row] >= 0]:
+        rows, lower, upper = map(np.array, zip(*(splits[place][:3] for place in curved)))
+        for place, hull in zip(curved, hulls_of(layout, rows, lower, upper)):
+            splits[place] = splits[place]._replace(hull=hull.copy())
+    return splits
 
 
 def hulls_of(layout: Layout, rows: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:

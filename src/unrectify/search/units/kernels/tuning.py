@@ -24,7 +24,7 @@ from unrectify.search.units.kernels.lanes import (
 )
 
 LINES = 5  # On each side of a curve. They touch it at equal steps along its range.
-_FIRST_DECAY, _SECOND_DECAY = 0.7, 0.95  # Of Adam's moments.
+_FIRST_DECAY, _SECOND_DECAY = 0.5, 0.7  # Of Adam's moments.
 _AVERAGING = 0.15  # The least weight of the latest point in the means.
 _SMALL = 1e-30
 
@@ -224,7 +224,7 @@ def _set_strides(system: Matrices, tile: Tile, start: int) -> None:
         total = total + _absolute(load(tile.gains, axis))
     for row in range(start):
         width = load(tile.upper, row) - load(tile.lower, row)
-        total = total + _absolute(load(tile.gains, inputs + row)) * width
+        total = total + _absolute(load(tile.multipliers, row)) * width
     store(tile.sizes, 0, total)
     for row in range(start):
         stride = total * (system.inverse_widths[row] / (start + 1))
