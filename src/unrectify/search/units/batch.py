@@ -99,14 +99,10 @@ class Batch:
 
     def _load(self, queries: Sequence[Query]) -> None:
         layout, tile, end = self.layout, self.tile, self.end
-        shared = queries[0].ranges
-        if all(query.ranges is shared for query in queries):
-            parts = shared.lower[:end], shared.upper[:end], shared.hulls
-            self.ranges = Ranges(*(np.repeat(part[..., None], LANES, -1) for part in parts))
-        else:
-            self.ranges = Ranges(
-                *(np.stack(part, -1) for part in zip(*(q.ranges for q in queries)))
-            )
+        # All the cells of a search share their ranges, and differ only in their splits.
+        shared, curves = queries[0].ranges, np.searchsorted(layout.curved, self.start)
+        parts = shared.lower[:end], shared.upper[:end], shared.hulls[:curves]
+        self.ranges = Ranges(*(np.repeat(part[..., None], LANES, -1) for part in parts))
         lower, upper, hulls = self.ranges
         for lane, query in enumerate(queries):
             for row, low, high, hull in query.splits:
@@ -115,9 +111,9 @@ class Batch:
                     hulls[layout.matrices.curves[row], ..., lane] = hull
         tile.alpha[:end].T[:] = [query.alpha[:end] for query in queries]
         tile.beta[:end].T[:] = [query.beta[:end] for query in queries]
-        tile.lower[:end], tile.upper[:end] = lower[:end], upper[:end]
+        tile.lower[:end], tile.upper[:end] = lower, upper
         if len(hulls):
-            lines = tile.lines.reshape(-1, 2, LINES, 2, LANES)
+            lines = tile.lines.reshape(-1, 2, LINES, 2, LANES)[:curves]
             lines[:] = hulls[:, :, SLOPE : OFFSET + 1, :LINES].swapaxes(2, 3)
             lines[:, 1] *= -1
 

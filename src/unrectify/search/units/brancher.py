@@ -1,6 +1,5 @@
 """The brancher for many free inputs."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,11 +22,15 @@ _WORK_OF_A_TURN = WORK_A_SECOND / 20
 
 
 class UnitBrancher:
-    """Splits units, and bounds each cell with tuned slopes and multipliers."""
+    """Splits units, and bounds each cell with tuned slopes and multipliers.
+
+    A search opens with a survey, which is one cell. It tightens ranges on ``threads`` of its own.
+    """
 
     batch_size = 4 * PAIRS
 
-    def __init__(self, problem: Problem, system: System) -> None:
+    def __init__(self, problem: Problem, system: System, threads: int = 1) -> None:
+        self._threads = threads
         self._domain, self._layout = problem.domain, Layout(system)
         self._groups = [sorted({self._layout.outputs + row for row in g}) for g in problem.groups]
         self._ranges = Ranges.of(self._layout)
@@ -36,8 +39,8 @@ class UnitBrancher:
     def roots(self, groups: Sequence[int]) -> list[Bounded[Cell | Survey]]:
         if not groups:
             return []
-        survey = Survey(tuple(groups), self._ranges, unstarted=tuple(groups))
-        return [(self._first_bound(groups), survey)]
+        bound = max(float(self._layout.upper[self._groups[group]].min()) for group in groups)
+        return [(bound, Survey.of(bound, self._layout, self._ranges, groups))]
 
     @in_plain_torch
     def expand(
@@ -46,11 +49,11 @@ class UnitBrancher:
         with np.errstate(all="ignore"):  # Tuning may overflow. Proofs check for that themselves.
             search = MarginSearch(Batch(self._layout, budget), self._groups, floor)
             parts: list[Bounded[Cell | Survey]] = []
-            bound, first = cells[0]
+            first = cells[0][1]
             if isinstance(first, Survey):
                 parts += cells[1:]
-                if survey := advance(first, search, _WORK_OF_A_TURN):
-                    parts.append((min(bound, self._bound_of(survey)), survey))
+                if survey := advance(first, search, _WORK_OF_A_TURN, self._threads):
+                    parts.append((survey.bound, survey))
                 else:
                     parts += [(cell.bound, cell) for cell in search.cells]
             else:
@@ -70,10 +73,3 @@ class UnitBrancher:
         rows = np.flatnonzero((layout.sources[:, 0] >= 0) & ((lower >= 0) | (upper <= 0)))
         sides = {tuple(layout.sources[row].tolist()): 1 if lower[row] >= 0 else -1 for row in rows}
         return Part(cell.target, -np.ones(layout.dimension), np.ones(layout.dimension), sides)
-
-    def _first_bound(self, groups: Sequence[int]) -> float:
-        uppers = (float(self._layout.upper[self._groups[group]].min()) for group in groups)
-        return max(uppers, default=-math.inf)
-
-    def _bound_of(self, survey: Survey) -> float:
-        return max([self._first_bound(survey.unstarted), *(cell.bound for cell in survey.cells)])

@@ -7,27 +7,29 @@ import numpy as np
 
 from unrectify.search.units.batch import Batch, Query, schedule
 from unrectify.search.units.kernels.lanes import LANES
-from unrectify.search.units.kernels.tuning import LINES
-from unrectify.search.units.ranges import splits_of
+from unrectify.search.units.ranges import gaps_of, splits_of
 
 PAIRS = LANES // 2  # So many cells are split at once.
 COLD, WARM = schedule(24, 0.5, 0.2, 3), schedule(14, 0.12, 0.06, 2.5)
 # A bound this near its floor, as a share of its size, is more than tuning can resolve.
 _NEAR = 1e-3
+# Splitting promises little where relaxations make up less than this share of what is above it.
+_FUTILE = 0.1
 
 
 class Cell(NamedTuple):
     """A part of the domain with a proven ``bound`` on the objective with the number ``target``.
 
-    ``row`` is the unit to split next, or -1 if none bends. ``excess`` is the most that relaxing
-    the units adds to the bound. ``stalls`` counts the generations that splitting has left in doubt.
+    ``row`` is the unit to split next, or -1 if none bends. ``stalls`` counts the generations in a
+    row for which tuning or splitting has promised little, and ``is_futile`` says that it was
+    splitting this time.
     """
 
     bound: float
     target: int
     query: Query
     row: int = -1
-    excess: float = 0.0
+    is_futile: bool = False
     stalls: int = 0
 
 
@@ -46,9 +48,9 @@ def bounded(
     for lane, (cell, floor) in enumerate(zip(cells, floors)):
         bound, (ranges, splits, _, _) = min(cell.bound, bounds[lane]), cell.query
         query = Query(ranges, splits, alphas[lane].copy(), betas[lane].copy())
-        is_clear = _NEAR * sizes[lane] < bound - floor < excesses[lane]
-        stalls = 0 if is_clear else cell.stalls + 1
-        results.append(Cell(bound, cell.target, query, rows[lane], excesses[lane], stalls))
+        is_futile = rows[lane] < 0 or excesses[lane] < _FUTILE * (bound - floor)
+        stalls = cell.stalls + 1 if is_futile or bound - floor < _NEAR * sizes[lane] else 0
+        results.append(Cell(bound, cell.target, query, rows[lane], is_futile, stalls))
     return results
 
 
@@ -91,9 +93,8 @@ def _choices(batch: Batch) -> tuple[list[int], list[float]]:
     is_bent = (lower < 0) & (upper > 0)
     excess = np.maximum(gains, 0) * lower * upper / (lower - upper)
     if len(rows := layout.curved[layout.curved < start]):
-        middle = tile.lines.reshape(-1, 2, LINES, 2, LANES)[: len(rows), :, LINES // 2]
-        slopes, offsets = (middle[:, 0] - middle[:, 1]).swapaxes(0, 1)
-        excess[rows] = np.abs(gains[rows] * (slopes * (lower[rows] + upper[rows]) / 2 + offsets))
+        gaps = gaps_of(batch.ranges.hulls, batch.ranges.lower[rows], batch.ranges.upper[rows])
+        excess[rows] = np.abs(gains[rows]) * gaps
         is_bent[rows] = lower[rows] < upper[rows]
     excess = np.where(is_bent, np.fmax(excess, 0), -1)
     return np.where(is_bent.any(0), excess.argmax(0), -1).tolist(), np.maximum(excess, 0).sum(

@@ -14,8 +14,7 @@ from unrectify.search.units.kernels.lanes import LANES
 from unrectify.search.units.ranges import Ranges
 
 _ROOT = schedule(60, 0.5, 0.2, 15)
-# Splitting is of no use where relaxations make up less than this share of what is above the floor.
-_FUTILE = 0.1
+_RETUNINGS = 3  # Of a cell that splitting promises little for.
 _LEAST_WORK_OF_A_PROGRAM, _WORK_OF_A_PROGRAM_BLOCK = WORK_A_SECOND / 200, 2000
 
 
@@ -34,7 +33,7 @@ class MarginSearch:
         self._layer, blocks = len(batch.layout.starts) - 2, len(batch.layout.backward.columns)
         self._program_work = _LEAST_WORK_OF_A_PROGRAM + _WORK_OF_A_PROGRAM_BLOCK * blocks
         # The dearer a linear program is, the more generations of splits go before it.
-        self._patience = 3 + math.log2(self._program_work / _LEAST_WORK_OF_A_PROGRAM)
+        self._patience = _RETUNINGS + math.log2(self._program_work / _LEAST_WORK_OF_A_PROGRAM)
 
     @property
     def cells(self) -> list[Cell]:
@@ -70,8 +69,8 @@ class MarginSearch:
                 if cell.stalls > self._patience:
                     to_split += self._solved(cell)
                     break
-                is_futile = cell.row < 0 or cell.excess < _FUTILE * (cell.bound - self.floor)
-                (to_tune if is_futile else to_split).append(cell)
+                is_retuned = cell.row < 0 or (cell.is_futile and cell.stalls <= _RETUNINGS)
+                (to_tune if is_retuned else to_split).append(cell)
             if to_split or to_tune:
                 self._bound(to_tune + halves(self.batch, to_split), WARM)
             if self.witnesses or self.stuck:

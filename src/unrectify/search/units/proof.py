@@ -58,7 +58,7 @@ def _unit_maxima(
     maxima = np.maximum(next(at_ends), next(at_ends))
     np.maximum(maxima, 0, out=maxima, where=(lower < 0) & (upper > 0))
     if len(rows := layout.curved[layout.curved < start]):
-        hulls, gain = ranges.hulls[: len(rows), :, CORNER_Z : CORNER_Y + 1], gains[rows, None]
+        hulls, gain = ranges.hulls[:, :, CORNER_Z : CORNER_Y + 1], gains[rows, None]
         z, y = np.where(gain[:, None] > 0, hulls[:, 0], hulls[:, 1]).swapaxes(0, 1)
         heights = np.abs(gain) * y
         maxima[rows] = (heights + gamma(2) * np.abs(heights) - multipliers[rows, None] * z).max(1)

@@ -48,11 +48,14 @@ class Ranges(NamedTuple):
                 hulls[layout.matrices.curves[split.row]] = split.hull
         return Ranges(lower, upper, hulls)
 
-    def narrowed(
-        self, layout: Layout, rows: np.ndarray, lower: np.ndarray, upper: np.ndarray
-    ) -> "Ranges":
-        ends = np.maximum(lower, self.lower[rows]), np.minimum(upper, self.upper[rows])
-        return self.after(layout, splits_of(layout, zip(rows, *ends)))
+    def narrowed(self, layout: Layout, sign: int, limits: np.ndarray) -> "Ranges":
+        """With upper bounds on ``sign`` times each row."""
+        lower = self.lower if sign > 0 else np.maximum(self.lower, -limits)
+        upper = np.minimum(self.upper, limits) if sign > 0 else self.upper
+        is_new = ((lower > self.lower) | (upper < self.upper))[layout.curved]
+        rows, hulls = layout.curved[is_new], self.hulls.copy()
+        hulls[is_new] = hulls_of(layout, rows, lower[rows], upper[rows])
+        return Ranges(lower, upper, hulls)
 
     def bends(self, layout: Layout) -> np.ndarray:
         """Which rows are curves or unstable ReLUs."""
@@ -78,6 +81,12 @@ def hulls_of(layout: Layout, rows: np.ndarray, lower: np.ndarray, upper: np.ndar
             sides = [_hull(outline, *ends) for outline in outlines(curve, *ends)]
             hulls[chosen] = torch.stack(sides).permute(3, 0, 1, 2).numpy()
     return hulls
+
+
+def gaps_of(hulls: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """How far apart each curve's lines are in the middle of its range."""
+    middle = hulls[:, 0, :, LINES // 2] + hulls[:, 1, :, LINES // 2]
+    return middle[:, SLOPE] * (lower + upper) / 2 + middle[:, OFFSET]
 
 
 def _hull(outline: Outline, lower: torch.Tensor, upper: torch.Tensor) -> torch.Tensor:

@@ -1,81 +1,108 @@
 """The opening of a search: rounds of tightening, which serve all groups, each with a trial.
 
 A trial is a short search of the margin. It settles easy questions before any tightening is paid
-for, and it shows whether the last round gained more than longer searching would. Once it did not,
-the trial's cells become the search.
+for, and it shows whether the last round gained more than longer searching would. Once rounds stop
+doing so, the trial's cells become the search. Each round has several times the work of the last,
+so the trials that are thrown away cost only a share of the whole.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from unrectify.search.units.batch import WORK_A_SECOND, Batch
-from unrectify.search.units.cells import Cell
+from unrectify.search.units.batch import WORK_A_SECOND, work_of
+from unrectify.search.units.cells import WARM, Cell
 from unrectify.search.units.kernels.lanes import LANES
+from unrectify.search.units.layout import Layout
 from unrectify.search.units.margins import MarginSearch
+from unrectify.search.units.priorities import ends_to_tighten
 from unrectify.search.units.ranges import Ranges
-from unrectify.search.units.tightening import End, ends_to_tighten, tightened, work_of_ends
+from unrectify.search.units.tightening import End, tighten
 
-# The first round tunes each end's bound. The second may split so often for each, and every later
-# one so many times more.
-_FIRST_SPLITS, _GROWTH = 6, 4
-_TRIAL_SHARE = 0.1  # Of the most that the next round can cost.
-_LONGEST_TRIAL = 10 * WORK_A_SECOND
-_WORTH_A_TRY = 20 * WORK_A_SECOND  # Up to this cost, the second round needs no evidence.
-_LEAST_GAIN = 0.5  # As a share of what the trial's own growth gained.
+_FIRST_TRIAL_BATCHES, _GROWTH = 12, 2.5
+_ROUND_TO_TRIAL = 10  # A round's allowance, as a multiple of the trial before it. Few use it all.
+_LONGEST_TRIAL = 20 * WORK_A_SECOND  # Its cells are not the driver's, which limits the memory.
+_LEAST_GAIN = 0.7  # Of a round, as a share of what the last growth of its trial gained.
+_LETDOWNS = 2  # So many rounds in a row that gain less end the survey.
 
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """The whole domain, for some groups. Its work goes through these fields in order."""
+    """The whole domain, for some groups. Its work goes through ``ends``, ``unstarted``, ``cells``.
 
-    groups: tuple[int, ...]
+    ``bound`` holds for all of it. The ``cells`` cover the groups that are not ``unstarted``.
+    """
+
+    bound: float
     ranges: Ranges
-    round: int = 0
-    ends: Sequence[End] = ()  # Those yet to be tightened in this round.
-    unstarted: tuple[int, ...] = ()  # The groups that have no cells in this trial yet.
+    unstarted: tuple[int, ...]
+    allowance: float  # The work of this trial.
+    ends: Sequence[End] = ()
     cells: Sequence[Cell] = ()
+    finished: frozenset[tuple[int, int]] = frozenset()
     # The trial's work so far and its highest bound, after each turn, and the last trial's last.
     history: tuple[tuple[float, float], ...] = ()
     earlier: tuple[float, float] = (0.0, math.inf)
+    letdowns: int = 0
+
+    @classmethod
+    def of(cls, bound: float, layout: Layout, ranges: Ranges, groups: Sequence[int]) -> "Survey":
+        work = _FIRST_TRIAL_BATCHES * work_of(layout, len(layout.starts) - 2, len(WARM))
+        return cls(bound, ranges, tuple(groups), work)
 
 
-def advance(survey: Survey, search: MarginSearch, most_work: float) -> Survey | None:
+def advance(survey: Survey, search: MarginSearch, most_work: float, threads: int) -> Survey | None:
     """One turn. Gives None if the cells that it leaves in the search are all that remains."""
-    batch, layout = search.batch, search.batch.layout
+    batch = search.batch
     if survey.ends:
-        return _tighten(survey, batch, most_work)
+        done = tighten(batch.layout, survey.ranges, survey.ends, batch.budget, threads)
+        search.count += done.cells_bounded
+        finished = survey.finished | done.finished
+        return replace(survey, ranges=done.ranges, ends=done.remaining, finished=finished)
     search.add(survey.cells)
     if survey.unstarted:
         search.start(survey.ranges, survey.unstarted[:LANES])
-        return replace(survey, unstarted=survey.unstarted[LANES:], cells=search.cells)
-    splits = _FIRST_SPLITS * _GROWTH ** (survey.round - 1) if survey.round else 0
-    ends = ends_to_tighten(layout, survey.ranges, splits)
-    if not ends:
+        survey = replace(survey, unstarted=survey.unstarted[LANES:], cells=search.cells)
+        return survey if survey.unstarted else _with_trial(survey, search.cells, 0)
+    spent = survey.history[-1][0]
+    search.run(min(most_work, survey.allowance / 8))
+    trial = None if search.stuck else _with_trial(survey, search.cells, spent + batch.work)
+    if trial is None or spent + batch.work < survey.allowance:
+        return trial
+    return _next_round(trial, search)
+
+
+def _with_trial(survey: Survey, cells: Sequence[Cell], work: float) -> Survey | None:
+    if not cells:
         return None
-    cost, spent = work_of_ends(layout, ends), survey.history[-1][0] if survey.history else 0.0
-    allowed = min(_TRIAL_SHARE * cost, _LONGEST_TRIAL)
-    search.run(min(most_work, max(spent, allowed / 16, 1), allowed - spent))
-    if search.stuck or not (cells := search.cells):
+    bound = max(cell.bound for cell in cells)
+    history = (*survey.history, (work, bound))
+    return replace(survey, bound=min(survey.bound, bound), cells=cells, history=history)
+
+
+def _next_round(survey: Survey, search: MarginSearch) -> Survey | None:
+    def bound_after(work: float) -> float:
+        return next((bound for spent, bound in survey.history if spent >= work), latest)
+
+    spent, latest = survey.history[-1]
+    by_search = bound_after(spent / _GROWTH) - latest
+    by_round = survey.earlier[1] - bound_after(survey.earlier[0])
+    letdowns = 0 if by_round > _LEAST_GAIN * by_search else survey.letdowns + 1
+    allowance = _GROWTH * survey.allowance
+    if letdowns == _LETDOWNS or allowance > _LONGEST_TRIAL:
         return None
-    history = (*survey.history, (spent + batch.work, cells[0].bound))
-    if history[-1][0] < allowed:
-        return replace(survey, cells=cells, history=history)
-    gained = survey.earlier[1] - _bound_after(history, survey.earlier[0])
-    by_search = _bound_after(history, history[-1][0] / _GROWTH) - history[-1][1]
-    is_untried = survey.round == 1 and cost < _WORTH_A_TRY
-    if not (is_untried or gained > _LEAST_GAIN * by_search):
+    if latest - search.floor < by_search:  # At this pace, the trial is about to end.
+        return replace(survey, allowance=allowance)
+    work = _ROUND_TO_TRIAL * survey.allowance
+    if not (ends := ends_to_tighten(search.batch, survey.cells, survey.finished, work)):
         return None
-    groups = tuple(sorted({cell.target for cell in cells}))
-    return Survey(groups, survey.ranges, survey.round + 1, ends, groups, earlier=history[-1])
-
-
-def _tighten(survey: Survey, batch: Batch, most_work: float) -> Survey:
-    ranges, ends = survey.ranges, survey.ends
-    while ends and batch.work < most_work and batch.budget.seconds_left:
-        ranges, ends = tightened(batch, ranges, ends, 16 * most_work)
-    return replace(survey, ranges=ranges, ends=ends)
-
-
-def _bound_after(history: Sequence[tuple[float, float]], work: float) -> float:
-    return next((bound for spent, bound in history if spent >= work), history[-1][1])
+    return replace(
+        survey,
+        unstarted=tuple(sorted({cell.target for cell in survey.cells})),
+        allowance=allowance,
+        ends=ends,
+        cells=(),
+        history=(),
+        earlier=(spent, latest),
+        letdowns=letdowns,
+    )

@@ -11,13 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unrectify.search.units.batch import Batch, Query, work_of
+from unrectify.search.units.batch import WORK_A_SECOND, Batch, Query, work_of
 from unrectify.search.units.cells import COLD, PAIRS, WARM, Cell, bounded, halves
 from unrectify.search.units.kernels.lanes import LANES
 from unrectify.search.units.layout import Layout
 from unrectify.search.units.ranges import Ranges
+from unrectify.support.budget import Budget
+from unrectify.support.workers import run_jobs
 
-# An end is left alone once a point comes this near it, as a share of the range.
+MOST_WORK = WORK_A_SECOND / 3  # For one end, and for one thread's turn.
+# An end is finished once a point comes this near it, as a share of the range.
 _CLOSE = 0.01
 
 
@@ -30,79 +33,98 @@ class End(NamedTuple):
     splits: int
 
 
-def ends_to_tighten(layout: Layout, ranges: Ranges, splits: int) -> tuple[End, ...]:
-    """In the order of work. Upper ends come first, since most unstable ReLUs prove to be off."""
-    bends, ends = ranges.bends(layout), []
-    for layer, (start, end) in enumerate(itertools.pairwise(layout.starts[:-1])):
-        if start:  # With no cuts or units before it, a row's range is exact.
-            rows = (start + np.flatnonzero(bends[start:end])).tolist()
-            ends += [End(layer, sign, row, splits) for sign in (1, -1) for row in rows]
-    return tuple(ends)
+class Tightened(NamedTuple):
+    """``finished`` has the sign and row of each end that more splits would hardly move."""
+
+    ranges: Ranges
+    remaining: Sequence[End]
+    finished: set[tuple[int, int]]
+    cells_bounded: int
 
 
-def work_of_ends(layout: Layout, ends: Sequence[End]) -> float:
-    """The most that tightening these takes."""
-    layers = range(len(layout.starts) - 1)
-    cold, warm = (
-        [work_of(layout, layer, len(rates)) for layer in layers] for rates in (COLD, WARM)
-    )
-    return sum(cold[end.layer] / LANES + warm[end.layer] * end.splits / PAIRS for end in ends)
+def work_of_end(layout: Layout, layer: int, splits: int) -> float:
+    first, each = work_of(layout, layer, len(COLD)), work_of(layout, layer, len(WARM))
+    return first / LANES + splits * each / PAIRS
 
 
-def tightened(
-    batch: Batch, ranges: Ranges, ends: Sequence[End], most_work: float
-) -> tuple[Ranges, Sequence[End]]:
-    """The ranges after work on the first few ends, and the ends that remain."""
-    layout, bends, layer = batch.layout, ranges.bends(batch.layout), ends[0].layer
-    chosen: list[End] = []
-    work = batch.work
-    while ends and ends[0].layer == layer and len(chosen) < LANES:
-        chosen += [ends[0]] * int(bends[ends[0].row])
-        ends = ends[1:]
-    if chosen:
-        rows, signs = np.array([(end.row, end.sign) for end in chosen]).T
-        bounds = _search(batch, ranges, chosen, work + most_work)
-        for sign in np.unique(signs):
-            own, free = bounds[signs == sign], np.full((signs == sign).sum(), np.inf)
-            ranges = ranges.narrowed(
-                layout, rows[signs == sign], *((-free, own) if sign > 0 else (-own, free))
-            )
-    return ranges, ends
+def tighten(
+    layout: Layout, ranges: Ranges, ends: Sequence[End], budget: Budget, threads: int
+) -> Tightened:
+    """One turn of work on the first ends, which are of one layer and one sign."""
+    (layer, sign, _, _), bends = ends[0], ranges.bends(layout)
+    jobs: list[list[End]] = []
+    taken, total, latest = 0, 0.0, 0.0
+    while taken < len(ends) and ends[taken][:2] == (layer, sign):
+        if bends[(end := ends[taken]).row]:
+            work = work_of_end(layout, layer, end.splits)
+            if not jobs or len(jobs[-1]) == LANES or latest > MOST_WORK / 4:
+                if total > threads * MOST_WORK and not len(jobs) % threads:
+                    break
+                jobs.append([])
+                latest = 0
+            jobs[-1].append(end)
+            total, latest = total + work, latest + work
+        taken += 1
+    limits, finished, count = np.full(layout.rows, np.inf), set(), 0
+    for _, searches in run_jobs(_searched, (layout, ranges, budget), jobs, threads, None):
+        for search in searches:
+            limits[search.end.row], count = search.bound, count + 1 + 2 * search.splits
+            finished |= {(sign, search.end.row)} if search.is_finished else set()
+    return Tightened(ranges.narrowed(layout, sign, limits), ends[taken:], finished, count)
 
 
-def _search(batch: Batch, ranges: Ranges, ends: list[End], most_work: float) -> np.ndarray:
-    """Proven bounds on these ends. Their searches take turns, each with its highest cell."""
-    layout, layer, tickets = batch.layout, ends[0].layer, itertools.count()
-    rows = np.array([end.row for end in ends])
-    known = np.where([end.sign > 0 for end in ends], ranges.upper[rows], -ranges.lower[rows])
-    room = _CLOSE * (ranges.upper - ranges.lower)[rows]
-    # A ReLU that is stable needs no more. On a curve's lines, points prove nothing about its range.
-    floors = np.where(layout.kinds[rows] < 0, 0.0, -np.inf)
-    heaps: list[list[tuple[float, int, Cell]]] = [[] for _ in ends]
-    spent, rates = [0] * len(ends), COLD
+class _Search:
+    """The cells of one end. They cover the domain, so the highest bounds the end."""
+
+    def __init__(self, end: End, layout: Layout, ranges: Ranges) -> None:
+        self.end, self.splits = end, 0
+        self.known = float(ranges.upper[end.row] if end.sign > 0 else -ranges.lower[end.row])
+        self.room = _CLOSE * float(ranges.upper[end.row] - ranges.lower[end.row])
+        self.floor = 0.0 if layout.kinds[end.row] < 0 else -np.inf  # A stable ReLU is exact.
+        self.heap: list[tuple[float, int, Cell]] = []
+
+    @property
+    def bound(self) -> float:
+        return min(self.known, -self.heap[0][0])
+
+    @property
+    def is_finished(self) -> bool:
+        return self.bound <= self.floor
+
+    @property
+    def goes_on(self) -> bool:
+        has_more = self.splits < self.end.splits and len(self.heap) > 0
+        return has_more and not self.is_finished and self.heap[0][2].row >= 0
+
+
+def _searched(task: tuple[Layout, Ranges, Budget], ends: list[End]) -> list[_Search]:
+    """The searches take turns, each with its highest cell."""
+    layout, ranges, budget = task
+    if not budget.seconds_left:
+        return []
+    batch, tickets, rates = Batch(layout, budget), itertools.count(), COLD
+    searches = [_Search(end, layout, ranges) for end in ends]
     cells = [Cell(np.inf, n, Query.of(ranges, layout, [e.row], e.sign)) for n, e in enumerate(ends)]
-    while True:
-        targets = [cell.target for cell in cells]
-        for cell in bounded(batch, cells, layer, rates, floors[targets].tolist()):
-            heapq.heappush(heaps[cell.target], (-cell.bound, next(tickets), cell))
-        if not len(layout.curved) and ends[0].splits:
-            np.fmax.at(floors, targets, batch.witnesses()[1][: len(cells)] + room[targets])
-        chosen: list[Cell] = []
-        while len(chosen) < PAIRS:
-            waiting = [
-                number
-                for number, heap in enumerate(heaps)
-                if heap and spent[number] < ends[number].splits and heap[0][2].row >= 0
-                if min(known[number], heap[0][2].bound) > floors[number]
-            ]
-            if not waiting:
-                break
-            for number in sorted(waiting, key=spent.__getitem__)[: PAIRS - len(chosen)]:
-                chosen.append(heapq.heappop(heaps[number])[2])
-                spent[number] += 1
-        if not chosen or batch.work > most_work or not batch.budget.seconds_left:
-            left = [*chosen, *(heap[0][2] for heap in heaps if heap)]
-            bounds = np.full(len(ends), -np.inf)
-            np.maximum.at(bounds, [cell.target for cell in left], [cell.bound for cell in left])
-            return bounds
-        cells, rates = halves(batch, chosen), WARM
+    # The tuner follows a curve only along its lines, so its points are not reached.
+    has_points = not (layout.curved < layout.starts[ends[0].layer]).any()
+    with np.errstate(all="ignore"):
+        while cells:
+            floors = [searches[cell.target].floor for cell in cells]
+            cells = bounded(batch, cells, ends[0].layer, rates, floors)
+            heights = batch.witnesses()[1].tolist() if has_points else [-np.inf] * LANES
+            for cell, height in zip(cells, heights):
+                search = searches[cell.target]
+                heapq.heappush(search.heap, (-cell.bound, next(tickets), cell))
+                search.floor = max(search.floor, height + search.room)
+            cells, rates = halves(batch, _next_cells(searches) if budget.seconds_left else []), WARM
+    return searches
+
+
+def _next_cells(searches: list[_Search]) -> list[Cell]:
+    cells: list[Cell] = []
+    while len(cells) < PAIRS and (waiting := [search for search in searches if search.goes_on]):
+        waiting.sort(key=lambda search: search.splits / search.end.splits)
+        for search in waiting[: PAIRS - len(cells)]:
+            cells.append(heapq.heappop(search.heap)[2])
+            search.splits += 1
+    return cells
