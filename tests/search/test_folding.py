@@ -9,7 +9,7 @@ from seeded import chain, cube, mlp
 
 import unrectify as ur
 from unrectify.graph import ops
-from unrectify.search.folding import folder
+from unrectify.search.folding import adjoints, folder
 from unrectify.search.folding.fold import fold_system
 from unrectify.search.folding.outlines import outlines
 from unrectify.support.budget import Budget, BudgetSpentError
@@ -130,3 +130,22 @@ def test_unbounded_values_and_large_systems_are_refused(monkeypatch):
     monkeypatch.setattr(folder, "MAX_WEIGHTS", 100)
     with pytest.raises(LimitError, match="smaller domain"):
         fold_system(mlp("mlp-4-20x3-1"), cube(4))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_rows_kept_on_windows_are_those_kept_whole(monkeypatch, seed):
+    random, builder = np.random.default_rng(seed), ur.Builder((2, 13, 12))
+    weight = torch.from_numpy(random.normal(size=(4, 1, 2, 3)))
+    pads = [tuple(random.integers(4, size=2).tolist()) for _ in range(2)]
+    x = builder.relu(builder.node(ops.Conv(weight, (1, 2), (2, 1), *pads, 2), builder.input))
+    x = builder.add(x, builder.relu(builder.conv(x, random.normal(size=(4, 4, 3, 3)), None, 1, 1)))
+    axis = -1 - seed % 3
+    taps = torch.from_numpy(random.integers(x.shape[axis], size=(4, 2)))
+    x = builder.node(ops.Resample(torch.from_numpy(random.normal(size=(4, 2))), taps, axis), x)
+    net, centre = builder.build(builder.max_pool(x, 2)), random.normal(size=(2, 13, 12))
+    domain = ur.Box(centre - 0.02, centre + 0.02)
+    whole = fold_system(net, domain)
+    monkeypatch.setattr(adjoints, "_SMALL", 0)
+    monkeypatch.setattr(folder, "BATCH_VALUES", 1 << 14)
+    windowed = check_by_sampling(net, domain, 20)
+    assert torch.allclose(windowed.outputs.upper, whole.outputs.upper, 0, 1e-9)

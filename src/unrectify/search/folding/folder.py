@@ -1,8 +1,6 @@
 """The two operations that add layers to a system: piecewise units and curves."""
 
-import math
 from collections.abc import Callable
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,18 +9,20 @@ from unrectify.graph import ops
 from unrectify.graph.ops.product import magnitude
 from unrectify.numerics.rounding import TINY, gamma
 from unrectify.search.folding.substitution import Substitution
-from unrectify.search.folding.tape import Step, Tape, Value, picked
+from unrectify.search.folding.tape import Step, Tape, Value, Variables, no_inputs
 from unrectify.search.system import Layer, Rows
 from unrectify.support.budget import Budget
 from unrectify.support.errors import LimitError
 from unrectify.support.sizes import BATCH_VALUES, STORED_VALUES, batch_length
 
 MAX_WEIGHTS = 2 * STORED_VALUES
+_SAMPLE, _FORECAST_ROOM = 32, 8
 # A unit that passes a breakpoint by no more than so many times its error counts as stable. The
 # excess joins the error of its output.
 _BLURRED = 4
 # A curve or a product that varies by less than this share of its size counts as constant.
 NEGLIGIBLE = 2e-13
+_STRIP = 3  # The units of an image are taken from strips of this height.
 
 Choice = Callable[[Tensor, Tensor, Tensor], Tensor]  # From units and their bounds to a mask.
 
@@ -69,9 +69,9 @@ class Folder(Tape):
         if len(bent):
             sources = torch.stack([torch.full_like(bent, node), bent, which], 1)
             self._add(Layer(_less(_taken(rows, places), breaks[which, bent]), None, sources))
-        share = partial(picked, bent, jumps[which, bent])
+        variables = Variables(start, bent, jumps[which, bent])
         constant = None if op.is_relu else offset
-        step = Step([x], lambda rows: [rows * slope], constant, slack, start, share)
+        step = Step([x], lambda given: given.scaled(slope), constant, slack, variables)
         return self.record(step, x.shape, lower, upper)
 
     def curve(self, op: ops.Pointwise, x: Value) -> Value:
@@ -88,8 +88,7 @@ class Folder(Tape):
         if len(units):
             sources = torch.stack([torch.full_like(units, -1), units, torch.zeros_like(units)], 1)
             self._add(Layer(rows, op, sources))
-        share = partial(picked, units, offset.new_ones(()))
-        step = Step((), lambda rows: (), offset, slack, start, share)
+        step = Step((), no_inputs, offset, slack, Variables(start, units, offset.new_ones(len(units))))
         return self.record(step, x.shape, lower, upper)
 
     def _add(self, layer: Layer) -> None:
@@ -101,9 +100,10 @@ class Folder(Tape):
         lower, upper = x.lower.clone(), x.upper.clone()
         length = batch_length(max(self.widest, 2 * self._variables), BATCH_VALUES // 2)
         wanted = is_wanted.nonzero()[:, 0]
-        if len(wanted) > length:  # The channels of one pixel read the same few variables.
-            wanted = wanted[(wanted % math.prod(x.shape[-2:])).argsort(stable=True)]
+        if len(x.shape) > 2 and len(wanted) > 1:
+            wanted = _along_a_path(wanted, *x.shape[-2:])
         parts = [(wanted[:0], lower.new_empty(0, self._variables), lower[:0], lower[:0])]
+        needed = 0
         for start in range(0, len(wanted), length):
             self._budget.check()
             units = wanted[start : start + length]
@@ -114,7 +114,11 @@ class Folder(Tape):
             upper[units] = most = most.fmin(upper[units])
             kept = keep(units, least, most).nonzero()[:, 0]
             parts.append((units[kept], weight[kept], bias[kept], error[kept]))
-            self._reserve(len(kept) * self._variables)
+            needed += len(kept) * self._variables
+            # The units so far may be untypical, so only a forecast far past the limit counts.
+            forecast = needed * len(wanted) / max(start + length, _SAMPLE) / _FORECAST_ROOM
+            _check_size(self._stored + max(needed, forecast))
+        self._stored += needed
         units, weight, bias, error = map(torch.cat, zip(*parts))
         read = weight.any(0).nonzero()[:, 0]
         first, end = (int(read[0]), int(read[-1]) + 1) if len(read) else (0, 0)
@@ -122,13 +126,19 @@ class Folder(Tape):
         rows = Rows(weight, first, bias, error, lower[units], upper[units])
         return Value(x.step, x.shape, lower, upper), units, rows
 
-    def _reserve(self, weights: int) -> None:
-        self._stored += weights
-        if self._stored > MAX_WEIGHTS:
-            raise LimitError(
-                f"The units that may bend on this domain need more than {MAX_WEIGHTS:,} weights.",
-                remedy="Choose a smaller domain, or fix some of its inputs.",
-            )
+
+def _check_size(weights: float) -> None:
+    if weights > MAX_WEIGHTS:
+        raise LimitError(
+            f"The units that may bend on this domain need more than {MAX_WEIGHTS:,} weights.",
+            remedy="Choose a smaller domain, or fix some of its inputs.",
+        )
+
+
+def _along_a_path(units: Tensor, height: int, width: int) -> Tensor:
+    """In an order that winds through an image, so that neighbours read the same few variables."""
+    strip, column = units // width % height // _STRIP, units % width
+    return units[(strip * width + column.where(strip % 2 == 0, width - 1 - column)).argsort(stable=True)]
 
 
 def _every_unit(units: Tensor, lower: Tensor, upper: Tensor) -> Tensor:

@@ -110,7 +110,7 @@ def _product(folder: Folder, x: Value, y: Value) -> Value:
         result = _sum(folder, result, _spread(folder, _difference(folder, *squares), matters))
     slack = rest.masked_fill(matters, 0) * (1 + gamma(1)) + TINY
     lower, upper = ops.Multiply().value_range((x.lower, x.upper), (y.lower, y.upper))
-    step = Step([result], lambda rows: [rows], None, slack)
+    step = Step([result], lambda given: [given], None, slack)
     return folder.record(step, x.shape, lower - TINY, upper + TINY)
 
 

@@ -73,12 +73,20 @@ class Substitution:
 
 def _substitute(layer: _Relaxed, forms: Tensor, sums: Tensor) -> None:
     """Replace the layer's outputs in the forms by bounds in the variables before it."""
-    rows, weight = layer.rows, layer.rows.weight
-    gains = forms[:, layer.start : layer.start + len(weight)]
+    rows, (_, _, slopes, offsets, errors) = layer.rows, layer
+    weight, bias, gains = rows.weight, rows.bias, forms[:, layer.start :][:, : len(rows.bias)]
+    targets = forms[:, rows.first :][:, : weight.shape[1]]
+    is_thinned = False
+    if weight.numel() > _WORTH_THINNING:
+        read = gains.abs().sum(0).nonzero()[:, 0]
+        if is_thinned := len(read) < len(bias) * 0.75:
+            gains, slopes, offsets = gains[:, read], slopes[:, read], offsets[:, read]
+            weight, bias, errors = weight[read], bias[read], errors[read]
     rising, falling = gains.clamp(min=0), gains.clamp(max=0)
-    multipliers = (rising * layer.slopes[0]).addcmul_(falling, layer.slopes[1])
-    sums.addmm_(rising, layer.offsets[0]).addmm_(falling, layer.offsets[1])
-    sums.addmm_(multipliers.abs(), layer.errors)[:, 0].addmv_(multipliers, rows.bias)
-    if weight.numel() > _WORTH_THINNING and not (is_read := multipliers.any(0)).all():
-        multipliers, weight = multipliers[:, is_read], weight[is_read]
-    forms[:, rows.first : rows.first + weight.shape[1]].addmm_(multipliers, weight)
+    multipliers = (rising * slopes[0]).addcmul_(falling, slopes[1])
+    sums.addmm_(rising, offsets[0]).addmm_(falling, offsets[1])
+    sums.addmm_(multipliers.abs(), errors)[:, 0].addmv_(multipliers, bias)
+    if is_thinned and len(columns := weight.abs().sum(0).nonzero()[:, 0]) < weight.shape[1] / 2:
+        targets.scatter_add_(1, columns.expand(len(forms), -1), multipliers @ weight[:, columns])
+    else:
+        targets.addmm_(multipliers, weight)

@@ -5,11 +5,10 @@ record, and each step adds its own rounding, weighted by the row's coefficients 
 do not grow with the products of absolute weights.
 """
 
-import dataclasses
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +20,7 @@ from unrectify.graph.arrays import as_tensor
 from unrectify.graph.ops import Shape, flat
 from unrectify.graph.ops.product import magnitude
 from unrectify.numerics.rounding import TINY, gamma
+from unrectify.search.folding.adjoints import Coefficients, adjoint
 
 # Covers the rounding in a sum of errors, of up to a billion terms.
 _SUMMED = 1 + 1e-6
@@ -52,21 +52,27 @@ class Value:
         return Value(self.step, shape, self.lower, self.upper)
 
 
+class Variables(NamedTuple):
+    """Those from ``start`` on. Each adds to one of a tensor's ``units``, times its gain."""
+
+    start: int
+    units: Tensor
+    gains: Tensor
+
+
 @dataclass(frozen=True)
 class Step:
     """A tensor is a linear map of the ``inputs`` and of some variables, plus ``offset``.
 
-    ``adjoint`` takes rows of coefficients on the tensor to those on each input. ``share`` takes
-    them to those on the variables from ``start`` on. ``slack`` covers the rounding of both, and
-    whatever else the tensor differs by.
+    ``adjoint`` takes coefficients on the tensor to those on each input. ``slack`` covers the
+    rounding of that and of the offset, and whatever else the tensor differs by.
     """
 
     inputs: Sequence[Value]
-    adjoint: Callable[[Tensor], Sequence[Tensor]]
+    adjoint: Callable[[Coefficients], Sequence[Coefficients]]
     offset: Tensor | None
     slack: Tensor
-    start: int = 0
-    share: Callable[[Tensor], Tensor] | None = None
+    variables: Variables | None = None
 
 
 class Tape:
@@ -84,18 +90,18 @@ class Tape:
 
     def input(self, domain: Domain, shape: Shape) -> Value:
         ends, half = np.maximum(np.abs(domain.low), np.abs(domain.high)), as_tensor(domain.half)
-        share: Callable[[Tensor], Tensor]
-        if isinstance(domain, Box):
-            sizes = np.abs(domain.points(ends))
-            share = partial(picked, torch.from_numpy(domain.axes), half)
-        else:
-            sizes = np.abs(domain.origin) + ends @ np.abs(domain.directions)
-            share = partial(torch.mm, mat2=as_tensor(domain.directions).T * half)
+        is_box = isinstance(domain, Box)
+        sizes = np.abs(domain.points(ends)) if is_box else np.abs(domain.origin) + ends @ np.abs(domain.directions)
         slack = as_tensor(gamma(len(sizes) + domain.dimension + 8) * sizes + TINY)
-        centre, reach = as_tensor(domain.centre), as_tensor(domain.reach) + slack
-        step = Step((), lambda rows: (), centre, slack, 0, share)
-        value = self.record(step, shape, centre - reach, centre + reach)
-        return value.within(*map(as_tensor, domain.bounds())) if isinstance(domain, Box) else value
+        centre = as_tensor(domain.centre)
+        if isinstance(domain, Box):
+            step = Step((), no_inputs, centre, slack, Variables(0, torch.from_numpy(domain.axes), half))
+            return self.record(step, shape, *map(as_tensor, domain.bounds()))
+        ones, reach = torch.ones_like(half), as_tensor(domain.reach) + slack
+        axes = Step((), no_inputs, None, 0 * ones, Variables(0, torch.arange(len(half)), ones))
+        unit = self.record(axes, half.shape, -ones, ones)
+        spread = partial(adjoint, ops.Dense(as_tensor(domain.directions).T * half), centre.shape, [half.shape])
+        return self.record(Step([unit], spread, centre, slack), shape, centre - reach, centre + reach)
 
     def linear(self, op: ops.Linear, *inputs: Value) -> Value:
         if isinstance(op, ops.Reshape) and op.bias is None:
@@ -122,59 +128,33 @@ class Tape:
         # The adjoint sums at most one term for each output, or for each tap of a resampling.
         terms = len(lower) * (op.terms if isinstance(op, ops.Resample) else 1)
         slack = gamma(terms) * (lower_size + upper_size) + TINY
-        adjoint = partial(_adjoint, op, shape, [x.shape for x in inputs])
-        return self.record(Step(inputs, adjoint, bias, slack), shape, lower, upper)
+        step = Step(inputs, partial(adjoint, op, shape, [x.shape for x in inputs]), bias, slack)
+        return self.record(step, shape, lower, upper)
 
     def rows(self, value: Value, units: Tensor, variables: int) -> tuple[Tensor, Tensor, Tensor]:
         """The weights, biases and errors of some units, as forms of all the variables."""
         weight = torch.zeros(len(units), variables, dtype=torch.float64)
         error = weight.new_full((len(units),), self._underflow)
         biases = [torch.zeros_like(error)]
-        live = {value.step: weight.new_zeros(len(units), value.size).scatter_(1, units[:, None], 1)}
+        live = {value.step: Coefficients(torch.eye(len(units), dtype=weight.dtype), units)}
         while live:
-            step, rows = self._steps[index := max(live)], live.pop(index)
-            error.addmv_(rows.abs(), step.slack)
+            step = self._steps[index := max(live)]
+            size = len(step.slack)
+            given = live.pop(index).compact(size)
+            error.addmv_(given.rows.abs(), given.of(step.slack))
             if step.offset is not None:
-                biases.append(rows @ step.offset)
-            if step.share is not None:
-                part = step.share(rows)
-                weight[:, step.start : step.start + part.shape[1]] = part
-            for source, part in zip(step.inputs, step.adjoint(rows), strict=True):
+                biases.append(given.rows @ given.of(step.offset))
+            if step.variables is not None:
+                start, own, gains = step.variables
+                given.write(own, gains, size, weight[:, start : start + len(own)])
+            for source, part in zip(step.inputs, step.adjoint(given), strict=True):
                 if source.step in live:
-                    part = part + live[source.step]
-                    error.addmv_(part.abs(), source.magnitude, alpha=gamma(1))
+                    part = part.plus(live[source.step], source.size)
+                    error.addmv_(part.rows.abs(), part.of(source.magnitude), alpha=gamma(1))
                 live[source.step] = part
         terms = torch.stack(biases)
         return weight, terms.sum(0), (error + gamma(len(terms)) * terms.abs().sum(0)) * _SUMMED
 
 
-def picked(units: Tensor, gains: Tensor, rows: Tensor) -> Tensor:
-    return rows.gather(1, units.expand(len(rows), -1)).mul_(gains)
-
-
-def _adjoint(op: ops.Linear, shape: Shape, inputs: list[Shape], rows: Tensor) -> list[Tensor]:
-    """The common operations avoid automatic differentiation, which costs a forward pass too."""
-    batch = rows.reshape(len(rows), *shape)
-    match op:
-        case ops.Dense():
-            return [flat(batch @ op.weight)]
-        case ops.Scale():
-            return [flat(op.linear(batch))]
-        case ops.Add():
-            return [rows] * len(inputs)
-        case ops.Gather():
-            sums = rows.new_zeros(len(rows), 1 + math.prod(inputs[0]))
-            index = (op.index.flatten() + 1).expand(len(rows), -1)
-            return [sums.scatter_add_(1, index, rows)[:, 1:]]
-        case ops.Conv(transposed=False):
-            return [flat(_transposed(op, shape, inputs[0]).linear(batch))]
-    return [flat(part) for part in op.adjoint(batch, *inputs)]
-
-
-def _transposed(op: ops.Conv, shape: Shape, input_shape: Shape) -> ops.Conv:
-    axes = zip(shape[-op.rank :], op.strides, op.dilations, op.weight.shape[2:])
-    spans = [(size - 1) * stride + gap * (taps - 1) + 1 for size, stride, gap, taps in axes]
-    after = [
-        span - cut - size for span, cut, size in zip(spans, op.before, input_shape[-op.rank :])
-    ]
-    return dataclasses.replace(op, after=tuple(after), transposed=True)
+def no_inputs(_: Coefficients) -> list[Coefficients]:
+    return []
