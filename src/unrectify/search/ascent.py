@@ -25,10 +25,13 @@ _INSET = 1e-9
 
 
 @in_plain_torch
-def ascend(problem: Problem, floor: float, budget: Budget, seed: int = 0) -> np.ndarray:
+def ascend(
+    problem: Problem, floor: float, budget: Budget, seed: int = 0, hint: np.ndarray | None = None
+) -> np.ndarray:
     """The best point found for each of the most promising groups, best first, in unit coordinates.
 
     Each gradient takes a step of the budget. The climb ends early once a margin passes ``floor``.
+    Half of the climbers start from the ``hint``, if there is one, and the others at random.
     """
     domain = problem.domain
     if not domain.dimension or not problem.groups:
@@ -36,6 +39,8 @@ def ascend(problem: Problem, floor: float, budget: Budget, seed: int = 0) -> np.
     rows = _padded(problem.groups)
     outputs_at = _outputs(problem.net, domain)
     points, groups = _starts(problem, rows, outputs_at, seed)
+    if hint is not None:
+        points[: len(points) // 2] = inside(domain, as_tensor(hint)[None])
     best, heights = points.clone(), points.new_full((len(points),), -math.inf)
     heading, steps_above = torch.zeros_like(points), 0
     for step, stride in enumerate(np.geomspace(_FIRST_STRIDE, _LAST_STRIDE, _STEPS).tolist()):

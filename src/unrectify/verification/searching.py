@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -22,6 +23,7 @@ from unrectify.search.units.brancher import UnitBrancher
 from unrectify.support.budget import Budget, BudgetSpentError
 from unrectify.support.errors import LimitError
 from unrectify.support.sizes import batch_length
+from unrectify.support.workers import thread_count
 from unrectify.verification.exact.search import ExactSearch
 
 _MOST_POINTS = 2000
@@ -124,7 +126,8 @@ class Searcher:
             if system is None:
                 self._brancher = HalvingBrancher(self.problem)
             else:
-                kind = InputBrancher if suits(system) else UnitBrancher
+                threads = 1 if self.resources.executor else thread_count(self.resources.workers)
+                kind = InputBrancher if suits(system) else partial(UnitBrancher, threads=threads)
                 self._brancher = kind(self.problem, system)
                 self._ranges = np.stack([system.outputs.lower, system.outputs.upper])
         return self._brancher

@@ -96,7 +96,9 @@ def _merged(rows: Tensor, units: Tensor) -> Coefficients:
     return Coefficients(_summed_into(rows, places, len(distinct)), distinct)
 
 
-def _through_taps(given: Coefficients, taps: Tensor, weights: Tensor | None, size: int) -> Coefficients:
+def _through_taps(
+    given: Coefficients, taps: Tensor, weights: Tensor | None, size: int
+) -> Coefficients:
     """Each output sums the inputs in its row of ``taps``, in which -1 stands for none."""
     rows = given.rows if weights is None else flat(given.rows[..., None] * given.of(weights))
     units = given.of(taps).flatten()
@@ -120,14 +122,16 @@ def _through_window(op: ops.Conv, shape: Shape, source: Shape, given: Coefficien
         for axis, start, side in zip(pixels, corner, sides):
             places = places * side + axis - start
         rows = _summed_into(rows, places, math.prod([*shape[: -op.rank], *sides]))
-    uncropped = dataclasses.replace(op, before=(0,) * op.rank, after=(0,) * op.rank, transposed=True)
+    uncropped = dataclasses.replace(
+        op, before=(0,) * op.rank, after=(0,) * op.rank, transposed=True
+    )
     spread = uncropped.linear(rows.reshape(len(rows), *shape[: -op.rank], *sides))
     units = torch.arange(math.prod(source)).reshape(source)
-    for axis, start, stride, padding in zip(range(-op.rank, 0), corner, op.strides, op.before):
+    for back, start, stride, padding in zip(range(-op.rank, 0), corner, op.strides, op.before):
         origin = start * stride - padding
-        first = min(max(origin, 0), source[axis])
-        length = max(0, min(origin + spread.shape[axis], source[axis]) - first)
-        spread = spread.narrow(axis, first - origin if length else 0, length)
-        units = units.narrow(axis, first, length)
+        first = min(max(origin, 0), source[back])
+        length = max(0, min(origin + spread.shape[back], source[back]) - first)
+        spread = spread.narrow(back, first - origin if length else 0, length)
+        units = units.narrow(back, first, length)
     is_whole = units.numel() == math.prod(source)
     return Coefficients(flat(spread), None if is_whole else units.flatten())

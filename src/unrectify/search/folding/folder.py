@@ -88,7 +88,9 @@ class Folder(Tape):
         if len(units):
             sources = torch.stack([torch.full_like(units, -1), units, torch.zeros_like(units)], 1)
             self._add(Layer(rows, op, sources))
-        step = Step((), no_inputs, offset, slack, Variables(start, units, offset.new_ones(len(units))))
+        step = Step(
+            (), no_inputs, offset, slack, Variables(start, units, offset.new_ones(len(units)))
+        )
         return self.record(step, x.shape, lower, upper)
 
     def _add(self, layer: Layer) -> None:
@@ -138,7 +140,9 @@ def _check_size(weights: float) -> None:
 def _along_a_path(units: Tensor, height: int, width: int) -> Tensor:
     """In an order that winds through an image, so that neighbours read the same few variables."""
     strip, column = units // width % height // _STRIP, units % width
-    return units[(strip * width + column.where(strip % 2 == 0, width - 1 - column)).argsort(stable=True)]
+    return units[
+        (strip * width + column.where(strip % 2 == 0, width - 1 - column)).argsort(stable=True)
+    ]
 
 
 def _every_unit(units: Tensor, lower: Tensor, upper: Tensor) -> Tensor:

@@ -91,17 +91,27 @@ class Tape:
     def input(self, domain: Domain, shape: Shape) -> Value:
         ends, half = np.maximum(np.abs(domain.low), np.abs(domain.high)), as_tensor(domain.half)
         is_box = isinstance(domain, Box)
-        sizes = np.abs(domain.points(ends)) if is_box else np.abs(domain.origin) + ends @ np.abs(domain.directions)
+        sizes = (
+            np.abs(domain.points(ends))
+            if is_box
+            else np.abs(domain.origin) + ends @ np.abs(domain.directions)
+        )
         slack = as_tensor(gamma(len(sizes) + domain.dimension + 8) * sizes + TINY)
         centre = as_tensor(domain.centre)
         if isinstance(domain, Box):
-            step = Step((), no_inputs, centre, slack, Variables(0, torch.from_numpy(domain.axes), half))
+            step = Step(
+                (), no_inputs, centre, slack, Variables(0, torch.from_numpy(domain.axes), half)
+            )
             return self.record(step, shape, *map(as_tensor, domain.bounds()))
         ones, reach = torch.ones_like(half), as_tensor(domain.reach) + slack
         axes = Step((), no_inputs, None, 0 * ones, Variables(0, torch.arange(len(half)), ones))
         unit = self.record(axes, half.shape, -ones, ones)
-        spread = partial(adjoint, ops.Dense(as_tensor(domain.directions).T * half), centre.shape, [half.shape])
-        return self.record(Step([unit], spread, centre, slack), shape, centre - reach, centre + reach)
+        spread = partial(
+            adjoint, ops.Dense(as_tensor(domain.directions).T * half), centre.shape, [half.shape]
+        )
+        return self.record(
+            Step([unit], spread, centre, slack), shape, centre - reach, centre + reach
+        )
 
     def linear(self, op: ops.Linear, *inputs: Value) -> Value:
         if isinstance(op, ops.Reshape) and op.bias is None:

@@ -1,11 +1,12 @@
 """The brancher for many free inputs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-import torch
 
-from unrectify.search.ascent import inside
+from unrectify.graph.arrays import as_tensor
+from unrectify.search.ascent import ascend, inside
 from unrectify.search.driver import Bounded, Expansion
 from unrectify.search.problem import Part, Problem
 from unrectify.search.system import System
@@ -18,7 +19,7 @@ from unrectify.search.units.survey import Survey, advance
 from unrectify.support.budget import Budget
 from unrectify.support.torch_modes import in_plain_torch
 
-_WORK_OF_A_TURN = WORK_A_SECOND / 20
+_WORK_OF_A_TURN, _WORTH_A_CLIMB = WORK_A_SECOND / 50, WORK_A_SECOND / 4
 
 
 class UnitBrancher:
@@ -30,8 +31,7 @@ class UnitBrancher:
     batch_size = 4 * PAIRS
 
     def __init__(self, problem: Problem, system: System, threads: int = 1) -> None:
-        self._threads = threads
-        self._domain, self._layout = problem.domain, Layout(system)
+        self._problem, self._layout, self._threads = problem, Layout(system), threads
         self._groups = [sorted({self._layout.outputs + row for row in g}) for g in problem.groups]
         self._ranges = Ranges.of(self._layout)
         self.cell_bytes = 8 * self._layout.rows + (2000 if len(self._layout.curved) else 1200)
@@ -46,25 +46,36 @@ class UnitBrancher:
     def expand(
         self, cells: Sequence[Bounded[Cell | Survey]], floor: float, budget: Budget
     ) -> Expansion[Cell | Survey]:
+        search = MarginSearch(Batch(self._layout, budget), self._groups, floor)
+        surveys = [cell for _, cell in cells if isinstance(cell, Survey)]
+        parts: list[Cell | Survey] = [cell for _, cell in cells if isinstance(cell, Cell)]
         with np.errstate(all="ignore"):  # Tuning may overflow. Proofs check for that themselves.
-            search = MarginSearch(Batch(self._layout, budget), self._groups, floor)
-            parts: list[Bounded[Cell | Survey]] = []
-            first = cells[0][1]
-            if isinstance(first, Survey):
-                parts += cells[1:]
-                if survey := advance(first, search, _WORK_OF_A_TURN, self._threads):
-                    parts.append((survey.bound, survey))
-                else:
-                    parts += [(cell.bound, cell) for cell in search.cells]
+            if surveys:
+                parts += [*self._surveyed(surveys[0], search), *surveys[1:]]
             else:
-                parts += [(bound, cell) for bound, cell in cells if isinstance(cell, Survey)]
                 search.add(cell for _, cell in cells if isinstance(cell, Cell))
-                search.run(_WORK_OF_A_TURN / 4)
-                parts += [(cell.bound, cell) for cell in search.cells]
-        points = [*search.witnesses, *([] if search.best_point is None else [search.best_point])]
-        witnesses = inside(self._domain, torch.tensor(np.array(points))).numpy() if points else ()
-        stuck: list[Bounded[Cell | Survey]] = [(cell.bound, cell) for cell in search.stuck]
-        return Expansion(parts, stuck, search.settled, list(witnesses), max(1, search.count))
+                search.run(_WORK_OF_A_TURN)
+                parts = [*search.cells]
+        points = search.witnesses + [search.best_point] * bool(search.height > floor)
+        return Expansion(
+            [(part.bound, part) for part in parts],
+            [(cell.bound, cell) for cell in search.stuck],
+            search.settled,
+            [inside(self._problem.domain, as_tensor(point)[None])[0].numpy() for point in points],
+            max(1, search.count),
+        )
+
+    def _surveyed(self, survey: Survey, search: MarginSearch) -> Sequence[Cell | Survey]:
+        """What a turn makes of a survey. Each long trial ends with a climb from its best point."""
+        following = advance(survey, search, self._threads)
+        is_over = following is None or following.allowance > survey.allowance
+        if is_over and search.cells and survey.allowance > _WORTH_A_CLIMB:
+            problem, targets = self._problem, sorted({cell.target for cell in search.cells})
+            problem = replace(problem, groups=tuple(problem.groups[group] for group in targets))
+            budget = Budget(search.batch.budget.moment)  # The driver has counted this turn's step.
+            seed = len(search.cells)
+            search.witnesses += list(ascend(problem, search.floor, budget, seed, search.best_point))
+        return [following] if following else search.cells
 
     def locate(self, cell: Cell | Survey) -> Part:
         assert isinstance(cell, Cell), "A survey is never stuck."

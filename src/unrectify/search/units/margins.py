@@ -26,7 +26,7 @@ class MarginSearch:
         self.stuck: list[Cell] = []
         self.settled, self.count = -math.inf, 0
         self.witnesses: list[np.ndarray] = []
-        self.best_point: np.ndarray | None = None
+        self.best_point = np.zeros(batch.layout.dimension)  # Of those that the tuner met.
         self.height = -math.inf  # About the margin at that point.
         self._heap: list[tuple[float, int, Cell]] = []
         self._tickets = itertools.count(0, -1)
@@ -48,19 +48,14 @@ class MarginSearch:
 
     def start(self, ranges: Ranges, groups: Sequence[int]) -> None:
         """Bound the whole domain for at most ``LANES`` groups."""
-        layout = self.batch.layout
-        cells = [
-            Cell(
-                float(layout.upper[self.groups[g]].min()),
-                g,
-                Query.of(ranges, layout, self.groups[g]),
-            )
-            for g in groups
-        ]
+        layout, cells = self.batch.layout, []
+        for group in groups:
+            query = Query.of(ranges, layout, rows := self.groups[group])
+            cells.append(Cell(float(layout.upper[rows].min()), group, query))
         self._bound(cells, _ROOT)
 
     def run(self, most_work: float) -> None:
-        """Split the highest cells. It stops where the floor may be about to rise."""
+        """Split the highest cells. It stops early where the floor may be about to rise."""
         while self._heap and self.batch.work < most_work and self.batch.budget.seconds_left:
             to_split: list[Cell] = []
             to_tune: list[Cell] = []
@@ -73,11 +68,11 @@ class MarginSearch:
                 (to_tune if is_retuned else to_split).append(cell)
             if to_split or to_tune:
                 self._bound(to_tune + halves(self.batch, to_split), WARM)
-            if self.witnesses or self.stuck:
+            is_beaten = self.height > self.floor and not len(self.batch.layout.curved)
+            if is_beaten or self.witnesses or self.stuck:
                 return
 
     def _bound(self, cells: list[Cell], rates: np.ndarray) -> None:
-        assert len(cells) <= LANES
         self.add(bounded(self.batch, cells, self._layer, rates, [self.floor] * len(cells)))
         self.count += len(cells)
         points, heights = self.batch.witnesses()

@@ -18,10 +18,13 @@ from unrectify.search.units.margins import MarginSearch
 from unrectify.search.units.priorities import ends_to_tighten
 from unrectify.search.units.ranges import Ranges
 from unrectify.search.units.tightening import End, tighten
+from unrectify.support.sizes import BATCH_VALUES
 
 _FIRST_TRIAL_BATCHES, _GROWTH = 12, 2.5
 _ROUND_TO_TRIAL = 10  # A round's allowance, as a multiple of the trial before it. Few use it all.
-_LONGEST_TRIAL = 20 * WORK_A_SECOND  # Its cells are not the driver's, which limits the memory.
+_LONGEST_TURN = WORK_A_SECOND / 3
+# A trial has one thread, and the driver's limit on memory does not see its cells.
+_LONGEST_TRIAL, _LONGEST_FINISH, _MOST_VALUES = 8 * WORK_A_SECOND, WORK_A_SECOND, BATCH_VALUES
 _LEAST_GAIN = 0.7  # Of a round, as a share of what the last growth of its trial gained.
 _LETDOWNS = 2  # So many rounds in a row that gain less end the survey.
 
@@ -51,7 +54,7 @@ class Survey:
         return cls(bound, ranges, tuple(groups), work)
 
 
-def advance(survey: Survey, search: MarginSearch, most_work: float, threads: int) -> Survey | None:
+def advance(survey: Survey, search: MarginSearch, threads: int) -> Survey | None:
     """One turn. Gives None if the cells that it leaves in the search are all that remains."""
     batch = search.batch
     if survey.ends:
@@ -65,8 +68,10 @@ def advance(survey: Survey, search: MarginSearch, most_work: float, threads: int
         survey = replace(survey, unstarted=survey.unstarted[LANES:], cells=search.cells)
         return survey if survey.unstarted else _with_trial(survey, search.cells, 0)
     spent = survey.history[-1][0]
-    search.run(min(most_work, survey.allowance / 8))
-    trial = None if search.stuck else _with_trial(survey, search.cells, spent + batch.work)
+    search.run(min(_LONGEST_TURN, survey.allowance / 8))
+    if search.stuck or len(cells := search.cells) * batch.layout.rows > _MOST_VALUES:
+        return None
+    trial = _with_trial(survey, cells, spent + batch.work)
     if trial is None or spent + batch.work < survey.allowance:
         return trial
     return _next_round(trial, search)
@@ -92,7 +97,7 @@ def _next_round(survey: Survey, search: MarginSearch) -> Survey | None:
     if letdowns == _LETDOWNS or allowance > _LONGEST_TRIAL:
         return None
     if latest - search.floor < by_search:  # At this pace, the trial is about to end.
-        return replace(survey, allowance=allowance)
+        return replace(survey, allowance=allowance) if allowance < _LONGEST_FINISH else None
     work = _ROUND_TO_TRIAL * survey.allowance
     if not (ends := ends_to_tighten(search.batch, survey.cells, survey.finished, work)):
         return None
