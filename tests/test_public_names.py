@@ -13,12 +13,12 @@ from unrectify.support.summary import Presentable
 
 NAMES = """
 Audit Box Bracket Builder Census Clause DataError Decision DomainError Explanation
-InconsistencyError LimitError ModelError Network NotPiecewiseLinearError OutputRange Partition Piece
-PrecisionError Property Segment Slice Stability Stabilized UnrectifyError Verdict audit census
-certified_radius count_regions estimate_regions explain fit_domain inspect level_function
-level_gains levels lipschitz load load_partition load_property load_samples local_complexity
-output_range partition piece_at read_regions refinement_graph region_constants save stability
-stabilize stream_regions subgraph to_relu verify write_report zoo
+InconsistencyError LimitError ModelError NearestChange Network NotPiecewiseLinearError OutputRange
+Partition Piece PrecisionError Property Segment Slice Stability Stabilized UnrectifyError Verdict
+audit census certified_radius count_regions estimate_regions explain fit_domain inspect
+level_function level_gains levels lipschitz load load_partition load_property load_samples
+local_complexity nearest_change output_range partition piece_at read_regions refinement_graph
+region_constants save stability stabilize stream_regions subgraph to_relu verify write_report zoo
 """
 ZOO_NAMES = """
 deepen densenet_block example1 example2 finite_element fusion fusion_stack hat lenet5 maxlu
@@ -55,6 +55,7 @@ def results(tmp_path_factory):
         ur.inspect(net),
         ur.lipschitz(net, seconds=Budget(steps=20)),
         ur.local_complexity(net, x[:1], 0.1),
+        ur.nearest_change(net, x, seconds=Budget(steps=20)),
         ur.partition(net, box),
         ur.piece_at(net, x[0]),
         ur.refinement_graph(net),

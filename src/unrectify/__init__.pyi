@@ -27,9 +27,6 @@ from .level_stability.gains import level_gains as level_gains
 from .level_stability.rescaling import Stabilized as Stabilized
 from .level_stability.rescaling import stabilize as stabilize
 from .lipschitz_bounds.bracket import Bracket as Bracket
-from .lipschitz_bounds.explanation import Explanation as Explanation
-from .lipschitz_bounds.explanation import certified_radius as certified_radius
-from .lipschitz_bounds.explanation import explain as explain
 from .lipschitz_bounds.region_slopes import region_constants as region_constants
 from .lipschitz_bounds.schedule import lipschitz as lipschitz
 from .regions.partition import Partition as Partition
@@ -42,6 +39,11 @@ from .regions.piece import Piece as Piece
 from .regions.piece import piece_at as piece_at
 from .regions.storage.archives import load_partition as load_partition
 from .regions.storage.archives import read_regions as read_regions
+from .robustness.explanation import Explanation as Explanation
+from .robustness.explanation import explain as explain
+from .robustness.nearest import certified_radius as certified_radius
+from .robustness.nearest import nearest_change as nearest_change
+from .robustness.result import NearestChange as NearestChange
 from .support.errors import DataError as DataError
 from .support.errors import DomainError as DomainError
 from .support.errors import InconsistencyError as InconsistencyError

@@ -25,6 +25,8 @@ _OUTPUTS: dict[str, tuple[str, Callable[[Path], object]]] = {
     "save": ("--save", partial(writable_file, kind=suffixes.PARTITION)),
     "stabilize": ("--stabilize", partial(writable_file, kind=suffixes.ONNX)),
     "ids": ("--ids", partial(writable_file, kind=suffixes.CSV)),
+    "table": ("--table", partial(writable_file, kind=suffixes.CSV)),
+    "witnesses": ("--witnesses", partial(writable_file, kind=suffixes.ARRAY)),
     "report": ("the report", partial(writable_file, kind=suffixes.REPORT)),
     "picture": ("the picture", files.picture_format),
     "stream": ("--stream", files.writable_folder),

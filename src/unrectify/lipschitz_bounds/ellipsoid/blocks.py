@@ -54,6 +54,7 @@ class EllipsoidBound(NamedTuple):
     value: float
     method: str
     tuned: Tuned | None
+    by_output: Tensor | None = None  # In the ℓ∞ norm, a bound for each output where one is known.
 
 
 def ellipsoid_bound(
@@ -71,6 +72,7 @@ def ellipsoid_bound(
     bounds = {0: 1.0} | {b.start: arcs.along_arcs(b.start, b.end)[b.end] for b in blocks}
     bounds[0] = times(bounds[0], _longest_change(net, ends))
     methods, tuned = dict.fromkeys(bounds, "norms along arcs"), None
+    by_output = None
     deadline = budget.moment + _OVERRUN_SECONDS + _OVERRUN_SHARE * budget.seconds_left
     useful = [(b.plan, b) for b in blocks if b.plan and _can_gain(net, b, ends)]
     useful.sort(key=lambda pair: pair[0].work)
@@ -84,10 +86,14 @@ def ellipsoid_bound(
         solution = _solve(problem, net.output_size, budget.share(share), deadline)
         if solution.bound < bounds[block.start]:
             bounds[block.start], methods[block.start] = solution.bound, plan.method
+        by_output = by_output if solution.by_row is None else solution.by_row
         if len(blocks) == 1 and plan.is_dense and solution.parameters is not None:
             tuned = Tuned(arcs, problem, solution.bound, solution.parameters)
     total = functools.reduce(times, bounds.values())
-    return EllipsoidBound(total, " + ".join(sorted(set(methods.values()))), tuned)
+    if by_output is not None:  # They are the last block's.
+        earlier = functools.reduce(times, (bounds[b.start] for b in blocks[:-1]), 1.0)
+        by_output = by_output.new_tensor([times(earlier, own) for own in by_output.tolist()])
+    return EllipsoidBound(total, " + ".join(sorted(set(methods.values()))), tuned, by_output)
 
 
 def _on_coordinates(

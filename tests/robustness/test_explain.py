@@ -7,6 +7,7 @@ import pytest
 from bound_cases import LAYERS, PRODUCTS, ample, brief, chain, mixed_dag
 
 import unrectify as ur
+from unrectify.support.budget import Budget
 
 
 def distance_to_another_class(net, x):
@@ -23,7 +24,7 @@ def distance_to_another_class(net, x):
 def test_the_radius_holds_on_random_dags(seed):
     net = mixed_dag(seed, LAYERS + PRODUCTS if seed < 11 else ["relu"])
     x = np.random.default_rng(seed).normal(size=3)
-    assert 0 <= ur.certified_radius(net, x, seconds=brief()) <= distance_to_another_class(net, x)
+    assert 0 <= ur.certified_radius(net, x, Budget(steps=16)) <= distance_to_another_class(net, x)
 
 
 @pytest.mark.parametrize("last", [None, "softmax", "tanh"])

@@ -1,0 +1,1 @@
+"""Branch and bound on the distance from one sample to another class."""

@@ -1,0 +1,82 @@
+"""One attempt to prove a radius around one sample."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unrectify.numerics.rounding import gamma
+from unrectify.robustness.attacks import pulled_in
+from unrectify.robustness.branching.brancher import CLOSE, DistanceBrancher
+from unrectify.robustness.branching.relaxation import Relaxation
+from unrectify.robustness.kernels.layout import MOVE
+from unrectify.robustness.samples import Samples
+from unrectify.search.driver import Resources, branch_and_bound
+from unrectify.support.budget import UNLIMITED, Budget
+
+_PULLING_STEPS = 6
+_ROOT_SHARE = 0.5  # Of the time. If a ball takes longer, a smaller one can still be tried.
+
+
+class Trial(NamedTuple):
+    """No change is nearer than ``proven``. ``moves`` may lead to the nearest ones.
+
+    ``is_complete`` says that more cells would not prove more.
+    """
+
+    proven: float
+    moves: np.ndarray
+    batches: int
+    is_complete: bool
+
+
+class _Nearest:
+    """The goal: no cell matters that is farther than a change, or than a cell that is stuck."""
+
+    def __init__(self, relaxation: Relaxation) -> None:
+        self.relaxation, self.distance = relaxation, 1.0
+        self.changing = self.stuck = np.empty((0, relaxation.sample.points.shape[1]))
+
+    @property
+    def floor(self) -> float:
+        return -self.distance * (1 - CLOSE)
+
+    def consider(self, witnesses: Sequence[Any]) -> None:
+        if not len(witnesses):
+            return
+        sample = self.relaxation.sample
+        copies = sample[np.zeros(len(witnesses), int)]
+        moves = sample.metric.moves(copies.points, copies.moved(np.array(witnesses)))
+        if (has_changed := copies.leads_at(moves)[1]).any():
+            moves = pulled_in(copies[has_changed], moves[has_changed], _PULLING_STEPS, UNLIMITED)
+            lengths = sample.metric.lengths(moves) / self.relaxation.radius
+            if lengths.min() < self.distance:
+                self.distance, self.changing = float(lengths.min()), moves[[lengths.argmin()]]
+
+    def resolve(self, bound: float, cell: Any) -> float:
+        """A stuck cell's move may be on the boundary, where the class has not yet changed."""
+        self.distance = min(self.distance, -bound)
+        self.stuck = self.relaxation.whole_moves(self.relaxation.unpacked([cell]).inputs[:, MOVE])
+        return bound
+
+
+def try_radius(
+    sample: Samples, radius: float, batches: int, budget: Budget, resources: Resources
+) -> Trial:
+    """Search a ball for at most so many ``batches`` of cells, each of which takes a step.
+
+    Raises ``LimitError`` if the ball is too large to bound at all, or in the time.
+    """
+    budget.check()
+    clock = Budget(budget.moment).share(_ROOT_SHARE)
+    relaxation = Relaxation.around(sample, radius, clock)
+    brancher, goal = DistanceBrancher(relaxation), _Nearest(relaxation)
+    roots, moves = brancher.roots(clock)
+    goal.consider(list(moves))
+    start = budget.counter.steps
+    budget = replace(budget, steps=min(budget.steps, start + batches))
+    bound = branch_and_bound(brancher, goal, roots, budget, resources)
+    proven = radius * min(1.0, -bound) * (1 - gamma(4))
+    moves = np.vstack([goal.changing, goal.stuck])
+    return Trial(proven + 0.0, moves, budget.counter.steps - start, bound <= goal.floor)

@@ -1,0 +1,1 @@
+"""Compiled bounds on the distance to another class, for batches of cells."""
