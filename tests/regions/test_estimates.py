@@ -72,7 +72,7 @@ def test_parallel_and_repeated_boundaries_add_no_crossings():
     assert ur.estimate_regions(net, cube(3)) == 1001
 
 
-@pytest.mark.parametrize("work", [1e9, 1e6, 1])
+@pytest.mark.parametrize("work", [1e9, 1e7, 1])
 def test_a_network_too_large_to_evaluate_on_every_cell(work, monkeypatch):
     monkeypatch.setattr(probing, "_WORK", work)
     net, domain = ur.zoo.lenet5(), random_slice(784, 0.5, 1)

@@ -22,7 +22,7 @@ from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
 from unrectify.graph.network import Network, Node
 from unrectify.graph.ops import flat
-from unrectify.propagation.patterns import frozen_rules
+from unrectify.propagation.patterns import frozen_rules, switching_nodes
 from unrectify.propagation.walkers import Rules, forward
 from unrectify.propagation.zeros import TOLERANCE, summed_magnitudes
 from unrectify.regions.enumeration.checking import unresolved
@@ -34,10 +34,11 @@ from unrectify.support.budget import Budget
 from unrectify.support.sizes import batch_length
 
 _MOST_CELLS, _MOST_VERTICES = 4096, 1 << 15  # A cell has about 2^d vertices.
-_WORK = 1e9  # The multiply-adds that evaluating the network on all groups may take.
-_GROUP_CROSSINGS = 1024  # Groups are made smaller until about so many boundaries cross each.
+_WORK = 4e9  # The multiply-adds that evaluating the network on all groups may take.
+# Groups are made smaller until so many boundaries cross each, and only this share of the units'.
+_GROUP_CROSSINGS, _GROUP_SHARE = 1024, 1 / 32
 _BLIND_SHARE = 0.2  # This share of the draws ignores the expected regions, which may be wrong.
-_LEAST_CROWDING = 0.2
+_LEAST_CROWDING = 0.2  # No group is taken to have less than this share of the usual boundaries.
 
 
 def probed_count(net: Network, domain: Domain, budget: Budget, seed: int = 0) -> float:
@@ -78,6 +79,8 @@ class _Probe:
         by_memory = batch_length(self.width * max(node.size for node in net.nodes))
         by_time = batch_length(self.width * net.cost, int(_WORK))
         self.most_groups = min(self.most_cells, by_memory, by_time)
+        units = sum(node.size for node in switching_nodes(net))
+        self.group_crossings = min(_GROUP_CROSSINGS, _GROUP_SHARE * units)
 
     def linear(self, op: ops.Linear, node: Node, *inputs: _Forms) -> _Forms:
         terms = op.linear(*map(self._current, inputs))
@@ -91,7 +94,7 @@ class _Probe:
         forms, tolerances = self._by_group(self._current(x)), TOLERANCE * x.sizes.flatten()
         values = self._at(self.groups.centres, forms)
         swings = self._at(self.groups.reaches, forms[:, :-1].abs())
-        if not (4 * (values.abs() + swings)).isfinite().all():  # Nor may their differences.
+        if not (4 * (values.abs() + swings)).isfinite().all():  # Differences need some room too.
             raise unresolved(node.name, "Its values overflow")
         switches, owners = crossing_switches(node, forms, values, swings, tolerances)
         origins = self._divide(node, switches, owners, self._crowding(forms, values))
@@ -114,9 +117,8 @@ class _Probe:
         volumes = self.groups.weights * lengths ** (self.width - 1)
         with np.errstate(all="ignore"):  # The values may vanish or overflow.
             steepness = np.nan_to_num(slopes / (sizes + slopes * lengths), posinf=0)
-            relative = np.nan_to_num(
-                steepness * volumes.sum() / (steepness @ volumes), nan=1, posinf=1
-            )
+            usual = steepness @ volumes / volumes.sum()
+            relative = np.nan_to_num(steepness / usual, nan=1, posinf=1)
         return _LEAST_CROWDING + (1 - _LEAST_CROWDING) * relative
 
     def _divide(
@@ -141,7 +143,7 @@ class _Probe:
             return sample
         crossings = self._expected_crossings(sample, ahead)
         regions = sample.weights * regions_in_boxes(crossings)
-        is_early = np.average(crossings.sum(1), weights=regions) > _GROUP_CROSSINGS
+        is_early = np.average(crossings.sum(1), weights=regions) > self.group_crossings
         count = self.most_groups if is_early else self.most_cells
         if len(sample) <= count:
             return sample
