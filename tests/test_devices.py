@@ -146,6 +146,14 @@ def test_a_refusal_names_the_size_that_it_does_on_the_cpu():
         assert scale("cuda") == scale("cpu")
 
 
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_the_regions_of_a_network_that_is_on_the_gpu(device):
+    net = mlp("mlp-2-8x2-3")
+    with pretend_gpu():
+        patterns = ur.partition(net.to("cuda"), cube(2), device=device).patterns()
+    np.testing.assert_array_equal(patterns, ur.partition(net, cube(2)).patterns())
+
+
 def printed(line, capsys):
     command, *options = line.split()
     assert run([command, "net.onnx", "--json", *options]) == 0, capsys.readouterr().err

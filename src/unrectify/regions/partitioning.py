@@ -165,7 +165,7 @@ def partition_in_time(
     net: Network, domain: Domain, budget: Budget, max_regions: float = math.inf
 ) -> Partition:
     """The partition of a piecewise-linear network. A refusal spends no time on finding a remedy."""
-    by_memory = _limit_by_memory(net, domain, MAX_MEMORY / 4)
+    net, by_memory = net.to("cpu"), _limit_by_memory(net, domain, MAX_MEMORY / 4)
     limit = max(1, int(min(max_regions, by_memory, budget.operations_left / _OPERATIONS_A_REGION)))
     resources = Resources(max_memory=MAX_MEMORY / 4, budget=budget)
     return Partition(net, domain, *_joined(_limited(net, domain, True, limit, None, resources)))
@@ -205,7 +205,7 @@ def _prepared(net: Network, domain: Domain, limit: int) -> tuple[Network, tuple[
     if not limit >= 1:
         raise UnrectifyError(f"The limit on regions is {limit}. Allow at least one.")
     linear, note = linear_part(net)
-    return linear, (note,) if note else ()
+    return linear.to("cpu"), (note,) if note else ()  # A result keeps its network on the CPU.
 
 
 def _limited(
