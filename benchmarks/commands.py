@@ -29,6 +29,7 @@ ROWS = {
     "picture": "regions small.onnx",
     "verify": f"verify {ACAS} {PROPERTY}",
     "range": "range small.onnx --lower=-1 --upper=1",
+    "robustness": "robustness small.onnx --data samples.npy",
     "explain": "explain small.onnx --data samples.npy",
     "lipschitz": "lipschitz small.onnx --seconds 1",
     "stability": "stability small.onnx",

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from unrectify.search.units import programs
 from unrectify.search.units.batch import WORK_A_SECOND, Batch, Query, schedule
 from unrectify.search.units.cells import WARM, Cell, bounded, halves
 from unrectify.search.units.kernels.lanes import LANES
@@ -81,6 +80,8 @@ class MarginSearch:
 
     def _solved(self, cell: Cell) -> list[Cell]:
         """The cell, if it is still to be split after its linear program."""
+        from unrectify.search.units import programs  # Most searches need no scipy.optimize.
+
         layout, budget = self.batch.layout, self.batch.budget
         ranges = cell.query.ranges.after(layout, cell.query.splits)
         solution = programs.solve(layout, ranges, self.groups[cell.target], budget)
