@@ -71,18 +71,22 @@ def test_a_condition_that_only_touches_ends_in_a_few_stuck_cells(seed):
 
 
 def test_a_stuck_cell_is_located_by_the_sides_of_its_units():
-    net = chain([(np.eye(2), np.array([0.5, -0.5])), (np.array([[1.0, 2.0]]), np.zeros(1))])
-    skewed = chain([(np.array([[1.0], [-1.0]]), np.zeros(2)), (np.array([[1, 1.0]]), np.zeros(1))])
-    goal = Highest(Problem(net, cube(2), ((0,),)), floor=2.5 - 1e-15)
+    """|x| - 2 relu(x - 1) is highest at x = 1 and at x = -1, and the second is out of reach."""
+    first = np.array([[1.0], [-1], [1]]), np.array([0, 0, -1.0])
+    net = chain([first, (np.array([[1.0, 1, -2]]), np.zeros(1))])
+    goal = Highest(Problem(net, ur.Box([-0.5], [3]), ((0,),)), floor=1 - 1e-15)
     search(goal)
-    parts = [brancher_of(goal.problem).locate(cell) for cell in goal.stuck]
-    assert parts
-    assert all(side == 1 for part in parts for side in part.sides.values())
-    brancher = brancher_of(problem := Problem(skewed, ur.Box([-1], [2]), ((0,),)))
-    goal = Highest(problem, floor=2 - 1e-15)
-    search(goal)
-    for part in map(brancher.locate, goal.stuck):
-        assert part.sides.items() <= {((2, 0, 0), 1), ((2, 1, 0), -1)}
+    (part,) = map(brancher_of(goal.problem).locate, goal.stuck)
+    relu = next(node.index for node in net.nodes if node.op.label == "relu")
+    assert part.sides
+    assert part.sides.items() <= {((relu, 0, 0), 1), ((relu, 1, 0), -1)}
+
+
+def test_a_linear_system_needs_no_split():
+    net = chain([(np.array([[1.0, 2, 0], [-1, 1, 0], [0, 0, 0]]), np.array([0, 0, 7.0]))])
+    assert search(Highest(Problem(net, cube(3), ((0, 1, 2),)))) == pytest.approx(1.5, abs=1e-9)
+    domain = CutCube([[0, -1, 0, 0.5]])
+    assert search(Highest(Problem(net, domain, ((0,), (1,))))) == pytest.approx(2, abs=1e-9)
 
 
 @pytest.mark.parametrize(

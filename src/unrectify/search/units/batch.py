@@ -17,6 +17,8 @@ from unrectify.support.budget import Budget
 WORK_A_SECOND = 2.5e8
 _WORK_OF_A_ROW, _WORK_OF_AN_INPUT, _WORK_OF_A_CALL = 25, 2, 150_000
 _STEPS_OF_A_PROOF = 5
+_WORK_AT_ONCE = WORK_A_SECOND / 20  # Between two looks at the clock.
+_WEIGHT_RATE = 0.7
 
 
 class Query(NamedTuple):
@@ -38,7 +40,7 @@ class Query(NamedTuple):
 
 def schedule(steps: int, alpha: float, beta: float, fall: float) -> np.ndarray:
     """The rates of each step. They start as given, and fall by a factor."""
-    return np.geomspace(1, 1 / fall, steps + 1)[:, None] * [alpha, beta, 0.7]
+    return np.geomspace(1, 1 / fall, steps + 1)[:, None] * [alpha, beta, _WEIGHT_RATE]
 
 
 def work_of(layout: Layout, layer: int, steps: int) -> float:
@@ -56,12 +58,9 @@ class Batch:
 
     def __init__(self, layout: Layout, budget: Budget) -> None:
         self.layout, self.budget, self.work = layout, budget, 0.0
-        rows, variables, lines = (
-            layout.rows,
-            layout.inputs + layout.rows,
-            len(layout.curved) * LINES,
-        )
-        lengths = [*[rows] * 13, *[variables] * 4, 4 * rows, 4 * lines, 1, 1, 1]
+        rows, variables = layout.rows, layout.inputs + layout.rows
+        lines = 4 * LINES * len(layout.curved)
+        lengths = [*[rows] * 12, *[variables] * 4, 4 * rows, lines, 1, 1, 1]  # As a tile has them.
         memory = np.zeros((sum(lengths) + 1) * LANES, np.float32)
         # A row fills one cache line, and should not straddle two.
         memory = memory[-memory.ctypes.data % 64 // 4 :][: sum(lengths) * LANES]
@@ -77,20 +76,18 @@ class Batch:
         layout, tile, spare = self.layout, self.tile, LANES - len(queries)
         self.start, self.end = start, end = layout.starts[layer], layout.starts[layer + 1]
         self._load([*queries, *[queries[-1]] * spare])
-        tile.floors[:], tile.bounds[:], tile.moments[: 4 * end] = (
-            [*floors, *[np.inf] * spare],
-            np.inf,
-            0,
-        )
+        tile.floors[:], tile.bounds[:] = [*floors, *[np.inf] * spare], np.inf
+        tile.moments[: 4 * end] = tile.mean_values[:] = 0
         # These stand if float32 overflows.
         tile.best_alpha[:end], tile.best_beta[:end] = tile.alpha[:end], tile.beta[:end]
-        tile.best_multipliers[:end], tile.mean_z[:end], tile.mean_values[:] = tile.beta[:end], 0, 0
-        length = max(1, int(WORK_A_SECOND / 20 / _work_of_a_step(layout, layer)))
+        tile.best_multipliers[:end] = tile.beta[:end]
+        length = max(1, int(_WORK_AT_ONCE / _work_of_a_step(layout, layer)))
         for first in range(0, len(rates), length):
-            is_done = descend(
-                layout.matrices, tile, start, end, first, rates[first : first + length]
-            )
-            if is_done or not self.budget.seconds_left:
+            part = rates[first : first + length]
+            if (
+                descend(layout.matrices, tile, start, end, first, part)
+                or not self.budget.seconds_left
+            ):
                 break
         self.work += work_of(layout, layer, len(rates))
         multipliers = tile.best_multipliers[:end]

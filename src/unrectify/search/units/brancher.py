@@ -26,10 +26,13 @@ class UnitBrancher:
     """Splits units, and bounds each cell with tuned slopes and multipliers.
 
     A search opens with a survey, which is one cell. It tightens ranges on ``threads`` of its own.
+    Those ranges hold for every group and floor, so later searches start from them. A copy on
+    another worker is as sound without them, and the brancher has no other state.
     """
 
     batch_size = 4 * PAIRS
 
+    @in_plain_torch
     def __init__(self, problem: Problem, system: System, threads: int = 1) -> None:
         self._problem, self._layout, self._threads = problem, Layout(system), threads
         self._groups = [sorted({self._layout.outputs + row for row in g}) for g in problem.groups]
@@ -68,6 +71,7 @@ class UnitBrancher:
     def _surveyed(self, survey: Survey, search: MarginSearch) -> Sequence[Cell | Survey]:
         """What a turn makes of a survey. Each long trial ends with a climb from its best point."""
         following = advance(survey, search, self._threads)
+        self._ranges = (following or survey).ranges
         is_over = following is None or following.allowance > survey.allowance
         if is_over and search.cells and survey.allowance > _WORTH_A_CLIMB:
             problem, targets = self._problem, sorted({cell.target for cell in search.cells})

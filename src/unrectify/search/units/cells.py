@@ -13,16 +13,16 @@ PAIRS = LANES // 2  # So many cells are split at once.
 COLD, WARM = schedule(24, 0.5, 0.2, 3), schedule(14, 0.12, 0.06, 2.5)
 # A bound this near its floor, as a share of its size, is more than tuning can resolve.
 _NEAR = 1e-3
-# Splitting promises little where relaxations make up less than this share of what is above it.
+# Splitting promises little where relaxations make up less than this share of the bound's
+# height above the floor.
 _FUTILE = 0.1
 
 
 class Cell(NamedTuple):
     """A part of the domain with a proven ``bound`` on the objective with the number ``target``.
 
-    ``row`` is the unit to split next, or -1 if none bends. ``stalls`` counts the generations in a
-    row for which tuning or splitting has promised little, and ``is_futile`` says that it was
-    splitting this time.
+    ``row`` is the unit to split next, or -1 if none bends. ``is_futile`` says that splitting
+    promises little. ``stalls`` counts the generations in a row that were futile or near the floor.
     """
 
     bound: float
@@ -39,11 +39,8 @@ def bounded(
     """The cells with tuned bounds. ``floors`` has a floor for each."""
     bounds = batch.bound([cell.query for cell in cells], layer, rates, floors).tolist()
     tile, (rows, excesses) = batch.tile, _choices(batch)
-    alphas, betas, sizes = (
-        tile.best_alpha[: batch.end].T,
-        tile.best_beta[: batch.end].T,
-        tile.sizes[0].tolist(),
-    )
+    alphas, betas = tile.best_alpha[: batch.end].T, tile.best_beta[: batch.end].T
+    sizes = tile.sizes[0].tolist()
     results = []
     for lane, (cell, floor) in enumerate(zip(cells, floors)):
         bound, (ranges, splits, _, _) = min(cell.bound, bounds[lane]), cell.query
@@ -85,11 +82,8 @@ def _choices(batch: Batch) -> tuple[list[int], list[float]]:
     layout, tile, start = batch.layout, batch.tile, batch.start
     if not start:
         return [-1] * LANES, [0.0] * LANES
-    gains, lower, upper = (
-        tile.best_gains[layout.inputs :][:start],
-        tile.lower[:start],
-        tile.upper[:start],
-    )
+    gains = tile.best_gains[layout.inputs :][:start]
+    lower, upper = tile.lower[:start], tile.upper[:start]
     is_bent = (lower < 0) & (upper > 0)
     excess = np.maximum(gains, 0) * lower * upper / (lower - upper)
     if len(rows := layout.curved[layout.curved < start]):
@@ -97,6 +91,5 @@ def _choices(batch: Batch) -> tuple[list[int], list[float]]:
         excess[rows] = np.abs(gains[rows]) * gaps
         is_bent[rows] = lower[rows] < upper[rows]
     excess = np.where(is_bent, np.fmax(excess, 0), -1)
-    return np.where(is_bent.any(0), excess.argmax(0), -1).tolist(), np.maximum(excess, 0).sum(
-        0
-    ).tolist()
+    choices = np.where(is_bent.any(0), excess.argmax(0), -1)
+    return choices.tolist(), np.maximum(excess, 0).sum(0).tolist()

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy  # It loads each of its parts only when that is first used.
 import torch
-from scipy import optimize, sparse
 
 from unrectify.search.units.kernels.blocks import BLOCK
 from unrectify.search.units.kernels.lanes import LANES
@@ -21,6 +21,7 @@ from unrectify.support.budget import Budget
 # coefficients below 1e-9. Its tolerances are absolute.
 _SIZE = 1024
 _TOLERANCES = {"primal_feasibility_tolerance": 1e-8, "dual_feasibility_tolerance": 1e-9}
+_INFEASIBLE = 2  # One of the solver's statuses.
 _MOST_SECONDS = 5  # The solver cannot be interrupted.
 # A point this near the bound, as a share of the objective's range, reaches it.
 _REACHED = 1e-12
@@ -40,14 +41,23 @@ class Solution(NamedTuple):
 def solve(layout: Layout, ranges: Ranges, rows: Sequence[int], budget: Budget) -> Solution | None:
     """Bound the least of some output rows. None means that the solver gave up."""
     program = _Program(layout, ranges, np.array(rows), budget)
+    if not program.is_finite:
+        return None
     answer = program.maximum()
     if answer.success:
         return program.solution(answer)
-    answer = program.least_violation()
-    if not answer.success:
+    if answer.status != _INFEASIBLE or not (answer := program.least_violation()).success:
         return None
     is_empty = program.proven(program.multipliers(answer)[: layout.outputs]) < 0
     return Solution(-math.inf if is_empty else math.inf)
+
+
+class _Constraints(NamedTuple):
+    """The solver's rows and their right sides, and what each was divided by."""
+
+    matrix: Any
+    limits: np.ndarray
+    divisors: np.ndarray
 
 
 class _Program:
@@ -62,9 +72,8 @@ class _Program:
         units, inputs = layout.outputs, layout.inputs
         lower, upper = ranges.lower[:units], ranges.upper[:units]
         least, most = np.maximum(lower, 0), np.maximum(upper, 0)
-        most[layout.curved], least[layout.curved] = (
-            ranges.hulls[:, :, CORNER_Y].max(2) * [1, -1]
-        ).T
+        tops = ranges.hulls[:, :, CORNER_Y].max(2)
+        least[layout.curved], most[layout.curved] = -tops[:, 1], tops[:, 0]
         top, bottom = layout.upper[rows].min(), layout.lower[rows].min()
         low = np.concatenate([-np.ones(inputs), least, lower, [bottom]])
         high = np.concatenate([np.ones(inputs), most, upper, [top]])
@@ -76,16 +85,23 @@ class _Program:
         self.box = (np.stack([low, high], 1) - self.centres[:, None]) / self.scales[:, None]
         self.box[-1] = -np.inf, np.inf
         self.weights = _weights(layout)
-        ones = sparse.eye_array(units, units + 1)
-        self.equations = self._scaled(
-            sparse.hstack([self.weights[:units], -ones]), layout.bias[:units]
+        equations = scipy.sparse.hstack(
+            [self.weights[:units], -scipy.sparse.eye_array(units, units + 1)]
         )
-        margin = sparse.hstack([sparse.coo_array((len(rows), units)), np.ones((len(rows), 1))])
+        self.equations = self._scaled(equations, layout.bias[:units])
+        margin = scipy.sparse.hstack(
+            [scipy.sparse.coo_array((len(rows), units)), np.ones((len(rows), 1))]
+        )
         lines, offsets = self._lines()
         self.inequalities = self._scaled(
-            sparse.vstack([sparse.hstack([-self.weights[rows], margin]), lines]),
+            scipy.sparse.vstack([scipy.sparse.hstack([-self.weights[rows], margin]), lines]),
             np.concatenate([-layout.bias[rows], offsets]),
         )
+
+    @property
+    def is_finite(self) -> bool:
+        parts = self.equations, self.inequalities
+        return all(np.isfinite(x).all() for part in parts for x in (part.matrix.data, part.limits))
 
     def _lines(self) -> tuple[Any, np.ndarray]:
         """Forms sign·h - slope·z - offset that are never positive, and their constants."""
@@ -97,48 +113,46 @@ class _Program:
         signs = np.concatenate([ones, -ones, np.tile(np.repeat([1, -1], LINES), len(hulls))])
         slopes = np.concatenate([chords, -ones, hulls[:, :, SLOPE, :LINES].ravel()])
         offsets = np.concatenate([-chords * low, 0 * ones, hulls[:, :, OFFSET, :LINES].ravel()])
-        places = (
-            np.tile(np.arange(len(owners)), 2),
-            layout.inputs + np.append(owners, owners + units),
-        )
+        columns = layout.inputs + np.append(owners, owners + units)
+        places = np.tile(np.arange(len(owners)), 2), columns
         shape = len(owners), len(self.scales)
-        return sparse.coo_array((np.append(signs, -slopes), places), shape), -offsets
+        return scipy.sparse.coo_array((np.append(signs, -slopes), places), shape), -offsets
 
-    def _scaled(self, forms: Any, constants: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
-        """The solver's matrix and right side for these forms, and what each was divided by."""
-        matrix = sparse.csr_array(forms @ sparse.diags_array(self.scales))
+    def _scaled(self, forms: Any, constants: np.ndarray) -> _Constraints:
+        matrix = scipy.sparse.csr_array(forms @ scipy.sparse.diags_array(self.scales))
         sizes = abs(matrix).sum(1) / _SIZE
         sizes[sizes == 0] = 1
-        return (
-            sparse.diags_array(1 / sizes) @ matrix,
-            -(forms @ self.centres + constants) / sizes,
-            sizes,
-        )
+        limits = -(forms @ self.centres + constants) / sizes
+        return _Constraints(scipy.sparse.diags_array(1 / sizes) @ matrix, limits, sizes)
 
     def maximum(self) -> Any:
         costs = np.append(np.zeros(len(self.scales) - 1), -_SIZE)
-        return self._run(costs, self.inequalities[0], self.equations[0], self.box)
+        return self._run(costs, self.inequalities.matrix, self.equations.matrix, self.box)
 
     def least_violation(self) -> Any:
         """Each equation may be missed, at a cost."""
-        ones, inequalities = sparse.eye_array(self.layout.outputs), self.inequalities[0]
+        ones, inequalities = scipy.sparse.eye_array(self.layout.outputs), self.inequalities.matrix
         count = 2 * self.layout.outputs
         return self._run(
             np.append(np.zeros(len(self.scales)), np.ones(count)),
-            sparse.hstack([inequalities, sparse.coo_array((inequalities.shape[0], count))]),
-            sparse.hstack([self.equations[0], ones, -ones]),
+            scipy.sparse.hstack(
+                [inequalities, scipy.sparse.coo_array((inequalities.shape[0], count))]
+            ),
+            scipy.sparse.hstack([self.equations.matrix, ones, -ones]),
             np.vstack([self.box, np.tile([0, np.inf], (count, 1))]),
         )
 
     def _run(self, costs: np.ndarray, inequalities: Any, equations: Any, box: np.ndarray) -> Any:
         options = _TOLERANCES | {"time_limit": self.budget.capped(_MOST_SECONDS).seconds_left}
-        sides = inequalities, self.inequalities[1], equations, self.equations[1]
-        return optimize.linprog(costs, *sides, box, options=options)
+        sides = inequalities, self.inequalities.limits, equations, self.equations.limits
+        return scipy.optimize.linprog(costs, *sides, box, options=options)
 
     def multipliers(self, answer: Any) -> np.ndarray:
         multipliers, count = np.zeros(self.layout.rows), len(self.rows)
-        multipliers[: self.layout.outputs] = answer.eqlin.marginals / self.equations[2]
-        weights = np.maximum(-answer.ineqlin.marginals[:count], 0) / self.inequalities[2][:count]
+        multipliers[: self.layout.outputs] = answer.eqlin.marginals / self.equations.divisors
+        weights = (
+            np.maximum(-answer.ineqlin.marginals[:count], 0) / self.inequalities.divisors[:count]
+        )
         np.add.at(multipliers, self.rows, weights)
         return multipliers * self.scales[-1] / _SIZE
 
@@ -149,9 +163,8 @@ class _Program:
 
     def solution(self, answer: Any) -> Solution:
         layout, multipliers = self.layout, self.multipliers(answer)
-        (bound,) = as_means(
-            np.array([self.proven(multipliers)]), multipliers[layout.outputs :, None]
-        )
+        weights = multipliers[layout.outputs :, None]
+        (bound,) = as_means(np.array([self.proven(multipliers)]), weights)
         unknowns = self.centres + self.scales * answer.x
         point, (h, z) = unknowns[: layout.dimension], unknowns[layout.inputs : -1].reshape(2, -1)
         noise = _REACHED * self.scales[-1] + 4 * layout.slack @ np.abs(multipliers)
@@ -184,5 +197,5 @@ def _weights(layout: Layout) -> Any:
     """The rows' weights on the variables before the outputs."""
     starts, columns, weights = layout.backward
     shape = layout.inputs + layout.rows, layout.rows
-    transposed = sparse.bsr_array((weights.reshape(-1, BLOCK, 1), columns, starts), shape)
+    transposed = scipy.sparse.bsr_array((weights.reshape(-1, BLOCK, 1), columns, starts), shape)
     return transposed.tocsr()[: layout.inputs + layout.outputs].T.tocsr()

@@ -25,12 +25,12 @@ from unrectify.search.units.kernels.lanes import (
 
 LINES = 5  # On each side of a curve. They touch it at equal steps along its range.
 _FIRST_DECAY, _SECOND_DECAY = 0.5, 0.7  # Of Adam's moments.
-_AVERAGING = 0.15  # The least weight of the latest point in the means.
+_AVERAGING = 0.15  # The least weight of the latest point in the mean.
 _SMALL = 1e-30
 
 
 class Matrices(NamedTuple):
-    """The system in float32, with its transpose. ``curves`` counts the rows of curves, or is -1."""
+    """The system in float32, with its transpose. ``curves`` numbers the curves' rows, or is -1."""
 
     forward: Blocks
     backward: Blocks
@@ -51,13 +51,12 @@ class Tile(NamedTuple):
     slopes: np.ndarray
     offsets: np.ndarray
     z: np.ndarray
-    mean_z: np.ndarray
     best_alpha: np.ndarray
     best_beta: np.ndarray
     best_multipliers: np.ndarray
     gains: np.ndarray  # From here on by variable. The coefficient of each in the bound.
     values: np.ndarray
-    mean_values: np.ndarray
+    mean_values: np.ndarray  # Of the inputs only.
     best_gains: np.ndarray
     moments: np.ndarray  # Four for each row.
     lines: np.ndarray  # For each curve, side and line, the slope and the offset.
@@ -246,8 +245,7 @@ def descend(
     for step in range(first, first + len(rates)):
         if step:
             _forward(system, tile, end, False)
-            _blend(tile.z, tile.mean_z, end, max(1 / step, _AVERAGING))
-            _blend(tile.values, tile.mean_values, inputs + start, max(1 / step, _AVERAGING))
+            _blend(tile.values, tile.mean_values, inputs, max(1 / step, _AVERAGING))
             warmth = np.sqrt(1 - _SECOND_DECAY**step) / (1 - _FIRST_DECAY**step)
             rate = rates[step - first]
             for row in range(start):
