@@ -9,7 +9,7 @@ from seeded import chain, cube, mlp
 
 import unrectify as ur
 from unrectify.graph import ops
-from unrectify.search.folding import adjoints, folder
+from unrectify.search.folding import adjoints, fold, folder
 from unrectify.search.folding.fold import fold_system
 from unrectify.search.folding.outlines import outlines
 from unrectify.support.budget import Budget, BudgetSpentError
@@ -35,11 +35,17 @@ def check_by_sampling(net, domain, count=300, tolerance=1e-9):
     return system
 
 
-@pytest.mark.parametrize("seed", range(66))
+@pytest.mark.parametrize("seed", range(44))
 def test_the_system_is_the_network(seed):
     domain = random_domain(DOMAINS[1 + seed % 4], seed).scaled(0.5)
     system = check_by_sampling(mixed_dag(seed, LAYERS + PRODUCTS), domain)
     assert system.outputs.error.max() < 1e-8
+
+
+@pytest.mark.parametrize("seed", range(11))
+def test_bounds_from_zonotopes_keep_the_system_true(monkeypatch, seed):
+    monkeypatch.setattr(fold, "_COSTLY", 0)
+    check_by_sampling(mixed_dag(seed, LAYERS + PRODUCTS), random_domain("box", seed).scaled(0.5))
 
 
 def exact_outputs(steps, point):

@@ -16,6 +16,8 @@ from unrectify.support.errors import LimitError
 from unrectify.support.sizes import BATCH_VALUES, STORED_VALUES, batch_length
 
 MAX_WEIGHTS = 2 * STORED_VALUES
+# The first units may be untypical. So a forecast of the size takes at least so many as seen, and
+# counts only if it is so many times past the limit.
 _SAMPLE, _FORECAST_ROOM = 32, 8
 # A unit that passes a breakpoint by no more than so many times its error counts as stable. The
 # excess joins the error of its output.
@@ -28,6 +30,8 @@ Choice = Callable[[Tensor, Tensor, Tensor], Tensor]  # From units and their boun
 
 
 class Folder(Tape):
+    """A tape that makes a variable of every unit that bends, and collects them in layers."""
+
     def __init__(self, dimension: int, budget: Budget) -> None:
         super().__init__()
         self.layers: list[Layer] = []
@@ -88,9 +92,8 @@ class Folder(Tape):
         if len(units):
             sources = torch.stack([torch.full_like(units, -1), units, torch.zeros_like(units)], 1)
             self._add(Layer(rows, op, sources))
-        step = Step(
-            (), no_inputs, offset, slack, Variables(start, units, offset.new_ones(len(units)))
-        )
+        variables = Variables(start, units, offset.new_ones(len(units)))
+        step = Step((), no_inputs, offset, slack, variables)
         return self.record(step, x.shape, lower, upper)
 
     def _add(self, layer: Layer) -> None:
@@ -117,11 +120,11 @@ class Folder(Tape):
             kept = keep(units, least, most).nonzero()[:, 0]
             parts.append((units[kept], weight[kept], bias[kept], error[kept]))
             needed += len(kept) * self._variables
-            # The units so far may be untypical, so only a forecast far past the limit counts.
             forecast = needed * len(wanted) / max(start + length, _SAMPLE) / _FORECAST_ROOM
             _check_size(self._stored + max(needed, forecast))
         self._stored += needed
         units, weight, bias, error = map(torch.cat, zip(*parts))
+        parts.clear()
         read = weight.any(0).nonzero()[:, 0]
         first, end = (int(read[0]), int(read[-1]) + 1) if len(read) else (0, 0)
         weight = weight[:, first:end].contiguous()
@@ -140,9 +143,8 @@ def _check_size(weights: float) -> None:
 def _along_a_path(units: Tensor, height: int, width: int) -> Tensor:
     """In an order that winds through an image, so that neighbours read the same few variables."""
     strip, column = units // width % height // _STRIP, units % width
-    return units[
-        (strip * width + column.where(strip % 2 == 0, width - 1 - column)).argsort(stable=True)
-    ]
+    places = strip * width + column.where(strip % 2 == 0, width - 1 - column)
+    return units[places.argsort(stable=True)]
 
 
 def _every_unit(units: Tensor, lower: Tensor, upper: Tensor) -> Tensor:

@@ -78,7 +78,9 @@ class Step:
 class Tape:
     def __init__(self) -> None:
         self._steps: list[Step] = []
-        self._underflow = TINY  # More than all coefficients that underflow can lose together.
+        # More than all coefficients that underflow can lose together. Every row's error includes
+        # it, so one tensor without finite bounds leaves no row with any.
+        self._underflow = TINY
         self.widest = 1
 
     def record(self, step: Step, shape: Shape, lower: Tensor, upper: Tensor) -> Value:
@@ -90,28 +92,19 @@ class Tape:
 
     def input(self, domain: Domain, shape: Shape) -> Value:
         ends, half = np.maximum(np.abs(domain.low), np.abs(domain.high)), as_tensor(domain.half)
-        is_box = isinstance(domain, Box)
-        sizes = (
-            np.abs(domain.points(ends))
-            if is_box
-            else np.abs(domain.origin) + ends @ np.abs(domain.directions)
-        )
-        slack = as_tensor(gamma(len(sizes) + domain.dimension + 8) * sizes + TINY)
-        centre = as_tensor(domain.centre)
+        centre, rounding = as_tensor(domain.centre), gamma(domain.origin.size + len(half) + 8)
         if isinstance(domain, Box):
-            step = Step(
-                (), no_inputs, centre, slack, Variables(0, torch.from_numpy(domain.axes), half)
-            )
+            slack = as_tensor(rounding * np.abs(domain.points(ends)) + TINY)
+            variables = Variables(0, torch.from_numpy(domain.axes), half)
+            step = Step((), no_inputs, centre, slack, variables)
             return self.record(step, shape, *map(as_tensor, domain.bounds()))
-        ones, reach = torch.ones_like(half), as_tensor(domain.reach) + slack
+        ones, directions = torch.ones_like(half), domain.directions
         axes = Step((), no_inputs, None, 0 * ones, Variables(0, torch.arange(len(half)), ones))
         unit = self.record(axes, half.shape, -ones, ones)
-        spread = partial(
-            adjoint, ops.Dense(as_tensor(domain.directions).T * half), centre.shape, [half.shape]
-        )
-        return self.record(
-            Step([unit], spread, centre, slack), shape, centre - reach, centre + reach
-        )
+        slack = as_tensor(rounding * (np.abs(domain.origin) + ends @ np.abs(directions)) + TINY)
+        spread, reach = ops.Dense(as_tensor(directions).T * half), as_tensor(domain.reach) + slack
+        step = Step([unit], partial(adjoint, spread, centre.shape, [half.shape]), centre, slack)
+        return self.record(step, shape, centre - reach, centre + reach)
 
     def linear(self, op: ops.Linear, *inputs: Value) -> Value:
         if isinstance(op, ops.Reshape) and op.bias is None:
@@ -131,10 +124,8 @@ class Tape:
             lower_size, upper_size = lower_size + bias.abs(), upper_size + bias.abs()
         if op.terms or bias is not None:
             rounding = gamma(op.terms + 2)
-            lower, upper = (
-                lower - rounding * lower_size - TINY,
-                upper + rounding * upper_size + TINY,
-            )
+            lower = lower - rounding * lower_size - TINY
+            upper = upper + rounding * upper_size + TINY
         # The adjoint sums at most one term for each output, or for each tap of a resampling.
         terms = len(lower) * (op.terms if isinstance(op, ops.Resample) else 1)
         slack = gamma(terms) * (lower_size + upper_size) + TINY
