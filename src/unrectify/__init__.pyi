@@ -44,6 +44,8 @@ from .robustness.explanation import explain as explain
 from .robustness.nearest import certified_radius as certified_radius
 from .robustness.nearest import nearest_change as nearest_change
 from .robustness.result import NearestChange as NearestChange
+from .shapes.preimages import Preimage as Preimage
+from .shapes.preimages import preimage as preimage
 from .support.errors import DataError as DataError
 from .support.errors import DomainError as DomainError
 from .support.errors import InconsistencyError as InconsistencyError

@@ -26,6 +26,7 @@ _OUTPUTS: dict[str, tuple[str, Callable[[Path], object]]] = {
     "stabilize": ("--stabilize", partial(writable_file, kind=suffixes.ONNX)),
     "ids": ("--ids", partial(writable_file, kind=suffixes.CSV)),
     "table": ("--table", partial(writable_file, kind=suffixes.CSV)),
+    "export": ("--export", files.table_format),
     "witnesses": ("--witnesses", partial(writable_file, kind=suffixes.ARRAY)),
     "report": ("the report", partial(writable_file, kind=suffixes.REPORT)),
     "picture": ("the picture", files.picture_format),

@@ -35,6 +35,8 @@ def regions(
     output: int = 0,
     outputs: Outputs = None,
     save: Path | None = None,
+    export: Path | None = None,
+    class_: Annotated[str | None, Parameter(name="--class")] = None,
     count: bool = False,
     stream: Path | None = None,
     sampled: bool = False,
@@ -54,6 +56,9 @@ def regions(
         colour: What to colour by. A network without classes is coloured by output instead.
         output: The output to colour by.
         save: Store the partition in this .npz file.
+        export: Write a row for each region to a .csv or .parquet file, or the piecewise-affine
+            table to a .mat or .json file.
+        class_: Find only the inputs that give this class, by its name or number.
         count: Only count the regions, in bounded memory.
         stream: Write the regions to this new or empty folder as they are found, in bounded memory.
         sampled: Draw the outputs on a grid, and the exact regions of the centre if time allows.
@@ -70,6 +75,13 @@ def regions(
             "--count, --stream, --sampled and --save exclude one another, and the first two draw "
             "no picture. Give one."
         )
+    if (export or class_ is not None) and (count or stream or sampled):
+        raise UnrectifyError(
+            "--export and --class need the regions at hand. Leave out --count, --stream and "
+            "--sampled."
+        )
+    if save and class_ is not None:
+        raise UnrectifyError("--save stores a whole partition. With --class, use --export.")
     limits = _limits(max_regions, max_memory)
     given = given.choosing(outputs)
     net = given.net
@@ -79,7 +91,7 @@ def regions(
     if not (count or stream) and (sampled or whole.dimension <= 2):
         out = out or Path("regions.png")
     picture = _picture(given, whole, out, colour, output, list(marked)) if out else None
-    given.check_outputs(where, picture=out, save=save, stream=stream)
+    given.check_outputs(where, picture=out, save=save, stream=stream, export=export)
     domain = whole if fit is None else ur.fit_domain(net, whole, fit, device=resources.device)
     zoom = where.zoom * float(domain.reach.max() / whole.reach.max())
     if picture and zoom != 1 and not sampled:
@@ -94,9 +106,18 @@ def regions(
                 summary = _unstored(net, domain, stream, watched)
             elif sampled and picture:
                 summary = _sampled(net.to(resources.device), domain, picture)
+            elif class_ is not None:
+                inputs = ur.preimage(net, domain, class_, maps=bool(export), **watched)
+                summary = inputs.summary()
+                if picture:
+                    inputs.plot(picture["path"])
             else:
                 found = ur.partition(net, domain, **watched)
                 summary = _stored(found, picture, save)
+        if export:
+            with working("Writing the table"):
+                (inputs if found is None else found).export(export)
+            summary.add("exported", "Table", str(export))
         if prop:
             with working("Deciding the property"):
                 where_to_run = {key: settings.get(key) for key in ("workers", "executor")}

@@ -72,6 +72,15 @@ class Domain(ABC):
         return float(np.prod(self.high - self.low)) * self.first_cell.share_of_cube
 
     @property
+    def volume_scale(self) -> float:
+        """The length, area or volume in input units that is 1 in the coordinates."""
+        return float(abs(np.linalg.qr(self.directions.T, mode="r").diagonal().prod()))
+
+    @property
+    def input_volume(self) -> float:
+        return self.volume * self.volume_scale
+
+    @property
     def centre(self) -> np.ndarray:
         return self.points(self.middle)
 

@@ -40,6 +40,10 @@ class Box(Domain):
     def reach(self) -> np.ndarray:
         return np.bincount(self.axes, self.half, self.origin.size)
 
+    @property
+    def volume_scale(self) -> float:
+        return 1.0
+
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         return self.points(self.low), self.points(self.high)
 

@@ -30,8 +30,8 @@ _OPERATORS: dict[type, str] = {
 _REMEDY = "Compare sums of inputs x0, x1, … and outputs y0, y1, …, as in 'y0 <= 2*y1 + 1'."
 
 
-def violations_of(text: str, inputs: int, outputs: int) -> tuple[list[Clause], list[str]]:
-    """The clauses on which a condition is false, and notes on any rounding. No code is run."""
+def clauses_of(text: str, inputs: int, outputs: int, holds: bool) -> tuple[list[Clause], list[str]]:
+    """The clauses on which a condition ``holds`` or not, and notes on any rounding. No code is run."""
 
     def number_of(name: str) -> int:
         if not (found := _VARIABLE.fullmatch(name)):
@@ -49,7 +49,7 @@ def violations_of(text: str, inputs: int, outputs: int) -> tuple[list[Clause], l
         code = " ".join(text.replace("≤", "<=").replace("≥", ">=").replace("−", "-").split())
         code = re.sub("(?<![<>=!])=(?!=)", "==", code)
         formula = _prefix_form(ast.parse(code, mode="eval").body)
-        clauses = [*map(assembler.clause, Expander(number_of).choices(formula, holds=False))]
+        clauses = [*map(assembler.clause, Expander(number_of).choices(formula, holds=holds))]
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         reason = error.msg if isinstance(error, SyntaxError) else error
         cause = f"The condition {text!r:.80} cannot be read: {reason}."

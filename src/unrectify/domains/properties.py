@@ -12,7 +12,7 @@ from unrectify.domains import requirements
 from unrectify.domains.cases import Case as Case
 from unrectify.domains.cases import Clause as Clause
 from unrectify.domains.cases import Trend as Trend
-from unrectify.domains.condition_text import violations_of
+from unrectify.domains.condition_text import clauses_of
 from unrectify.domains.declaration import Declaration
 from unrectify.domains.domain import Domain, Point, check_domain
 from unrectify.graph.decisions.decision import Name, required
@@ -80,7 +80,7 @@ class Property(Presentable):
         by ``and``, ``or`` and ``not``.
         """
         domains = _domains(domain, net)
-        clauses, notes = violations_of(condition, net.input_size, net.output_size)
+        clauses, notes = clauses_of(condition, net.input_size, net.output_size, holds=False)
         return cls.of_cases([Case(one, tuple(clauses)) for one in domains], notes=notes)
 
     @classmethod

@@ -44,7 +44,7 @@ def tolerances_on(
     return _COMPARISON_SHARE * tolerances
 
 
-def _scores(regions: RegionArrays, batch: slice, cells: Cells) -> classes.Scores:
+def scores_on(regions: RegionArrays, batch: slice, cells: Cells) -> classes.Scores:
     decision = required(regions.network.decision, "class shares or decision boundary")
     contested = functools.partial(classes.contested_outputs, decision=decision)
     tolerances = tolerances_on(regions, batch, cells, contested)
@@ -53,7 +53,7 @@ def _scores(regions: RegionArrays, batch: slice, cells: Cells) -> classes.Scores
 
 def class_pieces(regions: RegionArrays, batch: slice, cells: Cells) -> classes.Pieces:
     """The ``cells`` of a ``batch`` of the ``regions``, split by class."""
-    return classes.class_pieces(cells, _scores(regions, batch, cells))
+    return classes.class_pieces(cells, scores_on(regions, batch, cells))
 
 
 def class_shares(regions: RegionArrays) -> np.ndarray:
@@ -62,7 +62,7 @@ def class_shares(regions: RegionArrays) -> np.ndarray:
 
     def survey(batch: slice, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
         """Each region's class, or -1 if it has several. Also the classes' volumes in those."""
-        scores = _scores(regions, batch, cells)
+        scores = scores_on(regions, batch, cells)
         contends = scores.contenders(cells)
         is_mixed = contends.sum(1) > 1
         sole = np.where(is_mixed, -1, scores.classes[contends.argmax(1)])
@@ -90,7 +90,7 @@ def decision_boundary(regions: RegionArrays) -> np.ndarray:
         )
 
     def ties(batch: slice, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
-        scores = _scores(regions, batch, cells)
+        scores = scores_on(regions, batch, cells)
         return classes.tied_facets(classes.class_pieces(cells, scores), scores, domain.first_cell)
 
     labels, ends = map(np.concatenate, zip(*regions.map_batches(ties)))

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from unrectify.domains.domain import Domain
 from unrectify.graph.arrays import as_numbers
 from unrectify.propagation.patterns import States, states_at
 from unrectify.regions import comparisons, ranges
 from unrectify.regions.arrays import RegionArrays
 from unrectify.regions.geometry.cells import Cells
 from unrectify.regions.geometry.distinct_maps import count_distinct
-from unrectify.regions.kernels.exact import cube_sides
 from unrectify.support.errors import DomainError, LimitError
 from unrectify.support.late import late
 from unrectify.support.summary import Field, Presentable, Status, Summary, Table
@@ -56,6 +56,23 @@ class Partition(RegionArrays, Presentable):
     def volumes(self) -> np.ndarray:
         parts = self.map_batches(lambda _, cells: cells.volumes)
         return np.concatenate(parts) * np.prod(self.domain.half)
+
+    @property
+    def input_volumes(self) -> np.ndarray:
+        """The regions' lengths, areas or volumes in the units of the inputs."""
+        return self.volumes * self.domain.volume_scale
+
+    @cached_property
+    def halfspaces(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The rows of ``A`` and of ``b`` for all regions, and where each region's start."""
+
+        def facets(batch: slice, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+            owners, planes = self.tree.facets(batch, cells)
+            return planes, np.bincount(owners, minlength=len(cells))
+
+        planes, counts = map(np.concatenate, zip(*self.map_batches(facets)))
+        matrix, offset = self.in_domain_coordinates(planes)
+        return -matrix, offset, np.append(0, counts.cumsum())
 
     @cached_property
     def centres(self) -> np.ndarray:
@@ -156,10 +173,13 @@ class Partition(RegionArrays, Presentable):
     save = late("regions.storage.archives:save_partition", "Write one ``.npz`` file to ``path``.")
     load = staticmethod(late("regions.storage.archives:load_partition", "Read one from ``path``."))
     plot = late("views.region_plot:draw_partition", "Draw the regions, to ``path`` if given.")
+    to_frame = late("views.region_table:as_frame", "A row for each region, as a DataFrame.")
+    export = late("views.table_files:export", "Write a table to a .csv, .parquet, .mat or .json.")
 
     def summary(self) -> Summary:
         summary = Summary("Linear regions", notes=list(self.notes))
         summary.add("domain", "Domain", repr(self.domain))
+        add_volume(summary, self.domain, self.domain.volume)
         summary.add("regions", "Regions", len(self), Status.EXACT)
         summary.add("distinct_maps", "Distinct affine maps", self.distinct_maps, Status.EXACT)
         reach, decision = self.output_range, self.network.decision
@@ -190,6 +210,19 @@ class Partition(RegionArrays, Presentable):
         return summary
 
 
+def add_volume(summary: Summary, domain: Domain, volume: float) -> None:
+    """A volume in the domain's coordinates and, where that differs, in input units."""
+    measure = {1: "Length", 2: "Area"}.get(domain.dimension, "Volume")
+    if domain.volume_scale == 1:
+        summary.add("volume", measure, volume, Status.EXACT)
+        summary.details["input_volume"] = volume
+        return
+    summary.add(
+        "input_volume", f"{measure} in input units", volume * domain.volume_scale, Status.EXACT
+    )
+    summary.add("volume", f"{measure} in coordinates", volume, Status.EXACT)
+
+
 @dataclass(frozen=True, eq=False)
 class Region:
     """A view of one region. On it, ``output = matrix @ coordinates + offset``."""
@@ -210,6 +243,10 @@ class Region:
         return float(self.cell.volumes[0] * np.prod(self.partition.domain.half))
 
     @property
+    def input_volume(self) -> float:
+        return self.volume * self.partition.domain.volume_scale
+
+    @property
     def matrix(self) -> np.ndarray:
         return self.partition.in_domain_coordinates(self.partition.tree.maps[self.index])[0]
 
@@ -224,10 +261,6 @@ class Region:
     @property
     def halfspaces(self) -> tuple[np.ndarray, np.ndarray]:
         """``A`` and ``b`` with ``A @ coordinates <= b`` on the region: one row for each facet."""
-        sides = cube_sides(self.cell.dimension)  # The lower and upper sides alternate.
-        planes = np.vstack([sides[::2], sides[1::2], self.partition.tree.path(self.index)])
-        planes /= np.linalg.norm(planes[:, :-1], axis=1, keepdims=True)
-        _, centres = self.cell.facets()
-        nearest = np.abs(centres @ planes[:, :-1].T + planes[:, -1]).argmin(1)
-        matrix, offset = self.partition.in_domain_coordinates(planes[np.unique(nearest)])
+        _, planes = self.partition.tree.facets(slice(self.index, self.index + 1), self.cell)
+        matrix, offset = self.partition.in_domain_coordinates(planes)
         return -matrix, offset

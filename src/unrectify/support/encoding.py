@@ -11,6 +11,14 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def as_cell(text: str) -> str:
+    """The text for a CSV file, with a quote before what a spreadsheet would run as a formula."""
+    with suppress(ValueError):
+        float(text)
+        return text
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
 def encodable(text: str, stream: object) -> str:
     """The text in characters that a stream can take. Windows redirects output in a code page."""
     encoding = getattr(stream, "encoding", None) or "utf-8"

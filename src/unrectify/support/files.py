@@ -11,7 +11,7 @@ from typing import TextIO
 
 from unrectify.support.errors import UnrectifyError
 from unrectify.support.scratch import scratch_folder, scratch_name, temporary
-from unrectify.support.suffixes import FOLDER, PICTURE, Format
+from unrectify.support.suffixes import FOLDER, PICTURE, REGION_TABLE, Format
 
 PathLike = str | os.PathLike[str]
 _MOST_LINKS = 40
@@ -59,6 +59,14 @@ def picture_format(path: PathLike) -> str:
     if not is_stream(file):
         raise UnrectifyError(f"Cannot tell the picture's format from {path}. {PICTURE.remedy}")
     return "png"
+
+
+def table_format(path: PathLike) -> str:
+    """The suffix of a table of regions, if it can be written there."""
+    file = writable_file(path, REGION_TABLE)
+    if file.suffix.lower() not in REGION_TABLE.suffixes:
+        raise UnrectifyError(f"The name {file} tells no format.", remedy=REGION_TABLE.remedy)
+    return file.suffix.lower()
 
 
 def writable_folder(path: PathLike) -> Path:

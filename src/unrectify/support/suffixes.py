@@ -33,6 +33,11 @@ class Format:
 ONNX = Format("an ONNX model", (".onnx", ".pb"), "End it in .onnx.")
 PARTITION = Format("a partition", (".npz",), "End it in .npz.")
 CSV = Format("comma-separated values", (".csv", ".txt"), "End it in .csv.")
+REGION_TABLE = Format(
+    "a table of regions",
+    (".csv", ".parquet", ".mat", ".json"),
+    "End it in .csv, .parquet, .mat or .json.",
+)
 RESULT = Format("a verdict", (".txt", ".csv"), "End it in .txt.")
 ARRAY = Format("an array", (".npy",), "End it in .npy.")
 PICTURE = Format("a picture", (".png", ".svg", ".pdf"), "End it in .png, .svg or .pdf.")

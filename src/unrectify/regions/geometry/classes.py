@@ -85,6 +85,31 @@ def class_pieces(cells: Cells, scores: Scores, among: np.ndarray | None = None) 
 
     Near ties are settled as in ``kernels/winners.py``.
     """
+    contends, is_close = _settled_contenders(cells, scores, among)
+    owners, places = np.nonzero(contends)
+    parts = _leading_parts(cells, scores, contends, is_close, owners, places, 0)
+    return Pieces(parts.cells, parts.owners, scores.classes[parts.labels])
+
+
+@exactly_if_needed
+def cuts_to_class(cells: Cells, scores: Scores, number: int) -> tuple[np.ndarray, np.ndarray]:
+    """The regions where a class has a piece, and the cuts that leave it, each with its tolerance.
+
+    The cuts have the shape (regions, turns, coefficients + 1). One that cuts nothing off is zero.
+    """
+    contends, is_close = _settled_contenders(cells, scores, None)
+    place = scores.classes.tolist().index(number)
+    (owners,) = np.nonzero(contends[:, place])
+    cuts = np.zeros((len(cells), contends.sum(1).max(initial=0), cells.dimension + 2))
+    places = np.full_like(owners, place)
+    owners = _leading_parts(cells, scores, contends, is_close, owners, places, 0, cuts).owners
+    return owners, cuts[owners]
+
+
+def _settled_contenders(
+    cells: Cells, scores: Scores, among: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The contenders that near ties leave, and which cells had such ties."""
     contends = scores.contenders(cells) if among is None else among.copy()
     is_close = _has_near_ties(cells, scores, contends)
     for last in np.flatnonzero(contends[is_close].any(0))[::-1]:
@@ -92,9 +117,7 @@ def class_pieces(cells: Cells, scores: Scores, among: np.ndarray | None = None) 
         places = np.full_like(tried, last)
         trial = _leading_parts(cells, scores, contends, is_close, tried, places, 1)
         contends[np.setdiff1d(tried, trial.owners), last] = False
-    owners, places = np.nonzero(contends)
-    parts = _leading_parts(cells, scores, contends, is_close, owners, places, 0)
-    return Pieces(parts.cells, parts.owners, scores.classes[parts.labels])
+    return contends, is_close
 
 
 def _has_near_ties(cells: Cells, scores: Scores, contends: np.ndarray) -> np.ndarray:
@@ -118,8 +141,12 @@ def _leading_parts(
     owners: np.ndarray,
     places: np.ndarray,
     lead: int,
+    cuts: np.ndarray | None = None,
 ) -> Pieces:
-    """Where in each owner the score at its place leads the others by ``lead`` tolerances."""
+    """Where in each owner the score at its place leads the others by ``lead`` tolerances.
+
+    If no owner is given twice, the ``cuts`` that are made can be recorded.
+    """
     counts, contenders = contends.sum(1), np.nonzero(contends)[1]
     firsts, parts = counts.cumsum() - counts, cells.picked(owners)
     turns = counts[owners].max(initial=0)
@@ -129,6 +156,9 @@ def _leading_parts(
         gaps[:, -1] -= lead * tolerances * (rivals != places)
         least = np.minimum(tolerances, TOLERANCE * np.abs(gaps).sum(1)) / 2
         tolerances = np.where(is_close[owners], least, tolerances)
+        if cuts is not None:
+            is_cut = parts.extremes(gaps[:, None])[0][:, 0] < -tolerances
+            cuts[owners[is_cut], turn] = np.column_stack([gaps, tolerances])[is_cut]
         parts, survive = parts.where(gaps, tolerances, rivals < places)
         owners, places = owners[survive], places[survive]
     return Pieces(parts, owners, places)

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from unrectify.regions.geometry.cells import Cells
+from unrectify.regions.kernels.exact import cube_sides
 from unrectify.regions.kernels.tree import locate
 from unrectify.support.sizes import batch_length
 
@@ -27,6 +28,11 @@ class CutTree:
     spans: np.ndarray
     leaves: np.ndarray
     maps: np.ndarray
+
+    @classmethod
+    def empty(cls, dimension: int, outputs: int) -> "CutTree":
+        planes, maps = np.empty((0, dimension + 2)), np.empty((0, outputs, dimension + 1))
+        return cls(planes, np.empty(0, np.int32), np.empty(0, np.int64), maps)
 
     @classmethod
     def joined(cls, trees: list["CutTree"]) -> "CutTree":
@@ -57,7 +63,7 @@ class CutTree:
         # A cell has about 2^d vertices, and measuring it takes about 4^d steps.
         by_cells = min(_BATCH_VERTICES >> self.dimension, 4 * _BATCH_VERTICES >> 2 * self.dimension)
         step = min(by_cells, batch_length(self.maps[:1].size))
-        for start in range(0, len(self.leaves), step):
+        for start in range(0, len(self.leaves) or 1, step):
             yield slice(start, min(start + step, len(self.leaves)))
 
     def cells(self, regions: slice | np.ndarray) -> Cells:
@@ -93,6 +99,60 @@ class CutTree:
         is_uniform[:-1] &= spans[1:] != spans[:-1] - 1
         covered = np.append(0, np.maximum.accumulate(ends * is_uniform)[:-1])
         return first + np.flatnonzero(is_uniform & (nodes >= covered))
+
+    def trimmed(self) -> "CutTree":
+        """The tree without the nodes that lead to no region."""
+        nodes = np.arange(len(self.spans))
+        ends = nodes + self.spans
+        is_kept = np.searchsorted(self.leaves, ends) > np.searchsorted(self.leaves, nodes)
+        before = np.append(0, is_kept.cumsum())
+        spans = (before[ends] - before[:-1])[is_kept].astype(np.int32)
+        return CutTree(self.planes[is_kept], spans, before[self.leaves], self.maps)
+
+    def cut_further(self, cuts: np.ndarray) -> "CutTree":
+        """The tree of what some more planes leave of each region. Planes of zeros are skipped."""
+        tree, is_real = self.trimmed(), cuts.any(2)
+        counts, added = is_real.sum(1), np.zeros(len(tree.spans), np.int64)
+        added[tree.leaves] = counts
+        before, places = np.append(0, added.cumsum()), np.repeat(tree.leaves + 1, counts)
+        spans = tree.spans + before[np.arange(len(added)) + tree.spans] - before[:-1]
+        chains = (counts[:, None] + 1 - is_real.cumsum(1))[is_real]
+        planes = np.insert(tree.planes, places, cuts[is_real], 0)
+        leaves = tree.leaves + before[tree.leaves + 1]
+        return CutTree(planes, np.insert(spans, places, chains).astype(np.int32), leaves, tree.maps)
+
+    @cached_property
+    def _parents(self) -> np.ndarray:
+        """A node's parent is the last node before it that lies one level higher. A root has -1."""
+        count, nodes = len(self.spans), np.arange(len(self.spans))
+        depths = nodes - np.bincount(nodes + self.spans, minlength=count).cumsum()[:count]
+        keys = np.sort(depths * count + nodes)
+        above = keys[np.searchsorted(keys, (depths - 1) * count + nodes) - 1] % max(count, 1)
+        return np.where(depths > 0, above, -1)
+
+    def facets(self, regions: slice, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+        """For each facet of these regions, its cell and its plane, which is of length 1.
+
+        A facet's plane is the one on the region's path, or of the cube, that its centre is on.
+        """
+        owners, centres = cells.facets()
+        sides = cube_sides(self.dimension)
+        to_sides = np.abs(centres @ sides[:, :-1].T + 1)
+        best, nearest = to_sides.min(1), to_sides.argmin(1) - len(sides)
+        facets, nodes = np.arange(len(owners)), self.leaves[regions][owners]
+        while len(facets := facets[is_inner := self._parents[nodes] >= 0]):
+            planes = self.planes[nodes := nodes[is_inner]]
+            heights = np.einsum("nd,nd->n", planes[:, :-2], centres[facets]) + planes[:, -2]
+            distances = np.abs(heights) / np.hypot.reduce(planes[:, :-2], axis=1, initial=0)
+            is_nearer = distances < best[facets]
+            best[facets[is_nearer]] = distances[is_nearer]
+            nearest[facets[is_nearer]] = nodes[is_nearer]
+            nodes = self._parents[nodes]
+        owners, nearest = np.unique(np.stack([owners, nearest]), axis=1)
+        planes = np.empty((len(owners), self.dimension + 1))
+        planes[nearest < 0] = sides[nearest[nearest < 0]]
+        planes[nearest >= 0] = self.planes[nearest[nearest >= 0], :-1]
+        return owners, planes / np.hypot.reduce(planes[:, :-1], axis=1, initial=0)[:, None]
 
     def path(self, region: int) -> np.ndarray:
         """The planes that cut a region out of the cube."""

@@ -1,0 +1,1 @@
+"""Exact shapes in a domain: level sets, decision boundaries and preimages."""
