@@ -14,11 +14,12 @@ from unrectify.support.summary import Presentable
 NAMES = """
 Audit Box Bracket Builder Census Clause DataError Decision DomainError Explanation
 InconsistencyError LimitError ModelError NearestChange Network NotPiecewiseLinearError OutputRange
-Partition Piece PrecisionError Property Segment Slice Stability Stabilized UnrectifyError Verdict
-audit census certified_radius count_regions estimate_regions explain fit_domain inspect
+Partition Piece PrecisionError Preimage Property Segment Slice Stability Stabilized UnrectifyError
+Verdict audit census certified_radius count_regions estimate_regions explain fit_domain inspect
 level_function level_gains levels lipschitz load load_partition load_property load_samples
-local_complexity nearest_change output_range partition piece_at read_regions refinement_graph
-region_constants save stability stabilize stream_regions subgraph to_relu verify write_report zoo
+local_complexity nearest_change output_range partition piece_at preimage read_regions
+refinement_graph region_constants save stability stabilize stream_regions subgraph to_relu verify
+write_report zoo
 """
 ZOO_NAMES = """
 deepen densenet_block example1 example2 finite_element fusion fusion_stack hat lenet5 maxlu
@@ -63,6 +64,7 @@ def results(tmp_path_factory):
         ur.stabilize(net),
         ur.verify(net, ur.Property(box, (unsafe,))),
         ur.output_range(net, box),
+        ur.preimage(net, box, unsafe),
         ur.write_report(net, path, seconds=Budget(steps=100)),
     ]
     return {type(result).__name__: result for result in made}

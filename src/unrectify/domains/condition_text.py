@@ -31,7 +31,7 @@ _REMEDY = "Compare sums of inputs x0, x1, … and outputs y0, y1, …, as in 'y0
 
 
 def clauses_of(text: str, inputs: int, outputs: int, holds: bool) -> tuple[list[Clause], list[str]]:
-    """The clauses on which a condition ``holds`` or not, and notes on any rounding. No code is run."""
+    """The clauses where a condition ``holds`` or fails, and notes on rounding. No code is run."""
 
     def number_of(name: str) -> int:
         if not (found := _VARIABLE.fullmatch(name)):

@@ -59,7 +59,7 @@ def _to_box(tree: Hierarchy, node: int, point: np.ndarray) -> float:
 
 @inlined
 def _project(work: Scratch, count: int) -> bool:
-    """The weights of the point of the corral's affine hull that is nearest, if there is just one."""
+    """Find the weights of the nearest point of the corral's affine hull, if they are unique."""
     corral, system, size = work.corral, work.system, count - 1
     for i in range(size):
         for j in range(count):

@@ -26,7 +26,7 @@ from unrectify.support.torch_modes import in_plain_torch
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Preimage(Presentable):
-    """Polytopes that do not overlap, in the domain's coordinates. Parts without volume are left out.
+    """Polytopes that do not overlap, in the domain's coordinates. Flat ones are left out.
 
     ``cells`` holds them as a partition holds its regions. Without ``has_maps`` a polytope may span
     many regions, and ``with_maps()`` cuts it along them.

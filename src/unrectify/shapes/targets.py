@@ -1,7 +1,7 @@
 """The target of a preimage, as classes of networks.
 
-A conjunction is a class too: that of a constant 0 which competes with the negated rows, and wins its
-ties with the closed rows but not with the strict ones.
+A conjunction is a class too: that of a constant 0 which competes with the negated rows, and wins
+its ties with the closed rows but not with the strict ones.
 """
 
 import dataclasses
