@@ -74,7 +74,7 @@ class Domain(ABC):
     @property
     def volume_scale(self) -> float:
         """The length, area or volume in input units that is 1 in the coordinates."""
-        return float(abs(np.linalg.qr(self.directions.T, mode="r").diagonal().prod()))
+        return float(abs(np.linalg.qr(self.directions.T).R.diagonal().prod()))
 
     @property
     def input_volume(self) -> float:

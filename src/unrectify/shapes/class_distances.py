@@ -18,7 +18,7 @@ _Polytopes = tuple[np.ndarray, np.ndarray, np.ndarray]  # Vertices, their counts
 def class_distances(regions: RegionArrays, unit: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """For points in ``unit`` coordinates with their ``classes``, in ℓ2 and in input units."""
     moves = regions.domain.half[:, None] * regions.domain.directions
-    to_inputs = np.linalg.qr(moves.T, mode="r").T  # It keeps the lengths of those moves.
+    to_inputs = np.linalg.qr(moves.T).R.T  # It keeps the lengths of those moves.
     vertices, sizes, labels = map(np.concatenate, zip(*_polytopes(regions)))
     hierarchy = _hierarchy(vertices @ to_inputs, sizes, labels)
     points, distances = unit @ to_inputs, np.empty(len(unit))
