@@ -45,6 +45,23 @@ def test_the_estimate_is_near_the_true_count(name, radius):
     assert is_near(ur.estimate_regions(net, domain), ur.count_regions(net, domain))
 
 
+def test_regions_that_crowd_on_one_spike():
+    """Most lie on a thousandth of the domain, and only the last layer shows them."""
+    builder, random, centre = ur.Builder(2), np.random.default_rng(0), np.array([0.4, -0.3])
+    lines = builder.dense(builder.input, random.normal(size=(100, 2)), random.normal(size=100))
+    spread = builder.relu(lines)
+    offset = builder.dense(builder.input, np.eye(2) / 0.03, -centre / 0.03)
+    distances = builder.piecewise(offset, [(0, 0)], left=-1, right=1)
+    spike = builder.relu(builder.dense(distances, [[-1, -1]], [1]))
+    tilts = builder.dense(
+        builder.piecewise(offset, [(-1, -1), (1, 1)]), random.normal(size=(600, 2))
+    )
+    levels = builder.dense(spike, np.full((600, 1), 12), -random.uniform(5, 11, 600))
+    net = builder.build(builder.concat([spread, builder.relu(builder.add(tilts, levels))]))
+    count = ur.count_regions(net, cube(2))
+    assert count > 50_000 and is_near(ur.estimate_regions(net, cube(2)), count)
+
+
 def test_few_regions_are_counted_exactly():
     assert ur.estimate_regions(chain([([[1.0, 2.0]], [0])]), cube(2)) == 1
     assert ur.estimate_regions(branching(), cube(2)) == ur.count_regions(branching(), cube(2))

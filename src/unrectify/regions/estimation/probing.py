@@ -31,9 +31,11 @@ from unrectify.regions.estimation.kernels import Switches
 from unrectify.regions.estimation.sample import Sample
 from unrectify.regions.estimation.switches import crossing_switches
 from unrectify.support.budget import Budget
-from unrectify.support.sizes import batch_length
+from unrectify.support.sizes import STORED_VALUES, batch_length
 
 _MOST_CELLS, _MOST_VERTICES = 4096, 1 << 15  # A cell has about 2^d vertices.
+_ENOUGH_CELLS = 1024
+_TENSOR_VALUES = STORED_VALUES // 8  # A node holds several tensors at once.
 _WORK = 4e9  # The multiply-adds that evaluating the network on all groups may take.
 # Groups are made smaller until so many boundaries cross each, and only this share of the units'.
 _GROUP_CROSSINGS, _GROUP_SHARE = 1024, 1 / 32
@@ -76,9 +78,11 @@ class _Probe:
         self.random = np.random.default_rng(seed)
         self.width = domain.dimension + 1
         self.most_cells = min(_MOST_CELLS, _MOST_VERTICES >> domain.dimension)
-        by_memory = batch_length(self.width * max(node.size for node in net.nodes))
+        by_memory = batch_length(self.width * max(node.size for node in net.nodes), _TENSOR_VALUES)
         by_time = batch_length(self.width * net.cost, int(_WORK))
         self.most_groups = min(self.most_cells, by_memory, by_time)
+        if self.most_groups >= _ENOUGH_CELLS:  # Then no cell need share its forms.
+            self.most_cells = self.most_groups
         units = sum(node.size for node in switching_nodes(net))
         self.group_crossings = min(_GROUP_CROSSINGS, _GROUP_SHARE * units)
 
