@@ -72,7 +72,13 @@ def test_a_smooth_output_is_narrowed_and_another_is_no_obstacle(splitting):
 def test_an_output_that_cancels_is_exactly_zero():
     net = chain([([[0.1, 0.7], [0.1, 0.7]], [0, 0]), ([[0.3, -0.3]], [0])])
     found = output_range(net, cube(2))
-    assert found.lower[0] <= 0 <= found.upper[0] < 1e-15
+    assert found.exact and found.lower[0] == 0 == found.upper[0]
+
+
+@pytest.mark.parametrize("inputs", [2, 20])
+def test_a_constant_output_is_exact(inputs):
+    hidden = np.full((50, inputs), 0.1), np.full(50, -9.0)
+    assert output_range(chain([hidden, (np.ones((1, 50)), [0.003])]), cube(inputs)).exact
 
 
 def test_a_false_bound_is_raised(monkeypatch):

@@ -162,6 +162,10 @@ class Network:
         nodes = (dataclasses.replace(n, op=changes.get(n.index, n.op)) for n in self.nodes)
         return dataclasses.replace(self, nodes=tuple(nodes), source=None)
 
+    def in_type(self, kind: torch.dtype) -> "Network":
+        """With its weights rounded to a number type, for ``forward`` on rows of that type."""
+        return self.with_operations({node.index: node.op.in_type(kind) for node in self.nodes})
+
     def with_decision(
         self, decision: DecisionSpec | None = None, class_names: Sequence[Name] | None = None
     ) -> "Network":

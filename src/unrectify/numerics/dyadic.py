@@ -1,5 +1,7 @@
 """Exact arithmetic on arrays. Every float is an integer over a power of two."""
 
+from fractions import Fraction
+
 import numpy as np
 
 Exact = tuple[np.ndarray, int]  # Python integers, and their common denominator.
@@ -15,3 +17,9 @@ def as_exact(values: np.ndarray) -> Exact:
 def exact_sum(terms: list[Exact]) -> Exact:
     common = max(denominator for _, denominator in terms)
     return np.asarray(sum(numbers * (common // below) for numbers, below in terms)), common
+
+
+def exact_dot(factors: Exact, values: np.ndarray) -> Fraction:
+    used = np.flatnonzero(factors[0])
+    numbers, below = as_exact(values[used])
+    return Fraction(sum(factors[0][used] * numbers), factors[1] * below)

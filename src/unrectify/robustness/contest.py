@@ -60,11 +60,7 @@ class Contest:
 
     @cached_property
     def in_float32(self) -> Network:
-        def narrowed(constant: torch.Tensor) -> torch.Tensor:
-            return constant.float() if constant.is_floating_point() else constant
-
-        nodes = self.scores.nodes
-        return self.scores.with_operations({n.index: n.op.converted(narrowed) for n in nodes})
+        return self.scores.in_type(torch.float32)
 
     def winners(self, scores: np.ndarray) -> np.ndarray:
         order = self.decision.precedence

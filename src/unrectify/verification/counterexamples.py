@@ -9,6 +9,7 @@ import torch
 from unrectify.domains.domain import Box
 from unrectify.domains.properties import Case, Clause
 from unrectify.graph.network import Network
+from unrectify.numerics.number_types import representable
 from unrectify.propagation.intervals import output_bounds
 from unrectify.regions.proofs import rational
 from unrectify.support.budget import Budget
@@ -49,11 +50,7 @@ class Judge:
         """A near input of the box that float32 holds, on every axis where there is one."""
         if not isinstance(box := self.case.domain, Box):
             return point
-        with np.errstate(over="ignore"):
-            near = point.astype(self.kind)
-        near = np.where(near < box.lower, np.nextafter(near, self.kind(np.inf)), near)
-        near = np.where(near > box.upper, np.nextafter(near, self.kind(-np.inf)), near)
-        return np.where((box.lower <= near) & (near <= box.upper), near, point)
+        return representable(point, box.lower, box.upper, self.kind)
 
     def survives_float32(self, point: np.ndarray) -> bool:
         outputs = self._in_float32.forward(torch.from_numpy(point[None]).float())
@@ -68,10 +65,7 @@ class Judge:
 
     @cached_property
     def _in_float32(self) -> Network:
-        def narrowed(constant: torch.Tensor) -> torch.Tensor:
-            return constant.float() if constant.is_floating_point() else constant
-
-        return self.net.with_operations({n.index: n.op.converted(narrowed) for n in self.net.nodes})
+        return self.net.in_type(torch.float32)
 
 
 def _lies_in(clause: Clause, sums: np.ndarray) -> bool:

@@ -195,10 +195,10 @@ class _Extremes:
             self.best = np.maximum(self.best, values.max(0))
 
     def beyond(self, number: int, share: float) -> float:
-        """The best value of an end, and this share of the range's width."""
+        """The best value of an end, and half of the tolerance at this share of the width."""
         opposite = self.best[number - len(self.best) // 2]
         with np.errstate(all="ignore"):
-            return float(self.best[number] + _tolerance(-opposite, self.best[number], share))
+            return float(self.best[number] + _tolerance(-opposite, self.best[number], share) / 2)
 
 
 class _End:
@@ -242,4 +242,4 @@ class _End:
 
     @property
     def _enough(self) -> float:
-        return self.extremes.beyond(self.number, _AGREEMENT / 2)
+        return self.extremes.beyond(self.number, _AGREEMENT)

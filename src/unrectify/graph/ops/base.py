@@ -44,6 +44,9 @@ class Operation:
         changes: dict[str, Any] = {name: convert(c) for name, c in self.constants().items()}
         return dataclasses.replace(self, **changes)
 
+    def in_type(self, kind: torch.dtype) -> Self:
+        return self.converted(lambda c: c.to(kind) if c.is_floating_point() else c)
+
 
 class Input(Operation):
     kind = "input"

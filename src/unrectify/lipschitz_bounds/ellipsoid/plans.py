@@ -125,7 +125,7 @@ def _is_flat_dense(node: Node) -> bool:
 def _dense_linear(
     net: Network, op: ops.Linear, node: Node, sources: Sources, dtype: torch.dtype
 ) -> Step:
-    op = op.converted(lambda c: c.to(dtype) if c.is_floating_point() else c)
+    op = op.in_type(dtype)
     shapes = [net.nodes[source].shape for source in node.inputs]
 
     def push(op: ops.Linear, blocks: Sequence[Tensor]) -> Tensor:

@@ -16,6 +16,9 @@ from unrectify.support.budget import UNLIMITED, Budget
 from unrectify.support.torch_modes import in_plain_torch
 
 _FEW_INPUTS, _COSTLY = 64, 2e10  # The second counts multiply-adds.
+# Intervals widen at each matrix, even where the values shrink, as a plant's state does in a control
+# loop. Rounding is charged by those intervals, so they are tightened after so many matrices.
+_MOST_MIXINGS = 8
 
 
 @in_plain_torch
@@ -33,8 +36,17 @@ def fold_system(net: Network, domain: Domain, budget: Budget = UNLIMITED) -> Sys
     def rule(fold: Callable[..., Value]) -> Callable[..., Value]:
         return lambda op, node, *inputs: fold(folder, op, *narrowed(node, inputs))
 
+    mixings: dict[int, int] = {}  # For each linear node, those on its longest linear path.
+
+    def linear(op: ops.Linear, node: Node, *inputs: Value) -> Value:
+        value = folder.linear(op, *narrowed(node, inputs))
+        count = max(mixings.get(source, 0) for source in node.inputs)
+        count += not isinstance(op, ops.Join) and op.terms > 1
+        mixings[node.index] = count % _MOST_MIXINGS
+        return folder.tightened(value) if count == _MOST_MIXINGS else value
+
     table: dict = {
-        ops.Linear: rule(Folder.linear),
+        ops.Linear: linear,
         ops.Piecewise: lambda op, node, x: folder.piecewise(op, narrowed(node, [x])[0], node.index),
         ops.Pointwise: rule(Folder.curve),
         ops.Max: rule(spelled.maximum),

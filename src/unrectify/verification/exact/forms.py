@@ -17,7 +17,7 @@ from unrectify.graph.network import Network, Node
 from unrectify.graph.node import Unit
 from unrectify.graph.ops import flat
 from unrectify.graph.ops.product import Range
-from unrectify.numerics.dyadic import Exact, as_exact, exact_sum
+from unrectify.numerics.dyadic import Exact, as_exact, exact_dot, exact_sum
 from unrectify.propagation.walkers import Rules
 from unrectify.support.budget import Budget
 from unrectify.support.sizes import batch_length
@@ -126,11 +126,11 @@ class Forms:
         else:
             directions, below = as_exact(self.domain.directions)
             along = directions @ factors[0], below * factors[1]
-        return Form(_variables(node, along).terms, _dot(factors, self.domain.origin)), []
+        return Form(_variables(node, along).terms, exact_dot(factors, self.domain.origin)), []
 
     def _linear(self, op: ops.Linear, node: Node, factors: Exact) -> tuple[Form, list[Exact]]:
         bias = torch.zeros(()) if op.bias is None else op.bias
-        constant = _dot(factors, bias.expand(node.shape).flatten().numpy())
+        constant = exact_dot(factors, bias.expand(node.shape).flatten().numpy())
         return Form({}, constant), self.weights.adjoint(op, node, factors, self.budget)
 
     def _piecewise(self, op: ops.Piecewise, node: Node, factors: Exact) -> tuple[Form, list[Exact]]:
@@ -139,7 +139,7 @@ class Forms:
         _, slopes, offsets = (table.numpy() for table in op.tables(node.shape))
         chosen = first, np.arange(node.size)
         numbers, below = as_exact(slopes[chosen])
-        part = Form(_variables(node, unstable).terms, _dot(stable, offsets[chosen]))
+        part = Form(_variables(node, unstable).terms, exact_dot(stable, offsets[chosen]))
         return part, [(stable[0] * numbers, stable[1] * below)]
 
     def _max(self, op: ops.Max, node: Node, factors: Exact) -> tuple[Form, list[Exact]]:
@@ -166,9 +166,3 @@ def _variables(node: Node, factors: Exact) -> Form:
         for position in np.flatnonzero(numbers).tolist()
     }
     return Form(terms)
-
-
-def _dot(factors: Exact, values: np.ndarray) -> Fraction:
-    used = np.flatnonzero(factors[0])
-    numbers, below = as_exact(values[used])
-    return Fraction(sum(factors[0][used] * numbers), factors[1] * below)

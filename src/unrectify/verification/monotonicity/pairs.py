@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from unrectify.numerics.number_types import representable
 from unrectify.propagation.intervals import output_bounds
 from unrectify.support.budget import Budget
 from unrectify.verification.monotonicity.bounds import Bounds, Cell
@@ -43,7 +44,7 @@ def _proven_pairs(
     line: Line, points: np.ndarray, circuit: Callable[[], Circuit | None], budget: Budget
 ) -> Iterator[np.ndarray]:
     """Proven pairs, best first: those with the largest drop, then those too near to show one."""
-    lines = _in_float32(line, points), points
+    lines = representable(points, line.box.low, line.box.high, np.float32), points
     for rows in lines:
         values = line.sign * line.net(line.box.points(rows))[:, 0]
         values[~np.isfinite(values)] = math.nan
@@ -56,14 +57,6 @@ def _proven_pairs(
     if (known := circuit()) is not None:
         for rows in lines:
             yield from _wrong_segments(known, line, rows, budget)
-
-
-def _in_float32(line: Line, points: np.ndarray) -> np.ndarray:
-    """The nearest points of the box that float32 holds, on each axis that has such a value."""
-    low, high, near = line.box.low, line.box.high, points.astype(np.float32)
-    near = np.where(near < low, np.nextafter(near, np.float32(math.inf)), near)
-    near = np.where(near > high, np.nextafter(near, np.float32(-math.inf)), near)
-    return np.where((low <= near) & (near <= high), near, points)
 
 
 def _wrong_segments(
@@ -81,10 +74,7 @@ def _wrong_segments(
 
 
 def _survives(line: Line, inputs: np.ndarray) -> bool:
-    def narrowed(constant: torch.Tensor) -> torch.Tensor:
-        return constant.float() if constant.is_floating_point() else constant
-
-    net = line.net.with_operations({n.index: n.op.converted(narrowed) for n in line.net.nodes})
+    net = line.net.in_type(torch.float32)
     rough = np.diff(net.forward(torch.from_numpy(inputs).float())[:, 0].double().numpy())
     change = np.diff(line.net(inputs)[:, 0])
     # A change that float32's rounding merely happens to show would not show in another runtime.

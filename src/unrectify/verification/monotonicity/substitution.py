@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from unrectify.numerics.dyadic import Exact, as_exact, exact_sum
+from unrectify.numerics.dyadic import Exact, as_exact, exact_dot, exact_sum
 from unrectify.numerics.rounding import TINY
 from unrectify.verification.monotonicity.arithmetic import Range
 from unrectify.verification.monotonicity.kernels import through_lines
@@ -114,7 +114,7 @@ class Relaxation:
             if not numbers.any():
                 continue
             if isinstance(step, Linear):
-                constant += _dot((numbers, below), step.bias)
+                constant += exact_dot((numbers, below), step.bias)
                 earlier = [matrix.exact_adjoint((numbers, below)) for matrix in step.matrices]
             else:
                 lines, is_upper = self.lines_of(index), numbers > 0
@@ -122,7 +122,7 @@ class Relaxation:
                     np.where(is_upper, upper[cell], lower[cell])
                     for lower, upper in (lines.offsets, *lines.slopes)
                 )
-                constant += _dot((numbers, below), offsets)
+                constant += exact_dot((numbers, below), offsets)
                 earlier = [(numbers * own, below * scale) for own, scale in map(as_exact, slopes)]
             for source, factors in zip(step.sources, earlier):
                 add(source, factors)
@@ -134,18 +134,12 @@ class Relaxation:
 
         def on_ranges(index: int, factors: Exact) -> Fraction:
             lower, upper = self.ranges[index]
-            return _dot(factors, np.where(factors[0] > 0, upper[cell], lower[cell]))
+            return exact_dot(factors, np.where(factors[0] > 0, upper[cell], lower[cell]))
 
         return min(
             sum((on_ranges(*item) for item in pending.items()), constant)
             for pending, constant in self.exact_walk(cell, terms)
         )
-
-
-def _dot(factors: Exact, values: np.ndarray) -> Fraction:
-    used = np.flatnonzero(factors[0])
-    numbers, below = as_exact(values[used])
-    return Fraction(sum(factors[0][used] * numbers), factors[1] * below)
 
 
 def rounded_up(number: Fraction) -> float:
