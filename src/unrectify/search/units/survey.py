@@ -25,8 +25,10 @@ _ROUND_TO_TRIAL = 10  # A round's allowance, as a multiple of the trial before i
 _LONGEST_TURN = WORK_A_SECOND / 3
 # A trial has one thread, and the driver's limit on memory does not see its cells.
 _LONGEST_TRIAL, _LONGEST_FINISH, _MOST_VALUES = 8 * WORK_A_SECOND, WORK_A_SECOND, BATCH_VALUES
-_LEAST_GAIN = 0.7  # Of a round, as a share of what the last growth of its trial gained.
-_LETDOWNS = 2  # So many rounds in a row that gain less end the survey.
+# A round's gain is measured against what the last growth of its trial gained. With a clear one,
+# another round is a safer way to the end than a trial that may yet slow down.
+_LEAST_GAIN, _CLEAR_GAIN = 0.7, 4
+_LETDOWNS = 2  # So many rounds in a row without the least gain end the survey.
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +45,10 @@ class Survey:
     ends: Sequence[End] = ()
     cells: Sequence[Cell] = ()
     finished: frozenset[tuple[int, int]] = frozenset()
-    # The trial's work so far and its highest bound, after each turn, and the last trial's last.
+    # The trial's work so far and its highest bound, after each turn. Then the first and the last
+    # of these for the trial before.
     history: tuple[tuple[float, float], ...] = ()
-    earlier: tuple[float, float] = (0.0, math.inf)
+    earlier: tuple[tuple[float, float], ...] = ((0.0, math.inf),) * 2
     letdowns: int = 0
 
     @classmethod
@@ -91,13 +94,18 @@ def _next_round(survey: Survey, search: MarginSearch) -> Survey | None:
 
     spent, latest = survey.history[-1]
     by_search = bound_after(spent / _GROWTH) - latest
-    by_round = survey.earlier[1] - bound_after(survey.earlier[0])
+    # The luck of the splits may hide a round's gain, so the bounds before any split count too.
+    (_, first), (work, last) = survey.earlier
+    by_round = max(first - survey.history[0][1], last - bound_after(work))
     letdowns = 0 if by_round > _LEAST_GAIN * by_search else survey.letdowns + 1
     allowance = _GROWTH * survey.allowance
     if letdowns == _LETDOWNS or allowance > _LONGEST_TRIAL:
         return None
     if latest - search.floor < by_search:  # At this pace, the trial is about to end.
-        return replace(survey, allowance=allowance) if allowance < _LONGEST_FINISH else None
+        if allowance < _LONGEST_FINISH:
+            return replace(survey, allowance=allowance)
+        if by_round < _CLEAR_GAIN * by_search:
+            return None
     work = _ROUND_TO_TRIAL * survey.allowance
     if not (ends := ends_to_tighten(search.batch, survey.cells, survey.finished, work)):
         return None
@@ -108,6 +116,6 @@ def _next_round(survey: Survey, search: MarginSearch) -> Survey | None:
         ends=ends,
         cells=(),
         history=(),
-        earlier=(spent, latest),
+        earlier=(survey.history[0], survey.history[-1]),
         letdowns=letdowns,
     )
