@@ -228,7 +228,7 @@ def test_an_interruption_calls_off_running_jobs():
     nothing = np.empty(0)
     jobs = [Job(nothing, nothing, nothing, work) for work in (endless, interrupting)]
     with pytest.raises(KeyboardInterrupt):
-        list(results(Samples(None, None, nothing, nothing), jobs, Budget(), Resources(2)))
+        list(results(Samples(None, None, nothing, nothing), jobs, Budget(), Resources(2), Budget()))
     assert ended.wait(60)
 
 

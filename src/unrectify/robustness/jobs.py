@@ -13,9 +13,6 @@ from unrectify.search.driver import Resources
 from unrectify.support.budget import UNLIMITED, Budget, BudgetSpentError
 from unrectify.support.workers import run_jobs, thread_count
 
-# Jobs end at the budget's moment, and what they have by then is awaited for so long.
-_GRACE_SECONDS, _GRACE_SHARE = 0.2, 0.03
-
 
 @dataclass(frozen=True, eq=False)
 class Job:
@@ -36,9 +33,12 @@ def _run(like: Samples, job: Job) -> tuple[Any, int]:
 
 
 def results(
-    like: Samples, jobs: Iterable[Job], budget: Budget, resources: Resources
+    like: Samples, jobs: Iterable[Job], budget: Budget, resources: Resources, patience: Budget
 ) -> Iterator[tuple[Job, Any]]:
-    """Jobs are begun in order while the budget lasts. Each takes at least one step of it."""
+    """Jobs are begun in order while the ``budget`` lasts, and each takes at least one step of it.
+
+    What they have found when it ends is awaited while the ``patience`` lasts.
+    """
     begun: set[Job] = set()
 
     def with_budgets() -> Iterator[Job]:
@@ -52,8 +52,7 @@ def results(
     workers, executor = resources.workers, resources.executor
     finished: Any = ((job, _run(like, job)) for job in with_budgets())
     if executor is not None or thread_count(workers) > 1:
-        grace = Budget(budget.moment + _GRACE_SECONDS + _GRACE_SHARE * budget.seconds_left)
-        finished = run_jobs(_run, like, with_budgets(), workers, executor, budget=grace)
+        finished = run_jobs(_run, like, with_budgets(), workers, executor, budget=patience)
     try:
         with contextlib.closing(finished), contextlib.suppress(BudgetSpentError):
             for job, (result, steps) in finished:

@@ -17,7 +17,7 @@ from unrectify.robustness.samples import Samples
 from unrectify.robustness.turns import EXACT_GAP, Course, take_turn
 from unrectify.robustness.witnesses import Witnesses, witnesses_near
 from unrectify.search.driver import ONE_THREAD, Resources
-from unrectify.support.budget import Budget
+from unrectify.support.budget import UNLIMITED, Budget
 from unrectify.support.errors import DataError, InconsistencyError
 from unrectify.support.sizes import CACHE_VALUES, batch_length
 from unrectify.support.workers import thread_count
@@ -29,6 +29,7 @@ _FIRST_BATCHES, _FIRST_WORK, _GROWTH = 12, 10**5, 4
 _SHARED_BATCHES = 50  # From so many on, it pays to put all workers on one sample.
 # From these ratios on, a bracket is worth more attacks, and the slower Lipschitz bounds.
 _NARROW, _WIDE = 1.01, 2
+_PLANNED_SHARE, _GRACE_SECONDS = 0.97, 0.2
 _FAR = 16  # Without a witness, Lipschitz bounds are tried up to so many times the first ball.
 _TURN_PASSES = 2000  # About what a first turn costs, in passes through the network.
 _QUICK_TUNING = 12  # Steps for the global bound, besides one for each sample.
@@ -61,6 +62,7 @@ class Schedule:
         self.classes = np.concatenate([*map(self._classes, self._chunks(np.arange(len(rows))))])
         self.lower, self.witnesses = np.zeros(len(rows)), Witnesses.none(*rows.shape)
         self.leads = np.zeros((len(rows), contest.count))
+        self.patience = UNLIMITED
         self.courses: dict[int, Course] = {}
 
     @property
@@ -69,6 +71,7 @@ class Schedule:
 
     def run(self, budget: Budget, witness_share: float) -> None:
         """``witness_share`` is the most time for each pass that only looks for witnesses."""
+        self.patience, budget = Budget(budget.moment + _GRACE_SECONDS), budget.share(_PLANNED_SHARE)
         every = np.arange(len(self.rows))
         self._prove_leads(Budget(budget.moment).share(0.5))
         # The global bound matters most where the time is too short for every sample to have a turn.
@@ -186,7 +189,7 @@ class Schedule:
         resources: Resources | None = None,
     ) -> Iterator[tuple[Job, Any]]:
         like, done = Samples(self.contest, self.metric, np.empty(0), np.empty(0)), 0
-        for job, result in results(like, jobs, budget, resources or self.resources):
+        for job, result in results(like, jobs, budget, resources or self.resources, self.patience):
             yield job, result
             done += len(job.rows)
             if self.progress:

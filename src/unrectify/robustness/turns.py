@@ -103,8 +103,9 @@ def take_turn(
             stride = (radius - course.lower) / 8 / course.strides(batches)
             course = replace(course, stride=stride, failed=radius, ceiling=ceiling)
             continue
-        for move in trial.moves:
-            found.update(np.zeros(1, int), witnesses_near(sample, move[None], budget))
+        tried = witnesses_near(sample[np.zeros(len(trial.moves), int)], trial.moves, budget)
+        for own in zip(*tried):
+            found.update(np.zeros(1, int), Witnesses(*(np.array([part]) for part in own)))
         course = course.after(radius, batches, trial, found.distances[0])
         if trial.proven >= farthest:
             course = replace(course, lower=math.inf)

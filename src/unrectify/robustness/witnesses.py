@@ -14,8 +14,9 @@ _TRIALS = 4  # Runs in float32 from which its error is estimated.
 _ERRORS = 8  # The depth of a witness, in estimated errors.
 _SQUASHED_DEPTH = 2e-6  # A sigmoid or softmax in float32 blurs scores that are closer.
 _PUSHES = 9
-# The share of its distance that a float64 network's witness may spend on surviving float32.
-_FLOAT64_COST = 2e-5
+# A witness that survives float32 is preferred to one that is nearer by this share. For a float64
+# network, no more than that is spent on surviving.
+_SURVIVAL_COST = 2e-5
 
 
 class Witnesses(NamedTuple):
@@ -37,8 +38,9 @@ class Witnesses(NamedTuple):
 
     def update(self, rows: np.ndarray, found: "Witnesses") -> None:
         """Keep the nearer for each of these rows. A proven one gives way only to a proven one."""
-        was_proven, distances = self.are_proven[rows], self.distances[rows]
-        is_nearer = (found.distances < distances) & (found.are_proven | ~was_proven)
+        old = self.distances[rows] * (1 + _SURVIVAL_COST * ~self.survive[rows])
+        is_nearer = found.distances * (1 + _SURVIVAL_COST * ~found.survive) < old
+        is_nearer &= found.are_proven | ~self.are_proven[rows]
         for own, new in zip(self, found):
             own[rows[is_nearer]] = new[is_nearer]
 
@@ -51,7 +53,7 @@ def witnesses_near(samples: Samples, moves: np.ndarray, budget: Budget) -> Witne
         return found
     contest, metric, depths = samples.contest, samples.metric, np.zeros(len(moves))
     depths[rows] = _float32_depths(samples[rows], moves[rows])
-    cost = _FLOAT64_COST if contest.net.precision == "float64" else math.inf
+    cost = _SURVIVAL_COST if contest.net.precision == "float64" else math.inf
     for share in (1, 1e-3, 0):
         pushed = _pushed(samples[rows], moves[rows], share * depths[rows])
         is_deep = ~np.isnan(pushed[:, 0])

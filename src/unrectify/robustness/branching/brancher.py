@@ -10,9 +10,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from unrectify.regions.kernels.lanes import LANES
-from unrectify.robustness.branching.projection import project
+from unrectify.robustness.branching.projection import can_project, is_whole, project
 from unrectify.robustness.branching.relaxation import Relaxation, fit_lines, packed, taken
-from unrectify.robustness.branching.splits import Splitter, are_bent
+from unrectify.robustness.branching.splits import Splitter
 from unrectify.robustness.kernels import bounds
 from unrectify.robustness.kernels.layout import CAP, GAIN, LOW_SLOPE, MEAN, MOVE, Cells
 from unrectify.search.driver import Bounded, Expansion
@@ -26,8 +26,7 @@ _MAX_BATCH = 32
 _RATES, _FINE_RATES = 0.93 ** np.arange(16), 0.3 * 0.97 ** np.arange(300)
 # A cell is solved closely where its units' relaxations explain less than this share of its gap.
 _EXPLAINED = 0.3
-_LEAST_GAIN = 0.01
-_MAX_PROGRAM = 300  # Variables in a projection.
+_LEAST_GAIN = 0.01  # Relative to the fall of the bound on the ball, for each width of a unit.
 # A projection ends on the boundary, and another class begins a little farther.
 _STRETCHES = 1 + 10.0 ** np.arange(-8, -3)
 
@@ -83,21 +82,25 @@ class DistanceBrancher:
         moves = [self._near_surface(cells.inputs[is_open, MOVE], radius)]
         for place in np.flatnonzero(is_open & (losses.sum(1) <= _EXPLAINED * gaps)):
             cell = taken(cells, slice(place, place + 1))
-            inputs, units = cell.inputs[0], cell.units[0]
-            if self.splitter.has_curves or self.inputs + are_bent(units).sum() > _MAX_PROGRAM:
+            is_small = can_project(self.relaxation, cell.units[0])
+            if not (is_small and is_whole(self.relaxation)):
                 self._bound(cell, radius, _FINE_RATES, budget)
                 moves.append(self._near_surface(cell.inputs[:, MOVE], radius))
-                losses[place] = self.splitter.losses(units)
-                continue
-            excess = project(self.relaxation, cell.rows[0], inputs, units)
-            move, means = inputs[MOVE].copy(), units[:, MEAN].copy()
-            self._bound(cell, radius, np.zeros(1), budget)
-            inputs[MOVE], units[:, MEAN] = move, means
-            # In a degenerate program, a unit without gain may still hold the point in place.
-            least_gains = _LEAST_GAIN * radius * self._falls(cell) / self.system.width
-            losses[place] = excess * np.maximum(np.abs(units[:, GAIN]), least_gains)
-            moves.append(_STRETCHES[:, None] * move)
+                losses[place] = self.splitter.losses(cell.units[0])
+            if is_small and cell.distances[0] < radius * (1 - CLOSE):
+                losses[place] = self._project(cell, radius, budget)
+                moves.append(_STRETCHES[:, None] * cell.inputs[:, MOVE])
         return losses, np.concatenate(moves)
+
+    def _project(self, cell: Cells, radius: float, budget: Budget) -> np.ndarray:
+        """Prove the bound that a projection suggests, and keep its point. Gives the losses."""
+        excess = project(self.relaxation, cell)
+        move, means = cell.inputs[:, MOVE].copy(), cell.units[..., MEAN].copy()
+        self._bound(cell, radius, np.zeros(1), budget)
+        cell.inputs[:, MOVE], cell.units[..., MEAN] = move, means
+        # In a degenerate program, a unit without gain may still hold the point in place.
+        least_gains = _LEAST_GAIN * radius * self._falls(cell) / self.system.width
+        return excess * np.maximum(np.abs(cell.units[0, :, GAIN]), least_gains)
 
     def _divided(
         self, cells: Cells, losses: np.ndarray, radius: float, floor: float

@@ -10,7 +10,9 @@ from scipy.optimize import nnls
 
 from unrectify.numerics.rounding import TINY
 from unrectify.robustness.branching.relaxation import Relaxation
+from unrectify.robustness.branching.splits import are_bent
 from unrectify.robustness.kernels.layout import (
+    CAP,
     HIGH,
     HIGH_OFFSET,
     HIGH_SLOPE,
@@ -21,36 +23,50 @@ from unrectify.robustness.kernels.layout import (
     MOVE,
     MULTIPLIER,
     UPPER,
+    Cells,
 )
 
+_MAX_VARIABLES = 300
+_FREE_INPUTS = 100  # In ℓ∞, all inputs but so many are taken to move as far as they can.
 _TINY_WEIGHT = 1e-4
 _LEAST_LEAD_SHARE = 1e-9  # An empty cell needs no lead, but every bound has it.
 
 
-def project(relaxation: Relaxation, row: int, inputs: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """Set a cell's slopes and multipliers, its move and its means, for a system of ReLUs.
+def can_project(relaxation: Relaxation, units: np.ndarray) -> bool:
+    """Whether a cell has only ReLUs, and its program is small."""
+    inputs, system = len(relaxation.axes), relaxation.system
+    free = inputs if system.is_euclidean else min(inputs, _FREE_INPUTS)
+    return bool(system.is_relu.all() and free + are_bent(units).sum() <= _MAX_VARIABLES)
+
+
+def is_whole(relaxation: Relaxation) -> bool:
+    """Whether a projection leaves all inputs free. Otherwise it needs a well tuned cap."""
+    return relaxation.system.is_euclidean or len(relaxation.axes) <= _FREE_INPUTS
+
+
+def project(relaxation: Relaxation, cell: Cells, depth: float = 0.0) -> np.ndarray:
+    """Set one cell's slopes, multipliers, move and means, for where the rival leads by ``depth``.
 
     Returns by how much each unit's output there is above the ReLU of its value.
     """
-    lower, upper, count = units[:, LOWER], units[:, UPPER], inputs.shape[1]
-    (bent,) = np.nonzero((lower < 0) & (upper > 0))
-    values, outputs = _forms(relaxation, count, units, bent)
-    z, h, one = values[: len(units)], outputs[bent], np.eye(1, values.shape[1], values.shape[1] - 1)
-    moves, (chord, height) = (
-        np.eye(count, values.shape[1]),
-        units[bent][:, [HIGH_SLOPE, HIGH_OFFSET]].T,
-    )
+    (row,), (inputs,), (units,), _, (distance,) = cell
+    lower, upper, (bent,) = units[:, LOWER], units[:, UPPER], np.nonzero(are_bent(units))
+    free, moves = _moves(inputs, distance, is_whole(relaxation), len(bent))
+    values, outputs = _forms(relaxation, moves, units, bent)
+    z, h, one = values[: len(units)], outputs[bent], np.eye(1, moves.shape[1], moves.shape[1] - 1)
+    chord, height = units[bent, HIGH_SLOPE], units[bent, HIGH_OFFSET]
     is_on = lower >= 0
     # No form of these is negative. The first three groups give the multipliers.
     groups = [
         np.where(is_on[:, None], z - lower[:, None] * one, upper[:, None] * one - z),
         np.vstack([h, h - z[bent], chord[:, None] * z[bent] + height[:, None] * one - h]),
-        -values[[row]],
-        (moves - inputs[LOW][:, None] * one)[inputs[LOW] > -1],
-        (inputs[HIGH][:, None] * one - moves)[inputs[HIGH] < 1],
+        -values[[row]] - depth * one,
+        (moves - inputs[LOW][:, None] * one)[free[inputs[LOW, free] > -1]],
+        (inputs[HIGH][:, None] * one - moves)[free[inputs[HIGH, free] < 1]],
     ]
     forms = np.vstack(groups)
     sizes = np.abs(forms).max(1).clip(min=TINY)
+    count = moves.shape[1] - len(bent) - 1
     point, weights = _least_distance(forms / sizes[:, None], count, relaxation.system.is_euclidean)
     weights /= sizes
     ranges, triangles, (lead,), _ = np.split(weights, np.cumsum([len(g) for g in groups[:3]]))
@@ -62,18 +78,36 @@ def project(relaxation: Relaxation, row: int, inputs: np.ndarray, units: np.ndar
     units[:, MULTIPLIER] = np.where(is_on, ranges, -ranges) / lead
     units[bent, LOW_SLOPE] = slope
     units[bent, MULTIPLIER] += np.where(gain > 0, slope, chord) * gain - (ramp - chord * roof)
-    inputs[MOVE], units[:, MEAN] = point[:count], z @ point
-    return (outputs @ point - (z @ point).clip(min=0)) * np.isin(range(len(units)), bent)
+    inputs[MOVE], units[:, MEAN] = moves @ point, z @ point
+    return (outputs @ point - (z @ point).clip(min=0)) * are_bent(units)
+
+
+def _moves(
+    inputs: np.ndarray, distance: float, are_all_free: bool, bent: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The free inputs, and all moves as forms of their variables, the bent outputs and a constant.
+
+    The inputs that the cap depends on most share one variable, unless their box stops them sooner.
+    """
+    count = inputs.shape[1]
+    if are_all_free:
+        return np.arange(count), np.eye(count, count + bent + 1)
+    free, downhill = np.abs(inputs[CAP]).argsort()[:_FREE_INPUTS], -np.sign(inputs[CAP])
+    reached = (distance * downhill).clip(inputs[LOW], inputs[HIGH])
+    is_stopped = reached != distance * downhill
+    moves = np.zeros((count, len(free) + bent + 2))
+    moves[:, len(free)], moves[:, -1] = downhill * ~is_stopped, reached * is_stopped
+    moves[free] = np.eye(len(free), moves.shape[1])
+    return free, moves
 
 
 def _forms(
-    relaxation: Relaxation, count: int, units: np.ndarray, bent: np.ndarray
+    relaxation: Relaxation, moves: np.ndarray, units: np.ndarray, bent: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """All rows and the units' outputs, as forms of the moves, the bent outputs and a constant."""
-    size, system = count + len(bent) + 1, relaxation.system
-    variables = np.zeros((count + len(units), size))
-    variables[:count] = np.eye(count, size)
-    variables[count + bent, count + np.arange(len(bent))] = units[bent, UPPER]
+    """All rows and the units' outputs, as forms like those of the moves."""
+    (count, size), system = moves.shape, relaxation.system
+    variables = np.vstack([moves, np.zeros((len(units), size))])
+    variables[count + bent, np.arange(size - len(bent) - 1, size - 1)] = units[bent, UPPER]
     values, outputs = np.zeros((len(system.bias), size)), variables[count:]
     for block in (*relaxation.layers, relaxation.leads):
         values[block.rows] = block.weight @ variables[block.columns]

@@ -9,13 +9,16 @@ import numpy as np
 from unrectify.numerics.rounding import gamma
 from unrectify.robustness.attacks import pulled_in
 from unrectify.robustness.branching.brancher import CLOSE, DistanceBrancher
+from unrectify.robustness.branching.projection import can_project, project
 from unrectify.robustness.branching.relaxation import Relaxation
-from unrectify.robustness.kernels.layout import MOVE
+from unrectify.robustness.kernels.layout import CAP, MOVE
 from unrectify.robustness.samples import Samples
 from unrectify.search.driver import Resources, branch_and_bound
 from unrectify.support.budget import UNLIMITED, Budget
 
 _PULLING_STEPS = 6
+# A deeper point has about this share of the lead behind it. Points on the way there are tried.
+_DEPTH, _SHARES = 1e-4, np.array([0, 0.003, 0.03, 0.3])
 _ROOT_SHARE = 0.5  # Of the time. If a ball takes longer, a smaller one can still be tried.
 
 
@@ -55,9 +58,17 @@ class _Nearest:
                 self.distance, self.changing = float(lengths.min()), moves[[lengths.argmin()]]
 
     def resolve(self, bound: float, cell: Any) -> float:
-        """A stuck cell's move may be on the boundary, where the class has not yet changed."""
-        self.distance = min(self.distance, -bound)
-        self.stuck = self.relaxation.whole_moves(self.relaxation.unpacked([cell]).inputs[:, MOVE])
+        """A stuck cell's move may be on the boundary, where the class has not yet changed.
+
+        It may be the tip of a narrow wedge, so moves towards a deeper point are kept with it.
+        """
+        self.distance, relaxation = min(self.distance, -bound), self.relaxation
+        stuck = relaxation.unpacked([cell])
+        (inputs,), moves = stuck.inputs, stuck.inputs[:, MOVE].copy()
+        if can_project(relaxation, stuck.units[0]):
+            project(relaxation, stuck, -_DEPTH * bound * np.abs(inputs[CAP]).sum())
+            moves = moves + _SHARES[:, None] * (inputs[MOVE] - moves)
+        self.stuck = relaxation.whole_moves(moves)
         return bound
 
 
