@@ -20,9 +20,6 @@ from unrectify.support.errors import UnrectifyError
 from unrectify.support.spelling import either
 from unrectify.support.torch_modes import in_plain_torch
 
-# The most time for one pass of attacks. A radius needs a witness only to know where to aim.
-_WITNESS_SHARE, _AIMING_SHARE = 0.35, 0.08
-
 
 @in_plain_torch
 def nearest_change(
@@ -62,7 +59,7 @@ def nearest_change(
         schedule = Schedule(
             contest, metric, rows, Resources(workers, executor, max_memory), progress
         )
-        schedule.run(budget, _WITNESS_SHARE)
+        schedule.run(budget, wants_witnesses=True)
     fields = _fields(schedule) | {"label": label}
     if len(rows) == 1 and (len(x.shape) < 2 or x.shape == net.input_shape or x.shape[0] > 1):
         fields = {key: _only_entry(values) for key, values in fields.items()}
@@ -133,5 +130,5 @@ def certified_radius(
     rows, _ = as_samples(x, None, net.input_shape)
     with np.errstate(all="ignore"):
         schedule = Schedule(contest, Metric.of(net), rows, Resources(workers))
-        schedule.run(budget, _AIMING_SHARE)
+        schedule.run(budget, wants_witnesses=False)
     return schedule.lower.item() if len(rows) == 1 else schedule.lower

@@ -14,7 +14,7 @@ from unrectify.robustness.jobs import Job, results
 from unrectify.robustness.lipschitz_radii import local_radius, pair_constants, radii_from
 from unrectify.robustness.metric import Metric
 from unrectify.robustness.samples import Samples
-from unrectify.robustness.turns import EXACT_GAP, Course, take_turn
+from unrectify.robustness.turns import EXACT_GAP, Course, first_share, take_turn
 from unrectify.robustness.witnesses import Witnesses, witnesses_near
 from unrectify.search.driver import ONE_THREAD, Resources
 from unrectify.support.budget import UNLIMITED, Budget
@@ -22,17 +22,26 @@ from unrectify.support.errors import DataError, InconsistencyError
 from unrectify.support.sizes import CACHE_VALUES, batch_length
 from unrectify.support.workers import thread_count
 
+_PLANNED_SHARE, _GRACE_SECONDS = 0.97, 0.2
+# The most of the remaining time for the global bound, and for a thorough attack.
+_SHARES_WITH_WITNESSES, _SHARES_WITHOUT = (0.3, 0.35), (0.7, 0.08)
+_LEAST_GLOBAL_SHARE = 0.1
+_TUNING_STEPS = 12  # For the global bound, besides one for each sample.
+_TURN_PASSES = 2000  # About what a first turn costs, in passes through the network.
+
 _QUICK, _THOROUGH = Effort(steps=6, rivals=1, starts=1), Effort(steps=30, rivals=3, starts=3)
 _LATER = Effort(steps=50, rivals=9, starts=6)
-_STEP_WORK = 2 * 10**8  # About the most multiply-adds in one step of an attack's job.
+_STEP_WORK = 2 * 10**8  # About the most multiply-adds of the network in one step of a job.
+_STEP_OPERATIONS = 6  # In a step of an attack, for each of those multiply-adds.
+
+# The batches for a ball in the first round, unless they exceed this work, and in each next one.
 _FIRST_BATCHES, _FIRST_WORK, _GROWTH = 12, 10**5, 4
 _SHARED_BATCHES = 50  # From so many on, it pays to put all workers on one sample.
-# From these ratios on, a bracket is worth more attacks, and the slower Lipschitz bounds.
+# After so many first turns, a small share that they have proven is what later ones begin with.
+_LEARNING_ROWS, _SMALL_SHARE = (3, 9, 27), 0.3
+# From these ratios on, a bracket is worth more attacks, and local Lipschitz bounds.
 _NARROW, _WIDE = 1.01, 2
-_PLANNED_SHARE, _GRACE_SECONDS = 0.97, 0.2
-_FAR = 16  # Without a witness, Lipschitz bounds are tried up to so many times the first ball.
-_TURN_PASSES = 2000  # About what a first turn costs, in passes through the network.
-_QUICK_TUNING = 12  # Steps for the global bound, besides one for each sample.
+_FAR = 16  # Without a witness, local bounds are tried up to so many times the first ball.
 
 
 class Progress(NamedTuple):
@@ -62,36 +71,37 @@ class Schedule:
         self.classes = np.concatenate([*map(self._classes, self._chunks(np.arange(len(rows))))])
         self.lower, self.witnesses = np.zeros(len(rows)), Witnesses.none(*rows.shape)
         self.leads = np.zeros((len(rows), contest.count))
-        self.patience = UNLIMITED
+        self.share, self.patience = first_share(contest.scores), UNLIMITED
         self.courses: dict[int, Course] = {}
 
     @property
     def are_exact(self) -> np.ndarray:
         return self.witnesses.distances <= self.lower * (1 + EXACT_GAP)
 
-    def run(self, budget: Budget, witness_share: float) -> None:
-        """``witness_share`` is the most time for each pass that only looks for witnesses."""
+    def run(self, budget: Budget, wants_witnesses: bool) -> None:
+        """Where witnesses are not wanted, they get a little time, to show the search its aim."""
         self.patience, budget = Budget(budget.moment + _GRACE_SECONDS), budget.share(_PLANNED_SHARE)
-        every = np.arange(len(self.rows))
+        cost, count = self.contest.scores.cost, len(self.rows)
+        global_share, attack_share = _SHARES_WITH_WITNESSES if wants_witnesses else _SHARES_WITHOUT
         self._prove_leads(Budget(budget.moment).share(0.5))
         # The global bound matters most where the time is too short for every sample to have a turn.
-        demand = len(every) * self.contest.scores.cost * _TURN_PASSES / (1 + budget.operations_left)
-        quick = budget.share(min(0.1 + demand, 0.8 * (1 - witness_share) ** 2))
-        steps = budget.counter.steps + min(_QUICK_TUNING + len(every), budget.steps_left / 4)
-        self._bound_globally(replace(quick, steps=steps))
-        if len(every) * self.contest.scores.cost > _STEP_WORK / 100:
-            self._attack(self.open_rows(), _QUICK, budget.share(2 * witness_share))
-        self._attack(self.open_rows(), _THOROUGH, budget.share(witness_share))
-        batches = min(_FIRST_BATCHES, _FIRST_WORK // self.contest.scores.cost)
+        demand = count * cost * _TURN_PASSES / (1 + budget.operations_left)
+        tuning = budget.share(min(_LEAST_GLOBAL_SHARE + demand, global_share))
+        steps = budget.counter.steps + min(_TUNING_STEPS + count, budget.steps_left / 4)
+        self._bound_globally(replace(tuning, steps=steps))
+        if wants_witnesses and (count * cost > _STEP_WORK / 100 or demand > 1):
+            self._attack(self.open_rows(), _QUICK, budget)
+        self._attack_in_time(self.open_rows(), _THOROUGH, budget.share(attack_share))
+        batches = min(_FIRST_BATCHES, _FIRST_WORK // cost)
         for number in itertools.count(1):
             if budget.is_spent or not len(self.open_rows()):
                 break
             self._take_turns(f"round {number}", batches, budget)
             batches = max(_GROWTH, _GROWTH * batches)
             if number % 2:
-                rows = self._wider_than(_NARROW)
-                self._attack(rows, _LATER._replace(seed=number), budget.share(witness_share / 3))
-            if number == 1 and self.metric.norm == 2:
+                rows, effort = self._wider_than(_NARROW), _LATER._replace(seed=number)
+                self._attack_in_time(rows, effort, budget.share(attack_share / 3))
+            if number == 2 and self.metric.norm == 2:
                 self._bound_locally(budget.share(0.5))
         self._check()
 
@@ -105,7 +115,7 @@ class Schedule:
 
     def _course(self, row: int) -> Course:
         lower, upper = float(self.lower[row]), float(self.witnesses.distances[row])
-        return replace(self.courses.get(row, Course()), lower=lower, upper=upper)
+        return replace(self.courses.get(row, Course(share=self.share)), lower=lower, upper=upper)
 
     def _prove_leads(self, budget: Budget) -> None:
         for rows in self._chunks(np.arange(len(self.rows))):
@@ -130,6 +140,18 @@ class Schedule:
                 break
             self.lower[job.rows] = radius
 
+    def _attack_in_time(self, rows: np.ndarray, most: Effort, budget: Budget) -> None:
+        """With the most effort that the time allows for all the rows, if that is worth a pass."""
+        plain = most._replace(starts=1)
+        operations = _STEP_OPERATIONS * self.contest.scores.cost * len(rows) / self.workers
+        for effort in (most, plain, plain._replace(rivals=1), Effort(2 * _QUICK.steps, 1, 1)):
+            if (
+                operations * effort.steps * effort.tries(self.contest.count)
+                <= budget.operations_left
+            ):
+                self._attack(rows, effort, budget)
+                return
+
     def _attack(self, rows: np.ndarray, effort: Effort, budget: Budget) -> None:
         chunks = self._chunks(rows, effort.tries(self.contest.count))
         jobs = (self._job(own, _attack, self.witnesses.points[own], effort) for own in chunks)
@@ -149,6 +171,9 @@ class Schedule:
             (row,) = job.rows
             self.courses[row], self.lower[row] = course, course.lower
             self.witnesses.update(job.rows, found)
+            if len(self.courses) in _LEARNING_ROWS:
+                share = np.median([own.lower / own.first for own in self.courses.values()])
+                self.share = float(share) if 0 < share < _SMALL_SHARE else self.share
 
     def _check(self) -> None:
         if len(rows := np.flatnonzero(self.lower > self.witnesses.distances)):

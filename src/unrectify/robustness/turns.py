@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from unrectify.graph import ops
+from unrectify.graph.network import Network
 from unrectify.robustness.branching.brancher import CLOSE
 from unrectify.robustness.branching.trial import Trial, try_radius
 from unrectify.robustness.samples import Samples
@@ -15,7 +17,10 @@ from unrectify.support.errors import LimitError
 
 EXACT_GAP = 1e-4  # It leaves room for the depth that a witness needs in float32.
 _LEAST_TRIALS, _MOST_TRIALS = 4, 10
-_NEAR_FAILURE = 1.1  # A turn ends once it has proven nearly the radius at which it failed.
+# A turn ends once the radius at which it failed is only so many times the proven one, and goes on
+# beyond its time while that is more than so many.
+_NEAR, _FAIR = 1.1, 4
+_FOLDING_SHARE = 0.4
 _AIM = 0.7  # The share of its batches that a ball is planned to take.
 _STALLED = 1e-3  # The share of the radius that is not worth another trial below the ceiling.
 _SPAN = 1e9  # Radii are tried between the first one divided by this, and times this.
@@ -26,7 +31,7 @@ _COSTLY, _UNIT_COST = 10**6, 200
 
 @dataclass(frozen=True)
 class Course:
-    """How one sample's search stands. It began at the radius ``first``, which is 0 before then.
+    """How one sample's search stands. It begins with this ``share`` of the radius ``first``.
 
     The last ball that was proven took ``cost`` batches of cells. That grows about exponentially
     with the radius, by a factor e for each ``stride``. The radius ``failed`` was too large for the
@@ -35,6 +40,7 @@ class Course:
 
     lower: float = 0.0
     upper: float = math.inf
+    share: float = 1.0
     first: float = 0.0
     cost: int = 1
     stride: float = 0.0
@@ -80,40 +86,55 @@ class Course:
 def take_turn(
     sample: Samples, course: Course, batches: int, resources: Resources, budget: Budget
 ) -> tuple[Course, Witnesses]:
-    """Each ball gets so many ``batches`` of cells, and the turn about twice as many."""
+    """Each ball gets so many ``batches`` of cells, and the turn about twice as many.
+
+    A first turn ends with its first fair radius, so that every sample soon has one.
+    """
+    end = budget.counter.steps + (max(_LEAST_TRIALS, 1.5 * batches) if course.first else 0)
     course = course if course.first else _begun(sample, course, batches)
     if course.cost > 1 or course.failed <= course.lower * (1 + EXACT_GAP / 2):
         course = replace(course, failed=math.inf)  # More batches may now reach beyond it.
-    failed_before = course.failed
-    found, farthest = Witnesses.none(*sample.points.shape), sample.metric.farthest(sample.points[0])
-    end, start = budget.counter.steps + max(_LEAST_TRIALS, 1.5 * batches), course.lower
+    found, start = Witnesses.none(*sample.points.shape), course
     for _ in range(_MOST_TRIALS):
-        has_radius = course.lower > start or start > course.first / 100
-        is_due = budget.counter.steps >= end or course.cost > max(1, batches / 3)
-        is_at_limit = (
-            course.failed < failed_before and course.failed <= _NEAR_FAILURE * course.lower
-        )
-        if course.is_finished or budget.is_spent or is_at_limit or (is_due and has_radius):
+        if course.is_finished or budget.is_spent:
             break
-        radius = min(course.next_radius(batches), farthest * (1 + EXACT_GAP))
-        try:
-            trial = try_radius(sample, radius, batches, budget, resources)
-        except LimitError as error:
-            ceiling = course.ceiling if isinstance(error, BudgetSpentError) else radius
-            stride = (radius - course.lower) / 8 / course.strides(batches)
-            course = replace(course, stride=stride, failed=radius, ceiling=ceiling)
-            continue
-        tried = witnesses_near(sample[np.zeros(len(trial.moves), int)], trial.moves, budget)
-        for own in zip(*tried):
-            found.update(np.zeros(1, int), Witnesses(*(np.array([part]) for part in own)))
-        course = course.after(radius, batches, trial, found.distances[0])
-        if trial.proven >= farthest:
-            course = replace(course, lower=math.inf)
+        course = _try_next(sample, course, batches, resources, budget, found)
+        is_at_limit = course.failed < start.failed and course.failed <= _NEAR * course.lower
+        is_due = budget.counter.steps >= end or course.cost > max(1, batches / 3)
+        is_fair = course.failed == start.failed or course.failed <= _FAIR * course.lower
+        if is_at_limit or (is_due and is_fair):
+            break
     return course, found
 
 
+def _try_next(
+    sample: Samples,
+    course: Course,
+    batches: int,
+    resources: Resources,
+    budget: Budget,
+    found: Witnesses,
+) -> Course:
+    """The course after one more ball, whose witnesses go to ``found``."""
+    farthest = sample.metric.farthest(sample.points[0])
+    radius = min(course.next_radius(batches), farthest * (1 + EXACT_GAP))
+    # If the first ball takes too long to fold, there is time left for a smaller one.
+    folding = Budget(budget.moment).share(1 if course.failed < math.inf else _FOLDING_SHARE)
+    try:
+        trial = try_radius(sample, radius, batches, budget, resources, folding)
+    except LimitError as error:
+        ceiling = course.ceiling if isinstance(error, BudgetSpentError) else radius
+        stride = (radius - course.lower) / 8 / course.strides(batches)
+        return replace(course, stride=stride, failed=radius, ceiling=ceiling)
+    tried = witnesses_near(sample[np.zeros(len(trial.moves), int)], trial.moves, budget)
+    for own in zip(*tried):
+        found.update(np.zeros(1, int), Witnesses(*(np.array([part]) for part in own)))
+    course = course.after(radius, batches, trial, found.distances[0])
+    return replace(course, lower=math.inf) if trial.proven >= farthest else course
+
+
 def _begun(sample: Samples, course: Course, batches: int) -> Course:
-    """The first ball reaches the witness, or else to where the linearised lead ends.
+    """The first ball aims at the witness, or else at where the linearised lead ends.
 
     A sample at a tie has no ball that a bound with rounding errors could prove.
     """
@@ -122,13 +143,16 @@ def _begun(sample: Samples, course: Course, batches: int) -> Course:
         return replace(course, ceiling=0.0, first=1.0)
     if first == math.inf:
         _, leads, slopes = sample.contest.slopes(sample.points, sample.classes)
-        first = float(
-            metric.lengths(metric.steps_down(sample.points, slopes * metric.scale, leads))[0]
-        )
+        step = metric.steps_down(sample.points, slopes * metric.scale, leads)
+        first = float(metric.lengths(step)[0])
         first = max(first if 0 < first < math.inf else 1.0, 2 * course.lower)
-    net = sample.contest.scores
+    stride = course.share * (first - course.lower) / course.strides(batches)
+    return replace(course, stride=stride, first=first)
+
+
+def first_share(net: Network) -> float:
+    """A guess at how much of the way to a witness a first ball can go, without taking long."""
     cost = max(net.cost, _UNIT_COST * max(node.size for node in net.nodes))
-    share = 1 if cost < _COSTLY / 10 else 1 / 2 if cost < _COSTLY else 1 / 8
-    return replace(
-        course, stride=share * (first - course.lower) / course.strides(batches), first=first
-    )
+    if cost >= _COSTLY or any(isinstance(node.op, ops.Product) for node in net.nodes):
+        return 1 / 8
+    return 1 if cost < _COSTLY / 10 else 1 / 2

@@ -19,7 +19,6 @@ from unrectify.support.budget import UNLIMITED, Budget
 _PULLING_STEPS = 6
 # A deeper point has about this share of the lead behind it. Points on the way there are tried.
 _DEPTH, _SHARES = 1e-4, np.array([0, 0.003, 0.03, 0.3])
-_ROOT_SHARE = 0.5  # Of the time. If a ball takes longer, a smaller one can still be tried.
 
 
 class Trial(NamedTuple):
@@ -73,17 +72,21 @@ class _Nearest:
 
 
 def try_radius(
-    sample: Samples, radius: float, batches: int, budget: Budget, resources: Resources
+    sample: Samples,
+    radius: float,
+    batches: int,
+    budget: Budget,
+    resources: Resources,
+    folding: Budget = UNLIMITED,
 ) -> Trial:
     """Search a ball for at most so many ``batches`` of cells, each of which takes a step.
 
-    Raises ``LimitError`` if the ball is too large to bound at all, or in the time.
+    Raises ``LimitError`` if the ball is too large to fold, at all or within ``folding``.
     """
     budget.check()
-    clock = Budget(budget.moment).share(_ROOT_SHARE)
-    relaxation = Relaxation.around(sample, radius, clock)
+    relaxation = Relaxation.around(sample, radius, folding)
     brancher, goal = DistanceBrancher(relaxation), _Nearest(relaxation)
-    roots, moves = brancher.roots(clock)
+    roots, moves = brancher.roots(Budget(budget.moment))
     goal.consider(list(moves))
     start = budget.counter.steps
     budget = replace(budget, steps=min(budget.steps, start + batches))
