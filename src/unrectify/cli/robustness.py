@@ -47,6 +47,8 @@ def robustness(
     """
     import numpy as np
 
+    from unrectify.graph.arrays import LazyRows
+
     if samples and given.data.data:
         raise ur.DataError("The samples are named twice.", remedy="Leave out --data.")
     given = replace(given, data=replace(given.data, data=samples or given.data.data))
@@ -54,17 +56,20 @@ def robustness(
     given.check_outputs(picture=out, table=table, witnesses=witnesses)
     net, values, labels = given.net, given.values, given.labels
     scale = None if unit is None else _units(unit, given)
-    ends = [
-        text and vector(text, f"--{n}", net) for n, text in (("lower", lower), ("upper", upper))
-    ]
+    low = None if lower is None else vector(lower, "--lower", net)
+    high = None if upper is None else vector(upper, "--upper", net)
+    notes: list[str] = []
     if (chosen := indices(rows, "--rows")) is not None:
-        values = pick(given.samples, chosen, "--rows")
-        labels = None if labels is None else _classes(given)[chosen]
+        values = LazyRows(pick(given.samples, chosen, "--rows"), np.asarray)
+        if labels is not None and (decision := net.decision):
+            classes, notes = decision.match(labels)  # A few rows may not show every label.
+            labels = np.array(decision.names or range(decision.count))[classes[chosen]]
     order = 2 if norm == "2" else math.inf
     with search.opened() as settings, working("Searching") as progress:
-        settings |= {"labels": labels, "bounds": ends, "progress": progress}
+        settings |= {"labels": labels, "bounds": (low, high), "progress": progress}
         result = ur.nearest_change(net, values, order, scale, seconds, **settings)
     summary = result.summary(chosen)
+    summary.notes += notes
     if out:
         result.plot(out)
         summary.add("picture", "Picture", str(out))
@@ -90,12 +95,3 @@ def _units(text: str, given: Inputs) -> Any:
     values = finite_rows(given.values[:])
     spread = np.ptp(values, 0)
     return spread if text == "range" else np.where(spread > 0, values.std(0), 0)
-
-
-def _classes(given: Inputs) -> Any:
-    """The labels as classes. They are matched on the whole file, as a few may not show all."""
-    import numpy as np
-
-    if (decision := given.net.decision) is None:
-        return given.labels
-    return np.array(decision.names or range(decision.count))[decision.match(given.labels)[0]]

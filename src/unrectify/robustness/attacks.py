@@ -82,9 +82,8 @@ class _Tries:
             self.best[is_better], self.shortest[is_better] = moves[is_better], lengths[is_better]
             if step == steps or budget.is_spent:
                 break
-            moves = self._next(
-                points, moves, lengths, leads, slopes * metric.scale, 1 - step / steps
-            )
+            left = 1 - step / steps
+            moves = self._next(points, moves, lengths, leads, slopes * metric.scale, left)
 
     def _next(
         self,
@@ -159,9 +158,8 @@ def pulled_in(samples: Samples, moves: np.ndarray, steps: int, budget: Budget) -
     before[rows], after[rows] = (samples[rows].leads_at(t * moves[rows])[0] for t in (0, 1))
     for step in range(steps):
         share = before[rows] / (before[rows] - after[rows])
-        is_open = (far[rows] - near[rows]) * np.where(
-            after[rows] < 0, 1 - share, 1
-        ) > _PULLED_IN * far[rows]
+        excess = (far[rows] - near[rows]) * np.where(after[rows] < 0, 1 - share, 1)
+        is_open = excess > _PULLED_IN * far[rows]
         rows, share = rows[is_open], share[is_open]
         if not len(rows) or budget.is_spent:
             break
@@ -169,9 +167,6 @@ def pulled_in(samples: Samples, moves: np.ndarray, steps: int, budget: Budget) -
         share = np.where((after[rows] < 0) & (step % 3 < 2), share, 0.5)
         tried = near[rows] + share * (far[rows] - near[rows]) + _PULLED_IN / 10 * far[rows]
         leads, has_changed = samples[rows].leads_at(tried[:, None] * moves[rows])
-        far[rows[has_changed]], after[rows[has_changed]] = tried[has_changed], leads[has_changed]
-        near[rows[~has_changed]], before[rows[~has_changed]] = (
-            tried[~has_changed],
-            leads[~has_changed],
-        )
+        for ends, values, side in ((far, after, has_changed), (near, before, ~has_changed)):
+            ends[rows[side]], values[rows[side]] = tried[side], leads[side]
     return far[:, None] * moves

@@ -8,8 +8,9 @@ import numpy as np
 
 from unrectify.graph.arrays import as_numbers, check_layout
 from unrectify.graph.network import Network
+from unrectify.lipschitz_bounds.metric import checked_norm
 from unrectify.numerics.rounding import gamma
-from unrectify.support.errors import DataError, UnrectifyError
+from unrectify.support.errors import DataError
 from unrectify.support.spelling import either
 
 _NEWTON_STEPS = 8
@@ -30,8 +31,7 @@ class Metric:
     @classmethod
     def of(cls, net: Network, norm: Any = 2, scale: Any = None, bounds: Any = None) -> "Metric":
         """From a user's arguments."""
-        if isinstance(norm, np.ndarray) or norm not in (2, math.inf):
-            raise UnrectifyError(f"norm is {norm!r:.40}.", remedy="Use 2 or math.inf.")
+        checked_norm(norm)
         name = either("scale", "--unit")
         scale = _for_each_input(1.0 if scale is None else scale, name, net)
         if not ((scale >= 0) & (scale < math.inf)).all():

@@ -61,7 +61,8 @@ def nearest_change(
         )
         schedule.run(budget, wants_witnesses=True)
     fields = _fields(schedule) | {"label": label}
-    if len(rows) == 1 and (len(x.shape) < 2 or x.shape == net.input_shape or x.shape[0] > 1):
+    is_batch = isinstance(x, LazyRows) or len(rows) > 1
+    if not (is_batch or (x.ndim > 1 and len(x) == 1 and x.shape != net.input_shape)):
         fields = {key: _only_entry(values) for key, values in fields.items()}
         fields |= {"witness": None, "witness_class": None} if fields["upper"] == math.inf else {}
     assert net.decision

@@ -51,11 +51,8 @@ class Course:
     def is_finished(self) -> bool:
         is_exact = self.upper <= self.lower * (1 + EXACT_GAP)
         has_stalled = self.ceiling <= max(self.lower * (1 + _STALLED), self.first / _SPAN)
-        return (
-            is_exact
-            or has_stalled
-            or (self.upper == math.inf and self.lower > _SPAN * self.first > 0)
-        )
+        has_no_end = self.upper == math.inf and self.lower > _SPAN * self.first > 0
+        return is_exact or has_stalled or has_no_end
 
     def strides(self, batches: int) -> float:
         """How many strides beyond the last ball so many batches should reach."""

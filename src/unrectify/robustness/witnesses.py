@@ -36,10 +36,14 @@ class Witnesses(NamedTuple):
         points, distances = np.full((count, inputs), math.nan), np.full(count, math.inf)
         return cls(points, distances, np.zeros(count, bool), np.zeros(count, bool))
 
+    def costs(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """The distances, a little longer for each promise that a witness does not make."""
+        flaws = 1.0 * ~self.survive[rows] + ~self.are_proven[rows]
+        return self.distances[rows] * (1 + _SURVIVAL_COST * flaws)
+
     def update(self, rows: np.ndarray, found: "Witnesses") -> None:
         """Keep the nearer for each of these rows. A proven one gives way only to a proven one."""
-        old = self.distances[rows] * (1 + _SURVIVAL_COST * ~self.survive[rows])
-        is_nearer = found.distances * (1 + _SURVIVAL_COST * ~found.survive) < old
+        is_nearer = found.costs() < self.costs(rows)
         is_nearer &= found.are_proven | ~self.are_proven[rows]
         for own, new in zip(self, found):
             own[rows[is_nearer]] = new[is_nearer]
@@ -64,8 +68,8 @@ def witnesses_near(samples: Samples, moves: np.ndarray, budget: Budget) -> Witne
         distances = np.where(is_good, metric.distances(chosen.points, points), math.inf)
         survive = np.full(len(points), share == 1)
         found.update(rows[is_deep], Witnesses(points, distances, answers > 0, survive))
-        costs = found.distances[rows] / metric.lengths(moves[rows]) - 1
-        rows = rows[(found.distances[rows] == math.inf) | ((share == 1) & (costs > cost))]
+        excess = found.distances[rows] / metric.lengths(moves[rows]) - 1
+        rows = rows[(found.distances[rows] == math.inf) | ((share == 1) & (excess > cost))]
         if not len(rows):
             break
     return found
