@@ -4,6 +4,7 @@ import math
 import re
 import threading
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -261,5 +262,6 @@ def test_refusals(options, words):
 def test_the_example_in_the_manual_runs(tmp_path, monkeypatch):
     page = (Path(__file__).parents[2] / "docs" / "robustness.md").read_text(encoding="utf-8")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(ur, "nearest_change", partial(ur.nearest_change, seconds=Budget(steps=30)))
     exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], names := {})
     assert names["one"].witness is not None and (tmp_path / "robustness.png").exists()

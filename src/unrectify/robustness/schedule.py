@@ -38,7 +38,7 @@ _STEP_OPERATIONS = 6  # In a step of an attack, for each of those multiply-adds.
 _FIRST_BATCHES, _FIRST_WORK, _GROWTH = 12, 10**5, 4
 _SHARED_BATCHES = 50  # From so many on, it pays to put all workers on one sample.
 # After so many first turns, a small share that they have proven is what later ones begin with.
-_LEARNING_ROWS, _SMALL_SHARE = (3, 9, 27), 0.3
+_LEARNING_ROWS, _SMALL_SHARE = (3, 9, 27), 0.15
 # From these ratios on, a bracket is worth more attacks, and local Lipschitz bounds.
 _NARROW, _WIDE = 1.01, 2
 _FAR = 16  # Without a witness, local bounds are tried up to so many times the first ball.
