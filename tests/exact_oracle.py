@@ -186,3 +186,25 @@ def exact_regions(steps, dimension, cuts=()):
             following += [(part, [*tensors, np.array(forms)]) for part, forms in parts]
         states = following
     return [(np.array(cell[1]), tensors[-1]) for cell, tensors in states]
+
+
+FAR = 1 << 20  # Small integer weights put no vertex as far out as this.
+
+
+def regions_within(steps, dimension, rows=(), limits=()):
+    """Each region where ``rows @ x <= limits``, inside the cube of half-width ``FAR``."""
+    widening = "dense", [0], (FAR * np.eye(dimension, dtype=int), np.zeros(dimension, int))
+    later = [(kind, [source + 1 for source in sources], own) for kind, sources, own in steps]
+    cuts = [[*(-FAR * row).tolist(), int(limit)] for row, limit in zip(rows, limits)]
+    per_input = np.array([Fraction(1, FAR)] * dimension + [1])
+    found = exact_regions([widening, *later], dimension, cuts)
+    return [(FAR * vertices, forms * per_input) for vertices, forms in found]
+
+
+def random_rows(seed, dimension):
+    """A polytope about an integer point. It is bounded for odd seeds, and often for no other."""
+    random = np.random.default_rng(seed)
+    rows = random.integers(-2, 3, (dimension + seed % 2, dimension))
+    if seed % 2:
+        rows = np.vstack([rows, -np.eye(dimension, dtype=int), np.ones(dimension, int)])
+    return rows, rows @ random.integers(-1, 2, dimension) + random.integers(1, 4, len(rows))

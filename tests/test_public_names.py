@@ -12,12 +12,12 @@ from unrectify.support.budget import Budget
 from unrectify.support.summary import Presentable
 
 NAMES = """
-Audit Box Bracket Builder Census Clause DataError Decision DomainError Explanation
+Audit Box Bracket Builder Census Clause DataError Decision DomainError Everywhere Explanation
 InconsistencyError LimitError ModelError NearestChange Network NotPiecewiseLinearError OutputRange
-Partition Piece PrecisionError Preimage Property Segment Slice Stability Stabilized UnrectifyError
-Verdict audit census certified_radius count_regions estimate_regions explain fit_domain inspect
-level_function level_gains levels lipschitz load load_partition load_property load_samples
-local_complexity nearest_change output_range partition piece_at preimage read_regions
+Partition Piece Polytope PrecisionError Preimage Property Segment Slice Stability Stabilized
+UnrectifyError Verdict audit census certified_radius count_regions estimate_regions explain
+fit_domain inspect level_function level_gains levels lipschitz load load_partition load_property
+load_samples local_complexity nearest_change output_range partition piece_at preimage read_regions
 refinement_graph region_constants save stability stabilize stream_regions subgraph to_relu verify
 write_report zoo
 """
@@ -27,7 +27,7 @@ parallel resnet_block self_attention series spiky spiky_at two_class
 """
 # What an analysis is given, as opposed to what it finds.
 INPUTS = {"Box", "Builder", "Clause", "Decision", "Domain", "Network", "Property", "Samples"}
-INPUTS |= {"Segment", "Slice"}
+INPUTS |= {"Everywhere", "Polytope", "Segment", "Slice"}
 IN_PROSE = {"net": "network", "nets": "networks", "prop": "property"}
 PUBLIC = [getattr(module, name) for module in (ur, ur.zoo) for name in module.__all__]
 FUNCTIONS = [item for item in PUBLIC if inspect.isfunction(item)]

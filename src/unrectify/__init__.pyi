@@ -1,5 +1,7 @@
 from . import zoo as zoo
 from .domains.domain import Box as Box
+from .domains.domain import Everywhere as Everywhere
+from .domains.domain import Polytope as Polytope
 from .domains.domain import Segment as Segment
 from .domains.domain import Slice as Slice
 from .domains.properties import Clause as Clause

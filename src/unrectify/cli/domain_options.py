@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from cyclopts import Group, Parameter
 
@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from unrectify.formats.samples import Samples
 
 HOW_TO_NAME = (
-    "Give --lower and --upper, --vnnlib, --origin with --u, or --data with --through or --around."
+    "Give --lower and --upper, --vnnlib, --polytope, --everywhere, --origin with --u, or --data "
+    "with --through or --around."
 )
 
 
@@ -73,6 +74,11 @@ class DomainOptions:
     "Take the box from a .vnnlib file. verify, regions and report also decide its property."
     which: int | None = None
     "The box to take, from 0, where that file has several."
+    polytope: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
+    """Inequalities on the inputs, such as "x0 >= 0 and x0 + 2*x1 <= 1", or a file of A x ≤ b: .npz
+    with A and b, or .npy or .csv with b as the last column. --lower and --upper add bounds."""
+    everywhere: bool = False
+    "The whole input space."
     through: str | None = None
     "Two samples for a segment, three for a plane, or four for a 3-D slice, such as 0,1,2."
     around: int | None = None
@@ -101,17 +107,20 @@ class DomainOptions:
         ways = [
             (self._corners, ("lower", "upper"), ()),
             (self._property, ("vnnlib",), ("which",)),
+            (self._polytope, ("polytope",), ("lower", "upper")),
+            (lambda net, _: Choice(ur.Everywhere(net.input_size)), ("everywhere",), ()),
             (self._through, ("through",), ()),
             (self._around, ("around", "radius"), ("towards",)),
             (self._explicit, ("origin", "u"), ("v", "w")),
         ]
         given = {name for name, value in vars(self).items() if value is not None} - {"zoom"}
+        given -= set() if self.everywhere else {"everywhere"}
         if not given and self.zoom == 1:
             return None
         for make, needed, optional in ways:
             if set(needed) <= given <= {*needed, *optional}:
                 choice = make(net, samples)
-                check_domain(net, choice.domain)
+                check_domain(net, choice.domain, may_be_unbounded=True)
                 zoomed = choice.domain if self.zoom == 1 else choice.domain.scaled(self.zoom)
                 return choice._replace(domain=zoomed)
         forms = "; ".join(" with ".join(f"--{name}" for name in needed) for _, needed, _ in ways)
@@ -129,6 +138,19 @@ class DomainOptions:
     def _corners(self, net: "ur.Network", _: "Samples | None") -> Choice:
         lower = vector(str(self.lower), "--lower", net)
         return Choice(ur.Box(lower, vector(str(self.upper), "--upper", net)))
+
+    def _polytope(self, net: "ur.Network", _: "Samples | None") -> Choice:
+        import numpy as np
+
+        from unrectify.formats.polytopes import read_inequalities
+
+        parts = [read_inequalities(str(self.polytope), net.input_size)]
+        for sign, text, option in ((-1, self.lower, "--lower"), (1, self.upper, "--upper")):
+            if text is not None:
+                ends = vector(text, option, net).ravel()
+                parts.append(sign * np.column_stack([np.eye(net.input_size), ends]))
+        rows = np.vstack(parts)
+        return Choice(ur.Polytope(rows[:, :-1], rows[:, -1]))
 
     def _property(self, net: "ur.Network", _: "Samples | None") -> Choice:
         prop = ur.load_property(str(self.vnnlib), self.which)

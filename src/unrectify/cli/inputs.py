@@ -79,7 +79,7 @@ class Inputs:
 
         model, data = expanded(self.model), self.data
         vectors = (where.lower, where.upper, where.origin, where.u, where.v, where.w)
-        named = [model, *weight_files(model), data.data, data.labels, where.vnnlib]
+        named = [model, *weight_files(model), data.data, data.labels, where.vnnlib, where.polytope]
         named += [text for text in vectors if text and is_vector_file(text)]
         return [expanded(name) for name in named if name and os.path.isfile(expanded(name))]
 

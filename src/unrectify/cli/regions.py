@@ -93,7 +93,7 @@ def regions(
     picture = _picture(given, whole, out, colour, output, list(marked)) if out else None
     given.check_outputs(where, picture=out, save=save, stream=stream, export=export)
     domain = whole if fit is None else ur.fit_domain(net, whole, fit, device=resources.device)
-    zoom = where.zoom * float(domain.reach.max() / whole.reach.max())
+    zoom = where.zoom * (1.0 if domain is whole else _width(domain) / _width(whole))
     if picture and zoom != 1 and not sampled:
         picture["title"] = f"zoomed to {zoom:.3g} of the domain's width"
     found = holds = verdict = None
@@ -132,6 +132,12 @@ def regions(
         summary.notes.append(f"{where.vnnlib} has no condition on the outputs: it is only a box.")
     given.present(summary, property=verdict)
     return status_of(holds) if prop else DONE
+
+
+def _width(domain: "Domain") -> float:
+    if isinstance(domain, ur.Polytope):  # Its box has a margin that does not scale with it.
+        return domain.volume ** (1 / domain.dimension)
+    return float(domain.reach.max())
 
 
 def _limits(regions: float | None, memory: float | None) -> dict[str, Any]:

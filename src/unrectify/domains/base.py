@@ -25,6 +25,7 @@ class Domain(ABC):
     layout: Shape
     axis_names: tuple[str, ...]
     defined_by: tuple[str, ...]  # The attributes that, given as arguments, make it again.
+    is_bounded = True  # Otherwise it has no unit coordinates, and no first cell.
 
     @property
     @abstractmethod
@@ -41,6 +42,15 @@ class Domain(ABC):
         dimension = self.dimension
         volume = math.prod([2.0] * dimension)  # Unlike a power, this overflows to infinity.
         return FirstCell(np.empty((0, dimension + 1)), volume, np.zeros(dimension))
+
+    @property
+    def inner_point(self) -> np.ndarray:
+        """An input well inside the domain."""
+        return self.inputs_at(self.first_cell.centre)
+
+    def moved_inside(self, points: np.ndarray) -> np.ndarray:
+        """Inputs of the domain near these flat ``points``, which are from its cube."""
+        return points
 
     def definition(self) -> list[np.ndarray]:
         return [getattr(self, name) for name in self.defined_by]

@@ -9,24 +9,10 @@ from unrectify.graph.arrays import as_numbers
 from unrectify.support.errors import DomainError
 
 
-class Box(Domain):
-    """All inputs from ``lower`` to ``upper``. Its coordinates are the axes where they differ."""
+class AxisDomain(Domain):
+    """Its coordinates are the inputs on some ``axes``, so it needs no matrix of directions."""
 
-    defined_by: tuple[str, ...] = ("lower", "upper")
-
-    def __init__(self, lower: Any, upper: Any) -> None:
-        self.layout, (self.lower, self.upper) = read_points(lower=lower, upper=upper)
-        if (self.lower > self.upper).any():
-            axis = int(np.argmax(self.lower > self.upper))
-            raise DomainError(
-                f"On axis {axis}, lower ({self.lower[axis]}) is above upper ({self.upper[axis]}). "
-                "Swap them."
-            )
-        self.axes = np.flatnonzero(self.lower < self.upper)
-        if not len(self.axes) and not isinstance(self, Point):
-            raise DomainError("The box is a single point. Make upper exceed lower on some axis.")
-        self.origin = np.where(self.lower < self.upper, 0.0, self.lower)
-        self.low, self.high = self.lower[self.axes], self.upper[self.axes]
+    axes: np.ndarray
 
     @property
     def axis_names(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -54,6 +40,26 @@ class Box(Domain):
 
     def coordinates(self, points: Any) -> np.ndarray:
         return as_numbers(points)[..., self.axes].astype(np.float64)
+
+
+class Box(AxisDomain):
+    """All inputs from ``lower`` to ``upper``. Its coordinates are the axes where they differ."""
+
+    defined_by: tuple[str, ...] = ("lower", "upper")
+
+    def __init__(self, lower: Any, upper: Any) -> None:
+        self.layout, (self.lower, self.upper) = read_points(lower=lower, upper=upper)
+        if (self.lower > self.upper).any():
+            axis = int(np.argmax(self.lower > self.upper))
+            raise DomainError(
+                f"On axis {axis}, lower ({self.lower[axis]}) is above upper ({self.upper[axis]}). "
+                "Swap them."
+            )
+        self.axes = np.flatnonzero(self.lower < self.upper)
+        if not len(self.axes) and not isinstance(self, Point):
+            raise DomainError("The box is a single point. Make upper exceed lower on some axis.")
+        self.origin = np.where(self.lower < self.upper, 0.0, self.lower)
+        self.low, self.high = self.lower[self.axes], self.upper[self.axes]
 
     def spanning(self, low: np.ndarray, high: np.ndarray) -> Self:
         return type(self)(self.points(low), self.points(high))

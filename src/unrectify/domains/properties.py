@@ -103,7 +103,7 @@ class Property(Presentable):
         domains = _domains(domain, net)
         decision = required(net.decision, "class to keep")
         if label is None:
-            centres = [one.inputs_at(one.first_cell.centre) for one in domains]
+            centres = [one.inner_point for one in domains]
             numbers = decision.classes_of(net(np.stack(centres))).tolist()
         else:
             numbers = [requirements.class_number(decision, label)] * len(domains)
@@ -197,7 +197,7 @@ class Property(Presentable):
             is_only_a_box = bool(self.cases) and not any(case.unsafe for case in self.cases)
             self.declaration.check_fits(net, with_outputs=not is_only_a_box)
         for domain in {case.domain.layout: case.domain for case in self.cases}.values():
-            check_domain(net, domain)
+            check_domain(net, domain, may_be_unbounded=True)
         for count in _output_counts(self.cases) - {net.output_size}:
             raise DomainError(
                 f"The property declares {count} outputs, but the network has {net.output_size}.",
@@ -248,11 +248,11 @@ def _domains(given: Any, net: Network | None = None) -> list[Domain]:
     else:
         domains = []
     if not domains:
-        remedy = "Give a Box, Segment or Slice, a list of them, or one input."
+        remedy = "Give a Box, Polytope, Segment or Slice, a list of them, or one input."
         raise DomainError(f"{given!r:.40} is no domain.", remedy=remedy)
     if net is not None:
         for domain in domains:
-            check_domain(net, domain)
+            check_domain(net, domain, may_be_unbounded=True)
     return domains
 
 
@@ -261,7 +261,7 @@ def _scope_of(cases: tuple[Case, ...]) -> str:
         return "its empty box"
     kinds = {type(case.domain).__name__.lower() for case in cases}
     if len(cases) == 1:
-        return f"its {kinds.pop()}"
+        return "the whole space" if kinds == {"everywhere"} else f"its {kinds.pop()}"
     return f"its {len(cases):,} {'boxes' if kinds <= {'box', 'point'} else 'domains'}"
 
 

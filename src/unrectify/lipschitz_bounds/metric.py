@@ -5,7 +5,7 @@ import math
 import numpy as np
 import scipy
 
-from unrectify.domains.domain import Box, Domain
+from unrectify.domains.domain import AxisDomain, Domain
 from unrectify.numerics.rounding import gamma
 from unrectify.support.errors import UnrectifyError
 
@@ -33,7 +33,7 @@ class Metric:
         # Changes of the coordinates: orthonormal ones for ℓ2, the unit ball's corners for ℓ∞.
         self.changes: np.ndarray | None = None
         self.condition = 1.0  # By how much ``changes`` magnifies rounding.
-        if domain is not None and not isinstance(domain, Box):
+        if domain is not None and not isinstance(domain, AxisDomain):
             directions = domain.directions
             self.condition = float(np.linalg.cond(directions / np.abs(directions).max(1)[:, None]))
             triangle = np.linalg.qr(directions.T, mode="r")
@@ -45,7 +45,7 @@ class Metric:
         """An interval of matrices that act on inputs, restated on the domain's coordinates."""
         if self.domain is None:
             return middle, radius
-        if isinstance(self.domain, Box):  # Its directions may not fit in memory.
+        if isinstance(self.domain, AxisDomain):  # Its directions may not fit in memory.
             return middle[:, self.domain.axes], radius[:, self.domain.axes]
         directions = self.domain.directions.T
         radius = radius + gamma(len(directions)) * (np.abs(middle) + radius)

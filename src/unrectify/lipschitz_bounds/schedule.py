@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from unrectify.domains.domain import MAX_DIMENSION, Domain, check_domain
+from unrectify.domains.domain import MAX_DIMENSION, Domain, Everywhere, check_domain
 from unrectify.graph.network import Network, check_network
 from unrectify.graph.selection import with_outputs
 from unrectify.graph.structure import is_piecewise_linear
@@ -116,7 +116,8 @@ def lipschitz(
     check_network(net)
     checked_norm(norm)
     if domain is not None:
-        check_domain(net, domain)
+        check_domain(net, domain, may_be_unbounded=isinstance(domain, Everywhere))
+        domain = domain if domain.is_bounded else None
     net = with_outputs(net.to("cpu"), outputs)
     budget = Budget.of(seconds).share(_PLANNED_SHARE)
     windows = [budget.share(stage.latest) if stage.latest else UNLIMITED for stage in SCHEDULE]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from unrectify.domains.domain import Box
+from unrectify.domains.domain import AxisDomain
 from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
 from unrectify.graph.network import Node
@@ -208,7 +208,7 @@ class WitnessSearch:
         if self.domain is None:
             return places
         origin = as_tensor(self.domain.origin)
-        if isinstance(self.domain, Box):
+        if isinstance(self.domain, AxisDomain):
             axes = torch.from_numpy(self.domain.axes)
             return origin.repeat(len(places), 1).index_copy(1, axes, places)
         return origin + places @ as_tensor(self.domain.directions)

@@ -38,7 +38,7 @@ class Witnesses:
         self.offer(start, np.ones(self.size), 1)
 
     def _inputs(self, points: np.ndarray) -> np.ndarray:
-        return self.domain.points(points) if self.domain else points
+        return self.domain.moved_inside(self.domain.points(points)) if self.domain else points
 
     def offer(self, point: np.ndarray, change: np.ndarray, lengths: int) -> None:
         """Try pairs near a point along a change of the coordinates, at halving distances."""

@@ -97,8 +97,7 @@ class Partition(RegionArrays, Presentable):
         maps = self.tree.maps[np.append(order, order[-1])]
         return self.domain.from_unit(unit)[:, 0], maps[..., 0] * unit + maps[..., 1]
 
-    def locate(self, coordinates: Any) -> np.ndarray:
-        """The region that holds each row of ``coordinates``, or -1 outside the domain."""
+    def _as_rows(self, coordinates: Any) -> np.ndarray:
         points = as_numbers(coordinates, "Coordinates", DomainError)
         dimension = self.domain.dimension
         if dimension > 1 and points.shape[-1:] != (dimension,):
@@ -106,7 +105,11 @@ class Partition(RegionArrays, Presentable):
                 f"locate takes rows of {dimension} coordinates, not the shape {points.shape}. "
                 "domain.coordinates(x) gives those of inputs."
             )
-        points = points.reshape(-1, dimension)
+        return points.reshape(-1, dimension)
+
+    def locate(self, coordinates: Any) -> np.ndarray:
+        """The region that holds each row of ``coordinates``, or -1 outside the domain."""
+        points = self._as_rows(coordinates)
         unit, slack = self.domain.to_unit(points), _JUST_OUTSIDE * self.domain.half
         inside = ((points >= self.domain.low - slack) & (points <= self.domain.high + slack)).all(1)
         result = np.full(len(points), -1)
@@ -237,6 +240,11 @@ class Region:
     @property
     def vertices(self) -> np.ndarray:
         return self.partition.domain.from_unit(self.cell.outlines)
+
+    @property
+    def rays(self) -> np.ndarray:
+        """The directions in which it never ends. On a bounded domain there are none."""
+        return np.empty((0, self.partition.domain.dimension))
 
     @property
     def volume(self) -> float:

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
+from functools import partial
 from typing import NoReturn
 
 import numpy as np
 
-from unrectify.domains.domain import MAX_DIMENSION, Box, Domain, check_domain
+from unrectify.domains.domain import MAX_DIMENSION, Box, Domain, Polytope, check_domain
 from unrectify.graph.builder import Builder
 from unrectify.graph.network import Network
 from unrectify.graph.scores import linear_part
@@ -20,6 +21,8 @@ from unrectify.regions.estimation.sizing import Sizer
 from unrectify.regions.geometry.tree import CutTree
 from unrectify.regions.partition import Partition
 from unrectify.regions.storage.archives import write_stream
+from unrectify.regions.unbounded.chart import Chart, HalfCube
+from unrectify.regions.unbounded.partition import UnboundedPartition
 from unrectify.support.budget import Budget, BudgetSpentError
 from unrectify.support.errors import DomainError, LimitError, PrecisionError, UnrectifyError
 from unrectify.support.files import PathLike
@@ -33,6 +36,7 @@ _CLEAR_EXCESS = 2  # An estimate refuses a domain only if it is this many times 
 _ROUGH_SHORTFALL = 30  # A rough count is seldom more than this many times too low.
 _LONG_SEARCH = 1_000_000  # Finding so many regions takes several times as long as an estimate.
 _ESTIMATE_WORK = 4e9  # An estimate takes about as long as so many multiply-adds.
+_BOUND_IT = "Choose a bounded domain, or raise the limit."
 
 Progress = Callable[[int], None] | None
 
@@ -60,10 +64,11 @@ def partition(
     linear, notes = _prepared(net, domain, max_regions)
     budget = _budget_for(executor, seconds)
     resources = Resources(workers, executor, device, max_memory, budget, progress)
-    by_memory = _limit_by_memory(linear, domain, max_memory)
+    searched, make = _bounded(linear, domain)
+    by_memory = _limit_by_memory(*searched, max_memory)
     limit = min((max_regions, "max_regions"), (by_memory, "max_memory"))
-    found = _limited(linear, domain, True, *limit, resources)
-    return Partition(linear, domain, *_joined(found), notes, workers)
+    found = _limited(*searched, True, *limit, resources)
+    return make(*_joined(found), notes, workers)
 
 
 @in_plain_torch
@@ -86,7 +91,7 @@ def count_regions(
     linear, _ = _prepared(net, domain, max_regions)
     budget = _budget_for(executor, seconds)
     resources = Resources(workers, executor, device, MAX_MEMORY, budget, progress)
-    found = _limited(linear, domain, False, max_regions, "max_regions", resources)
+    found = _limited(*_bounded(linear, domain)[0], False, max_regions, "max_regions", resources)
     return sum(outcome.regions for _, outcome in found)
 
 
@@ -109,9 +114,10 @@ def stream_regions(
     """
     resources = Resources(workers, executor, device, progress=progress)
     linear, notes = _prepared(net, domain, max_regions)
-    found = _limited(linear, domain, True, max_regions, "max_regions", resources)
+    searched, make = _bounded(linear, domain)
+    found = _limited(*searched, True, max_regions, "max_regions", resources)
     parts = (
-        (job.key, Partition(linear, domain, outcome.tree, outcome.resolution.tolerances, notes))
+        (job.key, make(outcome.tree, outcome.resolution.tolerances, notes))
         for job, outcome in found
         if outcome.tree and outcome.resolution
     )
@@ -129,7 +135,8 @@ def estimate_regions(net: Network, domain: Domain, *, device: str = "cpu") -> fl
 
     It is seldom off by a factor of 2. The layers run on ``device``.
     """
-    return Sizer(_prepared(net, domain, 1)[0], Resources(device=device)).estimate(domain)
+    (linear, domain), _ = _bounded(_prepared(net, domain, 1)[0], domain)
+    return Sizer(linear, Resources(device=device)).estimate(domain)
 
 
 @in_plain_torch
@@ -145,6 +152,7 @@ def fit_domain(
 
     ``device`` and ``seconds`` are as in ``partition``.
     """
+    check_domain(net, domain)
     linear, _ = _prepared(net, domain, regions)
     sizer = Sizer(linear, Resources(device=device, budget=Budget.of(seconds)))
     scale = sizer.fitting_scale(domain, regions)
@@ -195,17 +203,28 @@ def _joined(found: Iterable[tuple[Job, Outcome]]) -> tuple[CutTree, np.ndarray]:
 
 
 def _prepared(net: Network, domain: Domain, limit: int) -> tuple[Network, tuple[str, ...]]:
-    check_domain(net, domain)
-    if domain.dimension > MAX_DIMENSION:
+    check_domain(net, domain, may_be_unbounded=True)
+    if domain.dimension > MAX_DIMENSION and domain.is_bounded:
         other = either("a Slice", "--through")
         raise DomainError(
-            f"The box has {domain.dimension} free axes, and regions are found in at most "
-            f"{MAX_DIMENSION}. Fix some axes by making lower equal upper, or use {other}."
+            f"The {type(domain).__name__.lower()} has {domain.dimension} free axes, and regions "
+            f"are found in at most {MAX_DIMENSION}. Fix some axes of a box by making lower equal "
+            f"upper, or use {other}."
         )
     if not limit >= 1:
         raise UnrectifyError(f"The limit on regions is {limit}. Allow at least one.")
     linear, note = linear_part(net)
     return linear.to("cpu"), (note,) if note else ()  # A result keeps its network on the CPU.
+
+
+def _bounded(
+    net: Network, domain: Domain
+) -> tuple[tuple[Network, Domain], Callable[..., Partition]]:
+    """The network and the bounded domain to search, and what makes a partition of their tree."""
+    if not isinstance(domain, Polytope) or domain.is_bounded:
+        return (net, domain), partial(Partition, net, domain)
+    chart = Chart.of(net, domain)
+    return (chart.cone_net, chart.half_cube), partial(UnboundedPartition, net, domain, chart=chart)
 
 
 def _limited(
@@ -225,6 +244,9 @@ def _limited(
     def refuse(expected: float | None) -> NoReturn:
         if set_by is None:
             raise LimitError(f"The domain has more than {limit:,} regions.")
+        if isinstance(domain, HalfCube):
+            cause = f"The domain has more regions than the {limit:,} that {option(set_by)} allows."
+            raise LimitError(cause, remedy=_BOUND_IT)
         raise sizer.too_many(domain, limit, option(set_by), expected)
 
     def refuse_if_hopeless() -> None:
@@ -251,6 +273,9 @@ def _limited(
     except BudgetSpentError:
         if set_by is None:
             raise
+        if isinstance(domain, HalfCube):
+            cause = f"The time ran out after {count:,} of the domain's regions."
+            raise BudgetSpentError(cause, remedy=_BOUND_IT) from None
         raise sizer.too_slow(domain, count) from None
     check.finish()
 

@@ -16,6 +16,7 @@ from unrectify.regions.estimation.sizing import Sizer
 from unrectify.regions.partition import Partition
 from unrectify.regions.partitioning import try_partition
 from unrectify.support.budget import Budget, BudgetSpentError
+from unrectify.support.errors import DomainError
 from unrectify.support.sizes import STORED_VALUES
 from unrectify.support.summary import Presentable, Status, Summary
 
@@ -70,6 +71,9 @@ def sample_view(
     The domain has one or two dimensions. Outputs are taken before an output activation, unless a
     stated decision needs it.
     """
+    if len(domain.first_cell.cuts):
+        remedy = "Sample a box that holds it."
+        raise DomainError("A grid of samples does not fit into a polytope.", remedy=remedy)
     net = deciding_part(net) if net.decision and not net.decision.assumed else scores_of(net)
     budget = Budget.of(seconds)
     points = _affordable_points(net, domain, budget)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unrectify.domains.domain import Box, Domain
+from unrectify.domains.domain import AxisDomain, Domain
 from unrectify.graph.arrays import as_tensor
 from unrectify.graph.network import Network
 from unrectify.search.problem import Problem
@@ -98,11 +98,15 @@ def _outputs(net: Network, domain: Domain) -> Callable[[Tensor], Tensor]:
 
     net = net.with_operations({node.index: node.op.converted(convert) for node in net.nodes})
     centre, half = as_tensor(domain.centre), as_tensor(domain.half)
-    span = torch.from_numpy(domain.axes if isinstance(domain, Box) else domain.directions)
+    span = torch.from_numpy(domain.axes if isinstance(domain, AxisDomain) else domain.directions)
 
     def outputs_at(unit: Tensor) -> Tensor:
         start, moves = centre.expand(len(unit), -1), unit * half
-        x = start.index_add(1, span, moves) if isinstance(domain, Box) else start + moves @ span
+        x = (
+            start.index_add(1, span, moves)
+            if isinstance(domain, AxisDomain)
+            else start + moves @ span
+        )
         return net.forward(x.to(kind)).double()
 
     return outputs_at

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from unrectify.domains.domain import Box, Domain
+from unrectify.domains.domain import AxisDomain, Box, Domain
 from unrectify.numerics.rounding import TINY, gamma
 from unrectify.propagation.intervals import domain_bounds, output_bounds
 from unrectify.search.driver import Bounded, Expansion
@@ -19,7 +19,7 @@ def box_around(domain: Domain, low: np.ndarray, high: np.ndarray) -> Domain:
     """A domain that is proven to hold the inputs between these unit coordinates."""
     if (low == -1).all() and (high == 1).all():
         return domain
-    if isinstance(domain, Box):  # Its directions would be a large identity matrix.
+    if isinstance(domain, AxisDomain):  # Its directions would be a large identity matrix.
         lower, upper = domain.inputs_at(low), domain.inputs_at(high)
         sizes = domain.extent
     else:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from unrectify.domains.domain import Box
+from unrectify.domains.domain import Box, Polytope
 from unrectify.domains.properties import Case, Clause
 from unrectify.graph.network import Network
 from unrectify.numerics.number_types import representable
@@ -47,8 +47,10 @@ class Judge:
         return rational.ExactNetwork(net, None, budget).meets_at(clauses, point)
 
     def rounded(self, point: np.ndarray) -> np.ndarray:
-        """A near input of the box that float32 holds, on every axis where there is one."""
-        if not isinstance(box := self.case.domain, Box):
+        """A near input of the domain that float32 holds, on every axis where there is one."""
+        if isinstance(box := self.case.domain, Polytope):
+            return box.moved_inside(point[None], self.kind)[0]
+        if not isinstance(box, Box):
             return point
         return representable(point, box.lower, box.upper, self.kind)
 

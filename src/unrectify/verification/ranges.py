@@ -171,7 +171,7 @@ class _Extremes:
         groups = tuple((number,) for number in range(count))
         self.searcher = Searcher(Problem(self.net, domain, groups), resources)
         self.bounds, self.best = np.full(count, math.inf), np.full(count, -math.inf)
-        self.points = np.tile(domain.inputs_at(domain.first_cell.centre), (count, 1))
+        self.points = np.tile(domain.inner_point, (count, 1))
 
     def search(self, budget: Budget) -> None:
         self.consider(self.searcher.random_points())

@@ -143,10 +143,10 @@ class Searcher:
 
 
 def outputs_at(net: Network, domain: Domain, unit: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The inputs at those unit coordinates that lie in the domain, and the outputs there."""
-    unit, cuts = np.array(unit, dtype=np.float64, ndmin=2).clip(-1, 1), domain.first_cell.cuts
-    is_inside = (unit @ cuts[:, :-1].T + cuts[:, -1] >= 0).all(1) & ~np.isnan(unit).any(1)
-    points = domain.inputs_at(unit[is_inside])
+    """The inputs of the domain at or near those unit coordinates, and the outputs there."""
+    unit = np.array(unit, dtype=np.float64, ndmin=2).clip(-1, 1)
+    unit = domain.first_cell.pulled_in(unit[~np.isnan(unit).any(1)])
+    points = domain.moved_inside(domain.inputs_at(unit))
     return points, net(points) if len(points) else np.empty((0, net.output_size))
 
 

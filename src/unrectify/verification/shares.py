@@ -43,7 +43,7 @@ def violating_share(
 def _weights(cases: Sequence[Case]) -> list[float] | None:
     """The volumes of the domains, up to a factor, if they can be compared and do not overlap."""
     if len(cases) == 1:
-        return [1.0] if cases[0].domain.dimension else None
+        return [1.0] if cases[0].domain.dimension and cases[0].domain.is_bounded else None
     boxes = [case.domain for case in cases if isinstance(case.domain, Box)]
     if len(boxes) < len(cases) or len({box.axes.tobytes() for box in boxes}) > 1:
         return None

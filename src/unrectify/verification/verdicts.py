@@ -20,6 +20,7 @@ from unrectify.verification.monotonicity import search_trend
 from unrectify.verification.screening import screened
 from unrectify.verification.searching import in_turns
 from unrectify.verification.shares import violating_share
+from unrectify.verification.unbounded import UnboundedSearch
 
 _OUT_OF_TIME = "The time ran out before the property was decided. Allow more seconds."
 
@@ -129,7 +130,8 @@ def decide(
             if bound < 0:
                 findings.append(Finding(True, bound=bound))
             elif case.unsafe:
-                yield ClauseSearch(net, case, resources, runtime)
+                kind = ClauseSearch if case.domain.is_bounded else UnboundedSearch
+                yield kind(net, case, resources, runtime)
             yield from (_TrendSearch(net, case, own, resources, runtime) for own in case.trends)
 
     count = sum(bool(case.unsafe) + len(case.trends) for case in prop.cases)

@@ -11,15 +11,18 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch, Rectangle
+from matplotlib.patches import Patch, Polygon, Rectangle
 
 from unrectify.domains.domain import Domain
 from unrectify.graph.arrays import as_rows
 from unrectify.graph.decisions.decision import Decision
 from unrectify.lipschitz_bounds.region_slopes import region_constants
+from unrectify.regions.geometry.cells import Cells, path_to
 from unrectify.regions.geometry.classes import values_at
 from unrectify.regions.partition import Partition
+from unrectify.regions.partitioning import partition
 from unrectify.regions.sampling import SampledView
+from unrectify.regions.unbounded.partition import UnboundedPartition
 from unrectify.support.errors import DataError, DomainError, UnrectifyError
 from unrectify.support.files import PathLike
 from unrectify.support.workers import run_jobs
@@ -32,6 +35,8 @@ _BAND = 16  # The rows of pixels in one job.
 _DRAWN_EDGES = 60_000  # Past this many regions, edges are painted into the pixels.
 _CURVES = 10
 _TINT = 0.55
+_FRAME_REACH = 0.8  # From the middle of the vertices, as a share of their spread.
+_POINTLIKE = 1e-9  # A spread under this share of the coordinates is that of a single vertex.
 
 
 def draw_partition(
@@ -67,6 +72,18 @@ def draw_partition(
         points = as_rows(samples, regions.network.input_shape)[:]
         _mark(axes, regions.domain, points, labels, decision)
     return finished(axes.get_figure(root=True), path)  # type: ignore[arg-type]
+
+
+def draw_unbounded(
+    regions: UnboundedPartition, path: PathLike | None = None, **options: Any
+) -> Figure:
+    """Draw the ``regions`` in a frame around their vertices. ``options`` are those of any plot."""
+    check_drawable(regions.domain, "class", 0, 1)
+    low, high = (end(regions.vertices[0], 0) for end in (np.min, np.max))
+    reach = np.where(high - low > _POINTLIKE * np.abs(high), high - low, np.abs(high).clip(min=1))
+    frame = regions.chart.domain.near(low / 2 + high / 2, _FRAME_REACH * reach)
+    options["title"] = options.get("title") or f"{len(regions):,} regions (exact)"
+    return draw_partition(partition(regions.network, frame, regions.workers), path, **options)
 
 
 def draw_sampled(
@@ -171,7 +188,7 @@ def _edge_width(regions: int) -> float:
 def _draw_plane(axes: Axes, regions: Partition, colour: Colouring, output: int) -> None:
     centres = (np.arange(_PIXELS) + 0.5) * 2 / _PIXELS - 1
     points = np.stack(np.meshgrid(centres, centres), -1).reshape(-1, 2)
-    maps = regions.tree.maps
+    maps, earlier = regions.tree.maps, len(axes.images)
     decision = regions.network.decision if colour == "class" else None
     if decision:
         present = decision.precedence[regions.class_shares[decision.precedence] > 0]
@@ -190,6 +207,7 @@ def _draw_plane(axes: Axes, regions: Partition, colour: Colouring, output: int) 
 
     list(run_jobs(shade, None, range(0, _PIXELS, _BAND), regions.workers, None))
     field = region_constants(regions)[found] if colour == "slope" else field
+    field[found < 0] = field.flat[found.argmax()]  # Pixels outside a polytope must add no colour.
     if decision:
         _paint_classes(axes, regions.domain, field, decision, maps.shape[1])
     else:
@@ -203,6 +221,11 @@ def _draw_plane(axes: Axes, regions: Partition, colour: Colouring, output: int) 
         veil[1:, :, 3] += 0.2 * (np.diff(found, axis=0) != 0)
         veil[:, 1:, 3] += 0.2 * (np.diff(found, axis=1) != 0)
         axes.imshow(veil, **_placement(regions.domain))
+    if len((first := regions.domain.first_cell).cuts):
+        corners = regions.domain.from_unit(Cells.of_path(path_to(first)).outlines)
+        outline = axes.add_patch(Polygon(corners, fill=False, color="0.15"))
+        for image in axes.images[earlier:]:
+            image.set_clip_path(outline)
 
 
 def _placement(domain: Domain) -> dict[str, Any]:

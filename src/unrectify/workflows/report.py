@@ -75,7 +75,7 @@ def write_report(
     if prop is not None:
         check_decidable(net, prop)
         if domain is None and len(prop.cases) == 1 and prop.cases[0].domain.dimension:
-            domain = prop.box
+            domain = prop.box if prop.box.is_bounded else None
     if domain is not None:
         check_domain(net, domain)
     rows, tags = (None, None) if samples is None else labelled_samples(net, samples, labels)

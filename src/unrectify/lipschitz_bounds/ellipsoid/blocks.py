@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unrectify.domains.domain import Box, Domain
+from unrectify.domains.domain import AxisDomain, Domain
 from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
 from unrectify.graph.draft import Draft
@@ -100,10 +100,10 @@ def _on_coordinates(
     net: Network, domain: Domain | None, ranges: Ranges, ends: Ends
 ) -> tuple[Network, Ranges, Ends]:
     """The network as a function of the domain's coordinates, so that no other change counts."""
-    if domain is None or (isinstance(domain, Box) and domain.dimension == net.input_size):
+    if domain is None or (isinstance(domain, AxisDomain) and domain.dimension == net.input_size):
         return net, ranges, ends
     draft = Draft((domain.dimension,), "coordinates")
-    if isinstance(domain, Box):
+    if isinstance(domain, AxisDomain):
         positions = np.full(net.input_size, -1)
         positions[domain.axes] = np.arange(domain.dimension)
         inputs = draft.gather(draft.input, positions, domain.origin)

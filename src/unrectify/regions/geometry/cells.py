@@ -44,6 +44,10 @@ def path_to(first: FirstCell) -> np.ndarray:
     return np.vstack([root, np.column_stack([first.cuts, tolerances])])
 
 
+def volume_of(first: FirstCell) -> float:
+    return float(Cells.of_path(path_to(first)).volumes[0])
+
+
 def working_pool(dimension: int, sizes: BufferSizes) -> Vertices:
     """A buffer for the cells along one path of cuts. Untouched pages cost nothing."""
     return Vertices.empty(dimension, (1024 << dimension) * sizes["pool"], sizes["words"])

@@ -156,6 +156,10 @@ class CutTree:
 
     def path(self, region: int) -> np.ndarray:
         """The planes that cut a region out of the cube."""
+        return self.cuts_to(region)[:, :-1]
+
+    def cuts_to(self, region: int) -> np.ndarray:
+        """The same planes, each with its tolerance."""
         leaf, node, nodes = self.leaves[region], 0, []
         while node <= leaf:
             if node + self.spans[node] > leaf:
@@ -163,7 +167,7 @@ class CutTree:
                 node += 1
             else:
                 node += self.spans[node]
-        return self.planes[nodes[1:], :-1]
+        return self.planes[nodes[1:]]
 
     @cached_property
     def _regions(self) -> np.ndarray:

@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from unrectify.domains.domain import KINDS, Domain, check_domain
+from unrectify.domains.domain import KINDS, Box, Domain, Everywhere, Polytope, check_domain
 from unrectify.graph.network import Network
 from unrectify.graph.storage import describe_network, restore_network
 from unrectify.graph.structure import is_piecewise_linear
 from unrectify.regions.geometry.tree import CutTree
 from unrectify.regions.partition import Partition
 from unrectify.regions.storage.checks import check_arrays, check_cover, check_maps, separate_trees
+from unrectify.regions.unbounded.chart import Chart
+from unrectify.regions.unbounded.partition import UnboundedPartition
 from unrectify.support.errors import DataError, DomainError, first_line
 from unrectify.support.files import PathLike, existing_file, expanded, filling, replacing
 from unrectify.support.suffixes import PARTITION
@@ -90,7 +92,17 @@ def _shared_content(partition: Partition) -> tuple[dict[str, Any], dict[str, Any
         raise DomainError(f"The file format has no {kind}. Use one of {', '.join(KINDS)}.")
     network, arrays = describe_network(partition.network)
     header = {"format": FORMAT, "version": VERSION, "domain": kind, "notes": partition.notes}
-    return header | {"network": network}, {"domain": partition.domain.definition(), **arrays}
+    return header | {"network": network}, _domain_arrays(partition) | arrays
+
+
+def _domain_arrays(partition: Partition) -> dict[str, Any]:
+    """A polytope's coordinates come from a solver, which might choose others on another machine."""
+    if not isinstance(domain := partition.domain, Polytope):
+        return {"domain": domain.definition()}
+    rows = {"domain": np.column_stack([domain.A, domain.b])}
+    if isinstance(partition, UnboundedPartition):
+        return rows | {"scales": partition.chart.scales}
+    return rows | {"box": [domain.low, domain.high]}
 
 
 def _own_arrays(partition: Partition) -> dict[str, Any]:
@@ -139,9 +151,11 @@ class _Shared:
     domain: Domain
     notes: tuple[str, ...]
     parts: list[dict[str, int]] | None
+    chart: Chart | None
 
     def arrays(self, file: Path, with_maps: bool = True) -> tuple[CutTree, np.ndarray]:
-        outputs, dimension = self.network.output_size, self.domain.dimension
+        dimension = len(self.chart.axes) + 1 if self.chart else self.domain.dimension
+        outputs = self.network.output_size
         with _refusing_damage(file), np.load(file, allow_pickle=False) as arrays:
             fields = [np.ascontiguousarray(arrays[key]) for key in _TREE[: 3 + with_maps]]
             if not with_maps:
@@ -155,7 +169,8 @@ class _Shared:
         if self.version == 1:  # It has no checksums.
             with _refusing_damage(file):
                 check_maps(tree, tolerances, self.network, self.domain)
-        return Partition(self.network, self.domain, tree, tolerances, self.notes)
+        content = self.network, self.domain, tree, tolerances, self.notes
+        return UnboundedPartition(*content, chart=self.chart) if self.chart else Partition(*content)
 
 
 def _covers(regions: Partition) -> bool:
@@ -184,22 +199,35 @@ def _read_shared(file: Path) -> _Shared:
                     f"{file} has format version {version}, and this unrectify reads up to "
                     f"{VERSION}. Upgrade it."
                 )
-            network, domain = _network_and_domain(header, arrays)
+            network, domain, chart = _network_and_domain(header, arrays)
         if not (isinstance(notes, list) and all(isinstance(note, str) for note in notes)):
             raise ValueError("its notes are not text")
         for name, checksum in header["checksums"].items() if version > 1 else ():
             if found[name] != checksum:
                 raise ValueError(f"its array {name!r} is not the one that was saved")
-    return _Shared(version, network, domain, tuple(notes), header.get("parts"))
+    return _Shared(version, network, domain, tuple(notes), header.get("parts"), chart)
 
 
-def _network_and_domain(header: dict[str, Any], arrays: Any) -> tuple[Network, Domain]:
+def _network_and_domain(
+    header: dict[str, Any], arrays: Any
+) -> tuple[Network, Domain, Chart | None]:
     network = restore_network(header["network"], arrays)
     if not is_piecewise_linear(network):
         raise ValueError("its network is not piecewise linear")
-    domain = KINDS[header["domain"]](*arrays["domain"])
-    check_domain(network, domain)
-    return network, domain
+    kind, vectors = KINDS[header["domain"]], arrays["domain"]
+    if not issubclass(kind, Polytope):
+        check_domain(network, domain := kind(*vectors))
+        return network, domain, None
+    rows, limits = vectors[:, :-1], vectors[:, -1]
+    polytope = Everywhere(rows.shape[1]) if kind is Everywhere else Polytope(rows, limits)
+    check_domain(network, polytope, may_be_unbounded=True)
+    if "box" in arrays:
+        check_domain(network, box := Box(*arrays["box"]))
+        return network, polytope.within(*np.reshape([box.low, box.high], (2, rows.shape[1]))), None
+    scales = arrays["scales"].astype(np.float64)
+    if scales.shape != (network.input_size,) or not 0 <= scales.min() <= scales.max() < np.inf:
+        raise ValueError("it needs one finite scale for each input, and none below zero")
+    return network, polytope, Chart(network, polytope, scales)
 
 
 def _part_files(folder: Path, shared: _Shared) -> list[Path]:

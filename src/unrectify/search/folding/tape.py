@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unrectify.domains.domain import Box, Domain
+from unrectify.domains.domain import AxisDomain, Domain
 from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
 from unrectify.graph.ops import Shape, flat
@@ -93,7 +93,7 @@ class Tape:
     def input(self, domain: Domain, shape: Shape) -> Value:
         ends, half = np.maximum(np.abs(domain.low), np.abs(domain.high)), as_tensor(domain.half)
         centre, rounding = as_tensor(domain.centre), gamma(domain.origin.size + len(half) + 8)
-        if isinstance(domain, Box):
+        if isinstance(domain, AxisDomain):
             slack = as_tensor(rounding * np.abs(domain.points(ends)) + TINY)
             variables = Variables(0, torch.from_numpy(domain.axes), half)
             step = Step((), no_inputs, centre, slack, variables)

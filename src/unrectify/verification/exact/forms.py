@@ -11,7 +11,7 @@ from fractions import Fraction
 import numpy as np
 import torch
 
-from unrectify.domains.domain import Box, Domain
+from unrectify.domains.domain import AxisDomain, Domain
 from unrectify.graph import ops
 from unrectify.graph.network import Network, Node
 from unrectify.graph.node import Unit
@@ -121,7 +121,7 @@ class Forms:
                     pending.setdefault(source, []).append(own)
 
     def _input(self, _: ops.Input, node: Node, factors: Exact) -> tuple[Form, list[Exact]]:
-        if isinstance(self.domain, Box):  # Its directions would be a large identity matrix.
+        if isinstance(self.domain, AxisDomain):  # Its directions would be a large identity matrix.
             along = factors[0][self.domain.axes], factors[1]
         else:
             directions, below = as_exact(self.domain.directions)

@@ -7,11 +7,12 @@ depends on the units that matter, and not on the size of the network or the numb
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from fractions import Fraction
-from typing import NamedTuple, cast
+from functools import cached_property
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from unrectify.domains.domain import Domain
+from unrectify.domains.domain import Domain, Polytope
 from unrectify.graph import ops
 from unrectify.graph.network import Network
 from unrectify.graph.node import Unit
@@ -45,9 +46,12 @@ class ExactSearch:
 
         They are rounded to float64 after they have been found.
         """
-        low, high = (self._coordinates(ends) for ends in (part.low, part.high))
-        ranges = input_ranges(self.net, box_around(self.domain, part.low, part.high))
-        forms = Forms(self.weights, self.domain, ranges, part.sides, budget)
+        low = high = [None] * self.domain.dimension
+        box = None  # An unbounded domain has no parts.
+        if self.domain.is_bounded:
+            low, high = (self._coordinates(ends) for ends in (part.low, part.high))
+            box = box_around(self.domain, part.low, part.high)
+        forms = Forms(self.weights, self.domain, input_ranges(self.net, box), part.sides, budget)
         program = _Program(forms, low, high)
         last = len(self.net.nodes) - 1
         for output, value, strict in levels:
@@ -55,22 +59,27 @@ class ExactSearch:
             program.require(Inequality(form, strict))
         if program.simplex.solve(program.required) is None:
             return  # The units' ranges settle it, without the forms of the part's sides.
-        for inequality in (*self._cuts(), *self._sides(part, forms)):
+        for inequality in (*self._rows, *self._sides(part, forms)):
             program.require(inequality)
         for point in program.solutions():
-            yield self.domain.points([float(point[Unit(0, axis)]) for axis in range(len(low))])
+            coordinates = [float(point[Unit(0, axis)]) for axis in range(len(low))]
+            yield self.domain.moved_inside(self.domain.points([coordinates]))[0]
 
-    def _coordinates(self, unit: np.ndarray) -> list[Fraction]:
+    def _coordinates(self, unit: np.ndarray) -> list[Any]:
         ends = zip(*(map(Fraction, x.tolist()) for x in (self.domain.low, self.domain.high, unit)))
         return [(low * (1 - u) + high * (1 + u)) / 2 for low, high, u in ends]
 
-    def _cuts(self) -> Iterator[Inequality]:
-        ends = [(Fraction(a), Fraction(b)) for a, b in zip(self.domain.low, self.domain.high)]
-        for *factors, constant in self.domain.first_cell.cuts.tolist():
-            slopes = [2 * Fraction(factor) / (b - a) for factor, (a, b) in zip(factors, ends)]
-            shift = sum(slope * (a + b) / 2 for slope, (a, b) in zip(slopes, ends))
-            terms: dict = {Unit(0, axis): slope for axis, slope in enumerate(slopes) if slope}
-            yield Inequality(Form(terms, Fraction(constant) - shift))
+    @cached_property
+    def _rows(self) -> list[Inequality]:
+        """A polytope's own rows. The cuts of its first cell are rounded outwards."""
+        if not isinstance(self.domain, Polytope):
+            return []
+        found = []
+        for row, limit in zip(self.domain.A, self.domain.b.tolist()):
+            axes = np.flatnonzero(row).tolist()
+            terms: dict = {Unit(0, axis): -Fraction(row[axis]) for axis in axes}
+            found.append(Inequality(Form(terms, Fraction(limit))))
+        return found
 
     def _sides(self, part: Part, forms: Forms) -> Iterator[Inequality]:
         for (index, position, number), side in part.sides.items():
@@ -83,13 +92,14 @@ class ExactSearch:
 class _Program:
     """Inequalities on the coordinates and on units, each of which must lie on its graph."""
 
-    def __init__(self, forms: Forms, low: list[Fraction], high: list[Fraction]) -> None:
+    def __init__(self, forms: Forms, low: list[Any], high: list[Any]) -> None:
         self.forms, self.nodes, self.simplex = forms, forms.net.nodes, Simplex(forms.budget)
         self.required: list[Inequality] = []
         self.graphs: dict[Unit, Graph] = {}
         self.unrelaxed: list[Unit] = []
         self.corners: list[dict[Hashable, Fraction]] = [
-            {Unit(0, axis): end for axis, end in enumerate(ends)} for ends in (high, low)
+            {Unit(0, axis): end or Fraction(0) for axis, end in enumerate(ends)}
+            for ends in (high, low)
         ]
         for axis, ends in enumerate(zip(low, high)):
             self.simplex.declare(Unit(0, axis), *ends)

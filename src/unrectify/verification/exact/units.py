@@ -72,6 +72,8 @@ def _piecewise(op: ops.Piecewise, node: Node, position: int, forms: Forms) -> Gr
         if number < len(lines) - 1 and end is not None:
             sides += (Inequality(z.mapped(-1, end)),)
         graph.pieces.append(sides)
+    if op.is_relu and not _corners(op, node, position, forms):
+        graph.relaxation.append(Inequality(h - z))
     for sign in (1, -1):
         corners = [(x, sign * y) for x, y in _corners(op, node, position, forms)]
         for slope, offset in _lines_below(corners):
