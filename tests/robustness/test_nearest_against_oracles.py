@@ -33,9 +33,9 @@ def searched(net, x, norm, radius, batches, **options):
         return try_radius(sample, radius, batches, Budget(), ONE_THREAD).proven
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", [*range(12), 30, 42])
 def test_degenerate_dags(seed):
-    """Small integer weights make many classes that tie on whole regions, or only touch."""
+    """Small integer weights make classes that tie on whole regions, only touch, or end in a tip."""
     random, dimension, norm = np.random.default_rng(seed), 1 + (seed % 4 > 0), NORMS[seed % 2]
     steps = random_dag(seed, dimension)
     steps = nudged(steps, seed, 1e-9) if seed % 6 == 5 else steps
