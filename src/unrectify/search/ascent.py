@@ -21,7 +21,7 @@ _CULLS = (12, 24)
 _STEPS_FOR_ROOM = 6
 _LEAST_CLIMBERS, _MOST_CLIMBERS, _MULTIPLY_ADDS = 4, 128, 1 << 26
 # Points keep this share of the way from a cut to the centre, so that rounding leaves them inside.
-_INSET = 1e-9
+_INSET = 1e-12
 
 
 @in_plain_torch

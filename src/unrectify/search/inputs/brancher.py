@@ -6,7 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from unrectify.graph.arrays import as_tensor
 from unrectify.numerics.rounding import TINY_PRODUCT, gamma
+from unrectify.search.ascent import inside
 from unrectify.search.driver import Bounded, Expansion
 from unrectify.search.inputs.cells import CONSTRAINTS, FEWEST_OPEN, GROUP, OPEN, Cell
 from unrectify.search.inputs.curves import describe
@@ -21,12 +23,31 @@ from unrectify.support.budget import Budget
 # The work in one call, in about nanoseconds. A large system gets more, since each call starts from
 # the whole of it.
 _LEAST_EFFORT, _MOST_EFFORT = 2e7, 2e8
+_MOST_AXES = 48  # Even an axis that is never halved is a column of every linear program.
+_NEGLIGIBLE = 0.03  # Axes that together have this share of the effect on the units do not matter.
+_LARGEST = 1.5e10  # With so many units times weights, one cell takes over a second.
 _SPLITS = 24  # The constraints that are reserved for splits along units' boundaries.
 
 
 def suits(system: System) -> bool:
-    """Whether this search is likely to be quicker than one that splits units."""
-    return system.dimension <= 12
+    """Whether this search is likely to be quicker than one that splits units.
+
+    Its cells multiply with the axes that matter, and the other's with the units. The limits are
+    where their times met on random and trained networks.
+    """
+    dimension, layers = system.dimension, system.layers
+    units = sum(len(layer.sources) for layer in layers)
+    if dimension > _MOST_AXES:
+        return False
+    if units * sum(int(layer.rows.weight.count_nonzero()) for layer in layers) > _LARGEST:
+        return False
+    effects = np.zeros(dimension)
+    for rows in (layer.rows for layer in layers if layer.rows.first < dimension):
+        own = np.abs(rows.weight.numpy()[:, : dimension - rows.first]).sum(0)
+        effects[rows.first : rows.first + len(own)] += own
+    axes = int((np.sort(effects).cumsum() > _NEGLIGIBLE * effects.sum()).sum())
+    curves = sum(len(layer.sources) for layer in layers if layer.curve)
+    return axes <= 8 or (axes <= 12 and units > 10 * axes) or (axes <= 20 and 2 * curves > units)
 
 
 class InputBrancher:
@@ -48,7 +69,7 @@ class InputBrancher:
         self.task = _task(system, groups)
         lower, upper = system.outputs.lower.numpy(), system.outputs.upper.numpy()
         self.margins = [(lower[list(group)].min(), upper[list(group)].min()) for group in groups]
-        self.centre = problem.domain.first_cell.centre
+        self.domain = problem.domain
         effort = 2.5 * len(self.rows.weights) * len(self.sources)
         self.effort = min(max(effort, _LEAST_EFFORT), _MOST_EFFORT)
         constraint_bytes = 8 * self.task.many_constraints * (dimension + 3)
@@ -62,11 +83,12 @@ class InputBrancher:
     ) -> Expansion[Cell]:
         work = new_workspace(self.dimension, self.curves, self.underflow)
         task = self.task._replace(floor=float(floor), seed=hash(cells[0][0]) % 2**40)
-        turn = Turn(self.rows, work, task, self.effort)
+        turn = Turn(self.rows, work, task, min(self.effort, 1e9 * budget.seconds_left))
         for bound, cell in cells:
             turn.take(bound, cell)
         if work.witness[-1] > -math.inf:
-            turn.result.witnesses = [self._inside(work.witness[:-1])]
+            points = inside(self.domain, as_tensor(work.witness[None, :-1]))
+            turn.result.witnesses = list(points.numpy())
         return turn.result
 
     def locate(self, cell: Cell) -> Part:
@@ -84,14 +106,6 @@ class InputBrancher:
         counts[[GROUP, CONSTRAINTS, FEWEST_OPEN]] = group, len(cuts), len(low)
         states = np.full(len(low), OPEN, np.int8)
         return float(high[self.dimension]), Cell(low, high, states, cuts, counts)
-
-    def _inside(self, point: np.ndarray) -> np.ndarray:
-        """Move a point towards the domain's centre, as far as rounding may have put it outside."""
-        cuts = self.task.cuts
-        weights, offsets = cuts[:, :-3], cuts[:, -2] - cuts[:, -1]
-        here, there = weights @ point + offsets, weights @ self.centre + offsets
-        share = np.max(here[here < 0] / (here - there)[here < 0], initial=0.0)
-        return point + share * (self.centre - point)
 
 
 def _task(system: System, groups: Sequence[Sequence[int]]) -> Task:

@@ -8,7 +8,7 @@ from unrectify.search.inputs.cells import CONSTRAINTS, OPEN, Cell, copy_numbers,
 from unrectify.search.inputs.curves import KIND, RELU
 from unrectify.search.inputs.ranges import measure_row, row_slack
 from unrectify.search.inputs.rows import Span, SparseRows, add_row, place_row
-from unrectify.search.inputs.simplex import Tableau, best_coordinate, maximise
+from unrectify.search.inputs.simplex import Tableau, best_coordinate, maximise, plain_slack
 from unrectify.search.inputs.substitution import rounding_of, substitute
 from unrectify.search.inputs.workspace import Workspace
 
@@ -107,7 +107,8 @@ def bound_by_mix(
     store(work.slack, 0, slack)
     substitute(rows, span, span.end, work, LANES)
     _add_bounds(cell, work, LANES)
-    return max(slack, _solve(cell, work, tableau))
+    own = work.forms[LANES - 1, -1]
+    return max(slack, plain_slack(_solve(cell, work, tableau), own))
 
 
 @inlined
@@ -154,7 +155,7 @@ def drop_implied(cell: Cell, work: Workspace, tableau: Tableau, thorough: bool) 
         form[-1] = 0.0
         others = count if thorough else 0
         violation, slack = maximise(tableau, form, cell.low, cell.high, constraints, others)
-        if violation > 2 * slack:
+        if violation > 2 * plain_slack(slack, work.forms[1, -1]):
             copy_numbers(constraints[row], constraints[count])
             copy_numbers(work.forms[1], constraints[row])
             row, count = row + 1, count + 1

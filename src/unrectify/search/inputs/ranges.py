@@ -10,7 +10,7 @@ from unrectify.search.inputs.blocks import LANES, store
 from unrectify.search.inputs.cells import CONSTRAINTS, OFF, ON, OPEN, Cell, margin_axis
 from unrectify.search.inputs.curves import KIND, RELU, enclose
 from unrectify.search.inputs.rows import Span, SparseRows
-from unrectify.search.inputs.simplex import Tableau, maximise
+from unrectify.search.inputs.simplex import Tableau, maximise, plain_slack
 from unrectify.search.inputs.substitution import rounding_of, substitute
 from unrectify.search.inputs.workspace import ABOVE, BELOW, NOISE, SLOPE, Workspace
 
@@ -118,7 +118,7 @@ def _narrow_by_forms(
             form, count = work.forms[lane + is_lower], cell.counts[CONSTRAINTS]
             end, slack = maximise(tableau, form, cell.low, cell.high, cell.constraints, count)
             low, high = (-end, np.inf) if is_lower else (-np.inf, end)
-            _narrow(cell, work, variable, low, high, slack)
+            _narrow(cell, work, variable, low, high, plain_slack(slack, form[-1]))
     _note_shares(cell, work, variable, lane)
 
 

@@ -31,7 +31,8 @@ from unrectify.search.inputs.witnesses import evaluate, note_best, scatter_point
 from unrectify.search.inputs.workspace import Workspace
 
 _ONLY_ROUNDING = 4.0  # A cell is stuck if its bound is within so many times its slack of the truth.
-_FEW_UNITS = 6  # With no more open units than this, a cell is split along their boundaries.
+_FEW_UNITS = 5  # A cell is split along boundaries with so many open units for each axis,
+_PATIENCE = 0.1  # and also after so many halvings for each open unit have made none stable.
 _WORTH_REDUCING = 0.85  # The largest share of a system's units that a smaller system keeps.
 _SHRUNK = 0.4  # A box that keeps less than this share of its volume is bounded again, unsplit.
 _SAMPLING = 0.04  # The share of the work that goes into random points of the whole domain.
@@ -97,7 +98,9 @@ def _is_time_for_units(cell: Cell, remaining: int) -> bool:
     counts = cell.counts
     counts[STALLED] = 0 if remaining < counts[FEWEST_OPEN] else counts[STALLED] + 1
     counts[FEWEST_OPEN] = min(remaining, counts[FEWEST_OPEN])
-    return remaining <= _FEW_UNITS or counts[STALLED] > margin_axis(cell) * np.log2(remaining / 2)
+    dimension = margin_axis(cell)
+    patience = min(_PATIENCE * remaining, dimension * np.log2(remaining))
+    return remaining <= _FEW_UNITS * dimension or counts[STALLED] > patience
 
 
 @compact

@@ -15,6 +15,7 @@ from unrectify.numerics.rounding import TINY_PRODUCT, gamma
 
 _gamma = inlined(gamma)
 _CANCELLED = 1e-12  # A difference this far below its terms is taken for zero.
+_PIVOT = 1e-10  # The least share of a row's scale that a pivot must be able to move it by.
 _MET = 1e-15  # A violation this far below its variable's scale is ignored.
 
 
@@ -29,7 +30,7 @@ class Tableau(NamedTuple):
     basic: np.ndarray  # The variable of each row,
     nonbasic: np.ndarray  # and of each column.
     extent: np.ndarray
-    scale: np.ndarray  # What a variable's violation is compared with.
+    scale: np.ndarray  # How much a variable changes across the box.
     from_top: np.ndarray  # Whether an axis is measured downwards.
     multipliers: np.ndarray  # The last solution: one for each constraint.
     combined: np.ndarray  # The objective plus the multiplied constraints.
@@ -100,28 +101,48 @@ def _leaving_row(tableau: Tableau, count: int) -> int:
 
 
 @inlined
+def _move_across(tableau: Tableau, count: int, column: int) -> None:
+    """Move a nonbasic axis to the other end of the box."""
+    entries, axis = tableau.entries, tableau.nonbasic[column]
+    for row in range(count + 1):
+        entries[row, len(tableau.nonbasic)] += entries[row, column] * tableau.extent[axis]
+        entries[row, column] = -entries[row, column]
+    tableau.from_top[axis] = not tableau.from_top[axis]
+
+
+@inlined
+def _give_up_row(tableau: Tableau, count: int, row: int) -> None:
+    """Go on without a row that only rounding makes impossible, as between two equal planes."""
+    tableau.scale[tableau.basic[row]] = np.inf
+    axes = len(tableau.nonbasic)
+    for column in range(axes):
+        if tableau.nonbasic[column] < axes and tableau.entries[count, column] > 0:
+            _move_across(tableau, count, column)
+
+
+@inlined
 def _entering_column(tableau: Tableau, count: int, leaving: int) -> int:
     """The cheapest column that can raise the leaving row to 0, or -1 if none can.
 
-    Cheaper axes that are too short for that move to their other end. So no pivot is tiny.
+    Cheaper axes that are too short for that move to their other end.
     """
     entries, axes = tableau.entries, len(tableau.nonbasic)
+    least = _PIVOT * tableau.scale[tableau.basic[leaving]]
     while True:
-        cheapest, entering = np.inf, -1
+        cheapest, furthest, entering = np.inf, 0.0, -1
         for column in range(axes):
             gain = entries[leaving, column]
-            if gain > 0 and -entries[count, column] < cheapest * gain:
-                cheapest, entering = -entries[count, column] / gain, column
+            reach = gain * tableau.scale[tableau.nonbasic[column]]
+            if reach > least:
+                price = max(-entries[count, column], 0.0) / gain
+                if price < cheapest or (price == cheapest and reach > furthest):
+                    cheapest, furthest, entering = price, reach, column
         if entering < 0:
             return -1
-        variable = tableau.nonbasic[entering]
-        extent = tableau.extent[variable]
+        extent = tableau.extent[tableau.nonbasic[entering]]
         if not entries[leaving, axes] + entries[leaving, entering] * extent < 0:
             return entering
-        for row in range(count + 1):
-            entries[row, axes] += entries[row, entering] * extent
-            entries[row, entering] = -entries[row, entering]
-        tableau.from_top[variable] = not tableau.from_top[variable]
+        _move_across(tableau, count, entering)
 
 
 @inlined
@@ -211,14 +232,24 @@ def maximise(
         if leaving < 0:
             break
         entering = _entering_column(tableau, count, leaving)
-        if entering < 0:
-            _read_multipliers(tableau, count, leaving)
-            if _certify(tableau, objective, 0.0, low, high, constraints, count)[0] < 0:
-                return -np.inf, 0.0
-            break
-        _pivot(tableau, count, leaving, entering)
+        if entering >= 0:
+            _pivot(tableau, count, leaving, entering)
+            continue
+        _read_multipliers(tableau, count, leaving)
+        if _certify(tableau, objective, 0.0, low, high, constraints, count)[0] < 0:
+            return -np.inf, 0.0
+        _give_up_row(tableau, count, leaving)
     _read_multipliers(tableau, count, count)
     return _certify(tableau, objective, 1.0, low, high, constraints, count)
+
+
+@inlined
+def plain_slack(slack: float, own: float) -> float:
+    """The slack of a bound, without what nearly parallel constraints add to its form's ``own``.
+
+    They can magnify rounding without limit, but splitting the cell still gets rid of that.
+    """
+    return min(slack, 1e3 * own)
 
 
 @inlined
