@@ -1,4 +1,4 @@
-"""The networks that benchmarks name: seeded ones, ResNet-18, and files in a folder."""
+"""The networks that benchmarks name: seeded ones, ResNets, and files in a folder."""
 
 import runpy
 from pathlib import Path
@@ -13,7 +13,7 @@ seeded = SimpleNamespace(**runpy.run_path(str(TESTS / "seeded.py")))
 
 
 def network(name: str, folder: Path) -> ur.Network:
-    if name == "resnet18":
-        definition = runpy.run_path(str(TESTS / "resnet18.py"))
-        return ur.load(definition["pretrained"](), torch.zeros(1, 3, 224, 224))
+    if name.startswith("resnet"):
+        definition = runpy.run_path(str(TESTS / "resnets.py"))
+        return ur.load(definition["pretrained"](name), torch.zeros(1, 3, 224, 224))
     return seeded.mlp(name) if name.startswith("mlp") else ur.load(folder / f"{name}.onnx")

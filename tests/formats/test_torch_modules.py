@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 import onnx
 import pytest
-import resnet18
+import resnets
 import torch
 from torch import nn
 from torch.nn import functional as F
@@ -253,7 +253,7 @@ def test_refusals(call, cause):
 
 def test_pretrained_resnet18():
     try:
-        module = resnet18.pretrained()
+        module = resnets.pretrained("resnet18")
     except OSError:
         pytest.skip("the weights of timm/resnet18.a1_in1k cannot be downloaded")
     net = ur.load(module, torch.zeros(1, 3, 224, 224))
