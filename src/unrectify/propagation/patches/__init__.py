@@ -1,0 +1,1 @@
+"""Generators that are zero outside a small window of a tensor, and the operations on them."""
