@@ -67,9 +67,10 @@ def test_few_regions_are_counted_exactly():
     assert ur.estimate_regions(branching(), cube(2)) == ur.count_regions(branching(), cube(2))
 
 
-def test_the_mean_of_small_samples_is_the_true_count():
+def test_the_mean_of_small_samples_is_the_true_count(monkeypatch):
+    monkeypatch.setattr(probing, "_MOST_CELLS", 16)
     net = branching()
-    estimates = [probed_count(net, cube(2), UNLIMITED, 16, seed) for seed in range(60)]
+    estimates = [probed_count(net, cube(2), UNLIMITED, seed) for seed in range(60)]
     error = np.std(estimates) / np.sqrt(len(estimates))
     count = ur.count_regions(net, cube(2))
     assert abs(np.mean(estimates) - count) < 3.5 * error < 0.2 * count

@@ -147,3 +147,15 @@ def test_a_plane_that_comes_again_with_a_finer_tolerance_makes_no_empty_region()
     regions = ur.partition(build(steps, 3), cube(3))
     check_tiling(regions)
     assert np.diff(regions.vertices[1]).min() > 3
+
+
+@pytest.mark.parametrize("angle", np.arange(8) / 3)
+def test_the_tip_of_a_narrow_wedge_is_no_region(angle):
+    """Three lines through one point, which rounding moves. The two close ones cut first."""
+    angles = angle + np.array([0, 3e-5, 1.5])
+    weight, builder = np.column_stack([np.cos(angles), np.sin(angles)]), ur.Builder(2)
+    net = builder.build(builder.relu(builder.dense(builder.input, weight, weight @ [-0.3, 0.4])))
+    regions = ur.partition(net, cube(2))
+    assert len(regions) == 6
+    assert regions.volumes.sum() == pytest.approx(4, rel=1e-12)
+    assert regions.locate([[0.3, -0.4]]) >= 0

@@ -1,12 +1,11 @@
 """One job of a partition: search one cell, and hand back what is left of it as new jobs.
 
-A job is only the path of cuts that leads to its cell. Jobs stop after a fixed number of regions,
-never after a time, so the result does not depend on who runs them.
+A job is the path of cuts that leads to its cell, with the small system that its parent's search had
+come to there. Jobs stop by their number of regions, never after a time, so the result does not
+depend on who runs them.
 """
 
 import dataclasses
-import threading
-import weakref
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,17 +13,15 @@ import numpy as np
 from unrectify.domains.domain import Domain
 from unrectify.graph.network import Network
 from unrectify.regions.enumeration.checking import Resolution
+from unrectify.regions.enumeration.workspace import known_sizes, workspace
 from unrectify.regions.fold.folding import FoldLimits, System, fold
-from unrectify.regions.geometry.cells import Cells, working_pool
+from unrectify.regions.geometry.cells import Cells
 from unrectify.regions.geometry.tree import CutTree
 from unrectify.regions.kernels import buffers
 from unrectify.regions.kernels.buffers import BufferSizes, with_growing_buffers
 from unrectify.regions.kernels.cuts import DEFERRED, INNER, REGION, Cell, Found
-from unrectify.regions.kernels.exact import Exact
-from unrectify.regions.kernels.lanes import aligned
-from unrectify.regions.kernels.refold import Scratch
-from unrectify.regions.kernels.search import FRAME_FIELDS, Policy, Stack, search
-from unrectify.regions.kernels.system import Rows, Trail
+from unrectify.regions.kernels.search import Policy, search
+from unrectify.regions.kernels.system import Rows
 from unrectify.regions.kernels.tree import count_spans
 from unrectify.support.budget import Budget
 
@@ -32,10 +29,9 @@ from unrectify.support.budget import Budget
 _FIRST_JOB_REGIONS = 2048
 _JOB_REGIONS = 1 << 16
 _JOB_MAP_VALUES = 1 << 23
-_FOLD_ROWS = 4096
+_FOLD_ROWS = 8192
+_WIDE_LAYER = 4096
 _NO_LIMIT = 1 << 62
-
-_local = threading.local()
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +49,8 @@ class Task:
         if isinstance(self.source, System):
             return self.source
         # Halving a segment halves its unstable units, so small folds suit a wide network there.
-        is_wide = max(node.size for node in self.source.nodes) > _FOLD_ROWS
-        max_rows = _FOLD_ROWS // (8 if self.domain.dimension == 1 and is_wide else 1)
+        is_wide = max(node.size for node in self.source.nodes) > _WIDE_LAYER
+        max_rows = _FOLD_ROWS // (16 if self.domain.dimension == 1 and is_wide else 1)
         corners = Cells.of_path(job.path, job.is_local).points
         limits = FoldLimits(min_rows, max(min_rows, max_rows), self.max_values, self.budget)
         return fold(self.source, self.domain, corners, self.with_maps, limits, job.is_local)
@@ -62,7 +58,7 @@ class Task:
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """``key`` orders the results. ``system`` is the fold of its cell, if that is at hand.
+    """``key`` orders the results. ``system`` holds on its cell. Without one, the task gives it.
 
     A job ``is_local`` where errors grew too far on a larger cell. Its own cell is then exact, and
     has tolerances of its own.
@@ -92,12 +88,13 @@ class Outcome:
 def run_job(task: Task, job: Job) -> Outcome:
     with buffers.stopped_by(task.stop):
         system = job.system or task.fold(job)
-        found, nodes, regions = _search(task, job, system)
+        found, rows, nodes, regions = _search(task, job, system)
         kinds, resolution = found.kinds[:nodes], system.resolution
         unfinished = np.flatnonzero(kinds == DEFERRED if resolution else kinds != INNER).tolist()
+        systems = _handed_down(task, system, rows, found.systems[unfinished])
         jobs = [
-            Job((*job.key, i), _path_to(found, node), None, job.is_local or system.is_magnified)
-            for i, node in enumerate(unfinished)
+            Job((*job.key, i), _path_to(found, node), own, job.is_local or system.is_magnified)
+            for i, (node, own) in enumerate(zip(unfinished, systems))
         ]
         if resolution is None and len(jobs) == 1:  # No switch cut, so the fold must go further.
             further = task.fold(job, 1 + 2 * system.switches)
@@ -116,22 +113,33 @@ def run_job(task: Task, job: Job) -> Outcome:
         return Outcome(regions, tree if task.with_maps else None, jobs, resolution)
 
 
-def _search(task: Task, job: Job, system: System) -> tuple[Found, int, int]:
-    """The tree below the job's path, and its numbers of nodes and regions."""
+def _handed_down(task: Task, system: System, rows: Rows, spans: np.ndarray) -> list[System | None]:
+    """The system of each unfinished cell, given its span in the search's stack of ``rows``."""
+    if system.resolution is None:
+        return [None] * len(spans)
+    systems = {0: None if system is task.source else system}
+    for base, end in spans.tolist():
+        if base not in systems:
+            own = rows.copy_of(base, end + system.outputs)
+            systems[base] = System(own, end - base, None, system.resolution)
+    return [systems[base] for base in spans[:, 0].tolist()]
+
+
+def _search(task: Task, job: Job, system: System) -> tuple[Found, Rows, int, int]:
+    """The tree below the job's path, the stack of systems, and the numbers of nodes and regions."""
     policy, cell = _policy(task, job, system), Cells.of_path(job.path)
     is_exact = job.is_local or bool(cell.is_exact[0])
 
-    def attempt(sizes: BufferSizes) -> tuple[Found, int, int]:
-        space = _workspace(system, task.domain.dimension, sizes)
+    def attempt(sizes: BufferSizes) -> tuple[Found, Rows, int, int]:
+        space = workspace(system, task.domain.dimension, sizes)
         found = _empty_tree(job.path, policy.hard_regions, system.outputs, sizes)
         size = 0 if is_exact else cell.copy_into(space.pool)
         start = Cell(0, size, size, len(job.path) - 1, 0)
         arrays = space.trail, space.scratch, space.pool, space.exact, space.stack
-        return found, *search(space.rows, system.switches, *arrays, found, start, policy)
+        counts = search(space.rows, system.switches, *arrays, found, start, policy)
+        return found, space.rows, *counts
 
-    known = getattr(_local, "space", None)
-    is_same_task = known is not None and known.pool.stop is task.stop
-    return with_growing_buffers(attempt, **(known.sizes if known and is_same_task else {}))
+    return with_growing_buffers(attempt, **known_sizes())
 
 
 def _policy(task: Task, job: Job, system: System) -> Policy:
@@ -139,11 +147,8 @@ def _policy(task: Task, job: Job, system: System) -> Policy:
     if system.resolution is None:
         return Policy(64, 64, min(dimension, 3) + 1)
     hard = min(_JOB_REGIONS, _JOB_MAP_VALUES // max(1, system.outputs * (dimension + 1)) + 16)
-    if not isinstance(task.source, System):  # A new job would have to fold the network again.
-        soft = hard
-    elif job.key:
-        soft = hard // 4
-    else:  # Stop soon, so that the other workers get something to do.
+    soft = hard // 2
+    if not job.key:  # Stop soon, so that the other workers get something to do.
         soft = hard = min(hard, _FIRST_JOB_REGIONS)
     return Policy(soft, hard, _NO_LIMIT)
 
@@ -155,6 +160,7 @@ def _empty_tree(path: np.ndarray, regions: int, outputs: int, sizes: BufferSizes
         np.empty(count, np.int32),
         np.empty(count, np.uint8),
         np.empty((regions + 1, outputs, width - 1)),
+        np.empty((count, 2), np.int64),
     )
     found.planes[: len(path)] = path
     found.parents[: len(path)] = np.arange(-1, len(path) - 1)
@@ -168,45 +174,3 @@ def _path_to(found: Found, node: int) -> np.ndarray:
         nodes.append(node)
         node = found.parents[node]
     return found.planes[nodes[::-1]]
-
-
-class _Workspace:
-    """One thread's buffers, which start with a copy of the system."""
-
-    def __init__(self, system: System, dimension: int, sizes: BufferSizes) -> None:
-        self.system, self.sizes = weakref.ref(system), sizes
-        self.pool = working_pool(dimension, sizes)
-        self.exact = Exact.beside(self.pool)
-        rows = (8 * len(system.rows.begin) + 64) * sizes["rows"]
-        numbers = 2 * len(system.rows.numbers) + (1 << 20)
-        arrays = [np.empty(rows, source.dtype) for source in system.rows]
-        self.rows = Rows(np.empty(numbers * sizes["coefficients"]), *arrays[1:])
-        for target, source in zip(self.rows, system.rows):
-            target[: len(source)] = source
-
-        lists, values = np.zeros((7, rows), np.int64), np.empty((4, rows))
-        forms, flags = aligned(2 * rows * self.pool.stride), np.empty(2 * rows, bool)
-        self.trail = Trail(lists[0], forms, lists[1], flags)
-        self.scratch = Scratch(
-            aligned(numbers * sizes["scratch"]),
-            on=lists[2],
-            strays=values[0],
-            kept=lists[3],
-            ceiling=values[1],
-            origin=lists[4],
-            kept_before=lists[5],
-            terms=lists[6],
-            weights=values[2],
-            maxima=values[3],
-        )
-        frames = 256 * sizes["depth"]
-        planes = np.empty(frames * (self.pool.stride + 1))
-        self.stack = Stack(np.empty((frames, FRAME_FIELDS), np.int64), planes)
-
-
-def _workspace(system: System, dimension: int, sizes: BufferSizes) -> _Workspace:
-    space = getattr(_local, "space", None)
-    if space is None or space.system() is not system or space.sizes != sizes:
-        space = _local.space = None  # The old buffers must go before the new ones come.
-        space = _local.space = _Workspace(system, dimension, sizes)
-    return space

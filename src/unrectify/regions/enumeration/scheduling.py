@@ -50,9 +50,14 @@ def outcomes(
             if outcome.jobs:
                 budget.check()
             waiting += outcome.jobs[::-1]
-            yield job, outcome
+            yield _bare(job), replace(outcome, jobs=list(map(_bare, outcome.jobs)))
     finally:
         task.stop[0] = 1
+
+
+def _bare(job: Job) -> Job:
+    """The job without its system, which must not live as long as the results do."""
+    return replace(job, system=None)
 
 
 def count_up_to(net: Network, domain: Domain, limit: float, resources: Resources) -> int:

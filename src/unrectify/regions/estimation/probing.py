@@ -33,9 +33,8 @@ from unrectify.regions.estimation.switches import crossing_switches
 from unrectify.support.budget import Budget
 from unrectify.support.sizes import STORED_VALUES, batch_length
 
-USUAL_CELLS = 4096
-_VERTICES_A_CELL = 8  # Fewer cells are kept where each has more vertices, which are about 2^d.
-_ENOUGH_SHARE = 0.25
+_MOST_CELLS, _MOST_VERTICES = 4096, 1 << 15  # A cell has about 2^d vertices.
+_ENOUGH_CELLS = 1024
 _TENSOR_VALUES = STORED_VALUES // 8  # A node holds several tensors at once.
 _WORK = 4e9  # The multiply-adds that evaluating the network on all groups may take.
 # Groups are made smaller until so many boundaries cross each, and only this share of the units'.
@@ -44,11 +43,9 @@ _BLIND_SHARE = 0.2  # This share of the draws ignores the expected regions, whic
 _LEAST_CROWDING = 0.2  # No group is taken to have less than this share of the usual boundaries.
 
 
-def probed_count(
-    net: Network, domain: Domain, budget: Budget, cells: int = USUAL_CELLS, seed: int = 0
-) -> float:
-    """The estimate for a piecewise-linear network, from at most so many ``cells`` of each level."""
-    probe = _Probe(net, domain, budget, cells, seed)
+def probed_count(net: Network, domain: Domain, budget: Budget, seed: int = 0) -> float:
+    """The estimate for a piecewise-linear network."""
+    probe = _Probe(net, domain, budget, seed)
     terms = net.shaped(as_tensor(domain.unit_forms(), net.device))
     table: dict[Any, Any] = {ops.Linear: probe.linear, ops.Switching: probe.switching}
     forward(net, Rules("the estimate", table), _Forms(terms, terms.abs().sum(0, keepdim=True), 0))
@@ -74,18 +71,17 @@ class _Probe:
     For each switching node so far, ``history`` has the earlier group that each one came from.
     """
 
-    def __init__(self, net: Network, domain: Domain, budget: Budget, cells: int, seed: int) -> None:
+    def __init__(self, net: Network, domain: Domain, budget: Budget, seed: int) -> None:
         self.crossings, self.budget = Crossings.of(net, domain, budget).counts, budget
         self.sample = self.groups = Sample.of_domain(domain.first_cell)
         self.history: list[np.ndarray] = []
         self.random = np.random.default_rng(seed)
         self.width = domain.dimension + 1
-        self.most_cells = min(cells, _VERTICES_A_CELL * cells >> domain.dimension)
+        self.most_cells = min(_MOST_CELLS, _MOST_VERTICES >> domain.dimension)
         by_memory = batch_length(self.width * max(node.size for node in net.nodes), _TENSOR_VALUES)
         by_time = batch_length(self.width * net.cost, int(_WORK))
-        affordable = max(1, min(by_memory, by_time) * cells // USUAL_CELLS)
-        self.most_groups = min(self.most_cells, affordable)
-        if self.most_groups >= _ENOUGH_SHARE * cells:  # Then no cell need share its forms.
+        self.most_groups = min(self.most_cells, by_memory, by_time)
+        if self.most_groups >= _ENOUGH_CELLS:  # Then no cell need share its forms.
             self.most_cells = self.most_groups
         units = sum(node.size for node in switching_nodes(net))
         self.group_crossings = min(_GROUP_CROSSINGS, _GROUP_SHARE * units)

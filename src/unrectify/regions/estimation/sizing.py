@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from unrectify.domains.domain import Domain
 from unrectify.graph.network import Network
 from unrectify.regions.enumeration.scheduling import Resources, count_up_to
 from unrectify.regions.estimation.chords import Crossings
-from unrectify.regions.estimation.probing import USUAL_CELLS, probed_count
+from unrectify.regions.estimation.probing import probed_count
 from unrectify.support.budget import Budget, BudgetSpentError
 from unrectify.support.errors import DomainError, LimitError
 from unrectify.support.spelling import either
@@ -22,23 +23,22 @@ _LEAST_GROWTH = 0.2  # Regions are taken to grow at least with this power of the
 # A scale is checked by counting, up to so many regions and multiply-adds for one sample.
 _CHEAP_COUNT, _CHEAP_NETWORK = 300_000, 1e8
 _MARGIN = 1.5  # Otherwise the estimate must be this far below the limit.
-# After the time has run out, finding a size that fits may take so long, with samples of this size.
-_GRACE_SECONDS, _HASTY_CELLS = 1.5, 512
+_GRACE_SECONDS = 1.0  # After the time has run out, finding a size that fits may take so long.
 _FEW_REGIONS = 64
 
 
 class Sizer:
     """Estimates the regions of a piecewise-linear network on domains of several sizes."""
 
-    def __init__(self, net: Network, resources: Resources, cells: int = USUAL_CELLS) -> None:
-        self.net, self.resources, self.cells = net.to(resources.device), resources, cells
+    def __init__(self, net: Network, resources: Resources) -> None:
+        self.net, self.resources = net.to(resources.device), resources
 
     def rough_count(self, domain: Domain) -> float:
         """It takes a few forward passes, and only tells whether an estimate is worth its time."""
         return Crossings.of(self.net, domain, self.resources.budget).rough_count(domain)
 
     def estimate(self, domain: Domain) -> float:
-        return probed_count(self.net, domain, self.resources.budget, self.cells)
+        return probed_count(self.net, domain, self.resources.budget)
 
     def scale_for(self, domain: Domain, regions: float) -> float:
         """About the largest scale, up to 1, whose estimate is at most this."""
@@ -95,13 +95,11 @@ class Sizer:
         It names a size with half of them, since each costs more on a smaller domain.
         """
         grace = Budget(self.resources.budget.moment + _GRACE_SECONDS)
-        sizer, scale = Sizer(self.net, replace(self.resources, budget=grace), _HASTY_CELLS), 0.1
-        try:
-            for guess in sizer._scales_for(domain, max(found / 2, _FEW_REGIONS)):
-                scale = guess
-        except BudgetSpentError:  # No estimate has confirmed the last guess.
-            scale /= 2
-        scale = _rounded_down(min(scale, 0.5 ** (1 / domain.dimension)))
+        sizer, scales = Sizer(self.net, replace(self.resources, budget=grace)), [0.1]
+        with suppress(BudgetSpentError):
+            for scale in sizer._scales_for(domain, max(found / 2, _FEW_REGIONS)):
+                scales.append(scale)
+        scale = _rounded_down(min(scales[-1], 0.5 ** (1 / domain.dimension)))
         remedy = f"{shrinking(scale)}, to finish in that time."
         cause = f"The time ran out after {found:,} of the domain's regions."
         return BudgetSpentError(cause, scale, remedy=remedy)

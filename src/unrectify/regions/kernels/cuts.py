@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unrectify.numerics.compiling import inlined, outlined
+from unrectify.propagation.zeros import TOLERANCE
 from unrectify.regions.kernels.buffers import BufferFullError
 from unrectify.regions.kernels.exact import (
     LEAST_VALUE,
@@ -13,7 +14,7 @@ from unrectify.regions.kernels.exact import (
     follow_path,
     split_exactly,
 )
-from unrectify.regions.kernels.polytope import Vertices, norm_of, split
+from unrectify.regions.kernels.polytope import CLEAR_OF_TOLERANCE, Vertices, norm_of, split
 
 INNER, REGION, DEFERRED = 0, 1, 2
 
@@ -22,13 +23,15 @@ class Found(NamedTuple):
     """The tree of cuts in preorder, and the regions' maps.
 
     A node's cell is its parent's, where the node's plane is not negative. A plane is d + 1
-    coefficients and then its tolerance.
+    coefficients and then its tolerance. For a deferred node, ``systems`` has the first row of the
+    system that the search had come to there, and the row after its last switch.
     """
 
     planes: np.ndarray
     parents: np.ndarray
     kinds: np.ndarray
     maps: np.ndarray
+    systems: np.ndarray
 
 
 class Cell(NamedTuple):
@@ -69,19 +72,55 @@ def exact_cell(pool: Vertices, exact: Exact, found: Found, cell: Cell) -> tuple[
     return Cell(start, size, free, cell.node, 1), bit
 
 
+@inlined
+def _is_flat(pool: Vertices, found: Found, node: int, start: int, size: int) -> bool:
+    """Whether some vertices all lie on one plane on the way to a node, but for rounding."""
+    while node >= 0:
+        height = norm = 0.0
+        for axis in range(pool.dimension + 1):
+            norm += abs(found.planes[node, axis])
+        for vertex in range(start, start + size):
+            value = 0.0
+            for axis in range(pool.dimension + 1):
+                value += found.planes[node, axis] * pool.points[vertex * pool.stride + axis]
+            height = max(height, abs(value))
+        if height < min(found.planes[node, pool.dimension + 1], TOLERANCE * norm):
+            return True
+        node = found.parents[node]
+    return False
+
+
 @outlined
 def _cut_exactly(
-    pool: Vertices, exact: Exact, found: Found, cell: Cell, forms: np.ndarray, at: int
+    pool: Vertices,
+    exact: Exact,
+    found: Found,
+    cell: Cell,
+    forms: np.ndarray,
+    at: int,
+    tolerance: float,
 ) -> tuple[int, int, int, int]:
+    """Where the parts start, and the numbers of vertices below the plane, on it and above it.
+
+    Where many boundaries meet in a point, rounding can push the tip of a narrow wedge a little past
+    it. Such a tip is no region: it is flat, and would not exist had the cuts come in another order.
+    """
     cell, bit = exact_cell(pool, exact, found, cell)
     for axis in range(pool.dimension + 1):
         exact.planes[bit, axis] = forms[at + axis]
     below, on, above = split_exactly(pool, exact, cell.start, cell.size, bit, cell.free)
-    lowest = 0.0
+    lowest = highest = 0.0
     for vertex in range(cell.size):
-        lowest = min(lowest, pool.values[vertex])
+        lowest, highest = min(lowest, pool.values[vertex]), max(highest, pool.values[vertex])
     if above and lowest >= -LEAST_VALUE:  # The plane only touches the cell, so nothing is below it.
         return cell.free + below, 0, 0, on + above
+    # No region takes a tip over, so it must be tiny even where the form is mostly tolerance.
+    rounding = min(tolerance, TOLERANCE * norm_of(pool, forms, at))
+    if below and above and min(highest, -lowest) < CLEAR_OF_TOLERANCE * rounding:
+        if highest < -lowest and _is_flat(pool, found, cell.node, cell.free + below, on + above):
+            return cell.free, below + on, 0, 0
+        if highest > -lowest and _is_flat(pool, found, cell.node, cell.free, below + on):
+            return cell.free + below, 0, 0, on + above
     return cell.free, below, on, above
 
 
@@ -105,7 +144,7 @@ def cut(
         below, on, above = split(pool, cell.start, cell.size, tolerance, norm, to)
     is_exact = int(above == 0)
     if is_exact:
-        to, below, on, above = _cut_exactly(pool, exact, found, cell, forms, at)
+        to, below, on, above = _cut_exactly(pool, exact, found, cell, forms, at, tolerance)
     free = to + below + on + above
     return (
         Cell(to, below + on, free, cell.node, is_exact),

@@ -10,7 +10,7 @@ from unrectify.regions.kernels.buffers import BufferFullError, StoppedError, sto
 from unrectify.regions.kernels.lanes import LANES, bit_count, load, multiply_add, splat, store
 
 # A cut is made in floating point only if rounding cannot change it. See ``_is_ambiguous``.
-_CLEAR_OF_TOLERANCE = 1e3  # In tolerances.
+CLEAR_OF_TOLERANCE = 1e3  # In tolerances.
 _CLEAR_OF_PLANE = 1e-6  # This and the next are shares of a form's norm.
 _EVALUATION_ROUNDING = 2.0**-51
 
@@ -203,7 +203,7 @@ def _is_ambiguous(
     truly lie on it, which shows as a wide gap to all other values. An edge with both ends near the
     plane meets it at a place that rounding decides.
     """
-    if nearest <= _CLEAR_OF_TOLERANCE * tolerance or tolerance < _EVALUATION_ROUNDING * norm:
+    if nearest <= CLEAR_OF_TOLERANCE * tolerance or tolerance < _EVALUATION_ROUNDING * norm:
         return True
     near = 0
     if nearest <= _CLEAR_OF_PLANE * norm:

@@ -10,23 +10,25 @@ from unrectify.regions.kernels.cuts import DEFERRED, REGION, Cell, Found, cut, e
 from unrectify.regions.kernels.exact import Exact
 from unrectify.regions.kernels.lanes import copy_scaled
 from unrectify.regions.kernels.polytope import Vertices, evaluate
-from unrectify.regions.kernels.refold import Scratch, Span, refold
+from unrectify.regions.kernels.reduction import Scratch, Span
+from unrectify.regions.kernels.refold import refold
 from unrectify.regions.kernels.system import Rows, Trail, substitute
 from unrectify.regions.kernels.winners import winning_part
 
-FRAME_FIELDS = 12
+FRAME_FIELDS = 13
 
 # Tuned on the benchmark's networks. They change the time, never the regions.
 _CHOOSING_ROWS = 64  # Choose the most even cut where at least this many switch rows remain,
 _CUTS_COMPARED = 256  # among the next so many.
 _REFOLD_CUTS = 2  # Try to refold after this many cuts,
 _REFOLD_ROWS = 24  # where at least this many switch rows remain.
+_LARGE_SHARE = 0.25  # A cell is likely to be large if its siblings had this share of the regions.
 
 
 class Policy(NamedTuple):
     """When to defer cells, which hands them back as new jobs."""
 
-    soft_regions: int  # Past this many regions, defer only cells that still use the root system.
+    soft_regions: int  # Past this many regions, defer the cells that are likely to be large.
     hard_regions: int  # Past this many, defer every cell.
     max_cuts: int  # Defer the cells that took this many cuts.
 
@@ -35,12 +37,13 @@ class Frame(NamedTuple):
     """How far the search has come in a cell that waits on the stack."""
 
     row: int
-    end: int  # The row after the last switch of its system.
-    stop: int  # The row after the last output.
+    base: int  # The first row of its system.
+    end: int  # The row after the last switch. The outputs follow.
     on: int  # The length of the trail.
     depth: int
     since: int  # Cuts since the last attempt to refold.
     choice: int  # At a max, the candidate whose part to cut out next. At a plane, -1.
+    regions: int  # How many had been found when its parent was cut.
 
 
 class Stack(NamedTuple):
@@ -54,14 +57,15 @@ def _push(stack: Stack, top: int, cell: Cell, frame: Frame) -> int:
         raise BufferFullError("depth")
     slot = stack.frames[top]
     slot[0], slot[1], slot[2], slot[3], slot[4] = cell
-    slot[5], slot[6], slot[7], slot[8], slot[9], slot[10], slot[11] = frame
+    slot[5], slot[6], slot[7], slot[8], slot[9], slot[10], slot[11], slot[12] = frame
     return top + 1
 
 
 @inlined
 def _peek(stack: Stack, top: int) -> tuple[Cell, Frame]:
     s = stack.frames[top]
-    return Cell(s[0], s[1], s[2], s[3], s[4]), Frame(s[5], s[6], s[7], s[8], s[9], s[10], s[11])
+    frame = Frame(s[5], s[6], s[7], s[8], s[9], s[10], s[11], s[12])
+    return Cell(s[0], s[1], s[2], s[3], s[4]), frame
 
 
 @inlined
@@ -116,11 +120,12 @@ def search(
     """Search the cell of the last node in the tree, which so far is one path.
 
     Its vertices lie at the start of the pool or, if it is given without any, are found exactly.
-    Returns the numbers of nodes and regions. Every leaf is a region or is deferred.
+    Returns the numbers of nodes and regions. Every leaf is a region or is deferred. Past a limit on
+    regions nothing is refolded, so the systems of the cells that it defers stay intact.
     """
     stride, outputs, nodes, regions = pool.stride, found.maps.shape[1], cell.node + 1, 0
-    row, end, stop, on = 0, switches, switches + outputs, 0
-    depth, since, top = 0, cell.node, 0
+    row, base, end, on = 0, 0, switches, 0
+    depth, since, top, may_refold = 0, cell.node, 0, True
     if not cell.size:
         cell, _ = exact_cell(pool, exact, found, cell)
     while not pool.stop[0]:
@@ -128,14 +133,14 @@ def search(
         start, size = cell.start, cell.size
         while row < end:
             trail.before[row] = on
-            if since >= _REFOLD_CUTS and end - row >= _REFOLD_ROWS:
-                since = 0
+            if since >= _REFOLD_CUTS and end - row >= _REFOLD_ROWS and may_refold:
+                since, stop = 0, end + outputs
                 kept = refold(rows, trail, scratch, pool, start, size, Span(row, end, stop, on))
                 if kept >= 0:
-                    row, end, stop = stop, stop + kept, stop + kept + outputs
+                    row, base, end = stop, stop, stop + kept
                     continue
             if rows.group[row] > 1:
-                top = _push(stack, top, cell, Frame(row, end, stop, on, depth, since, 0))
+                top = _push(stack, top, cell, Frame(row, base, end, on, depth, since, 0, regions))
                 break
             tolerance = rows.tolerance[row]
             substitute(rows, trail, row, stride, on, trail.forms, on * stride)
@@ -154,7 +159,7 @@ def search(
                         at, on_after = top * (stride + 1), on + is_on * in_turn
                         copy_scaled(trail.forms, on * stride, sign, stack.planes, at, stride)
                         stack.planes[at + stride] = tolerance
-                        frame = Frame(row, end, stop, on_after, depth + 1, since + 1, -1)
+                        frame = Frame(row, base, end, on_after, depth + 1, since + 1, -1, regions)
                         top = _push(stack, top, part, frame)
                 break
             on, row = on + (highest > tolerance), row + 1
@@ -169,7 +174,7 @@ def search(
                 return nodes, regions
             top -= 1
             whole, frame = _peek(stack, top)
-            row, end, stop, on, depth, since, choice = frame
+            row, base, end, on, depth, since, choice, earlier = frame
             if choice < 0:
                 at = top * (stride + 1)
                 record(found, nodes, whole.node, stack.planes, at, stack.planes[at + stride])
@@ -178,7 +183,7 @@ def search(
                 cell = winning_part(rows, trail, pool, exact, found, nodes, whole, row, on, choice)
                 is_cut = cell.node != whole.node
                 if choice < rows.group[row] and (is_cut or not cell.size):
-                    frame = Frame(row, end, stop, on, depth, since, choice + 1)
+                    frame = Frame(row, base, end, on, depth, since, choice + 1, earlier)
                     top = _push(stack, top, whole, frame)
                 if not cell.size:
                     continue
@@ -188,8 +193,11 @@ def search(
                 if not is_cut:
                     break
             nodes = cell.node + 1
-            limit = policy.soft_regions if end == switches else policy.hard_regions
+            is_large = regions - earlier >= _LARGE_SHARE * policy.soft_regions
+            limit = policy.soft_regions if is_large else policy.hard_regions
             if regions < limit and depth < policy.max_cuts:
                 break
             found.kinds[cell.node] = DEFERRED
+            may_refold = depth >= policy.max_cuts
+            found.systems[cell.node, 0], found.systems[cell.node, 1] = base, end
     raise StoppedError

@@ -26,6 +26,13 @@ class Rows(NamedTuple):
     group: np.ndarray
     tolerance: np.ndarray
 
+    def copy_of(self, base: int, stop: int) -> "Rows":
+        """One system of the stack, numbered from 0."""
+        own, begin = slice(base, stop), self.begin[base : stop + 1]
+        first, last = self.first[own] - base, self.last[own] - base
+        numbers, group = self.numbers[begin[0] : begin[-1]].copy(), self.group[own].copy()
+        return Rows(numbers, begin - begin[0], first, last, group, self.tolerance[own].copy())
+
 
 class Trail(NamedTuple):
     """The rows that are on in the current cell, in order, with their affine forms there.
