@@ -34,7 +34,7 @@ def can_take(net: Network) -> bool:
     return is_piecewise_linear(net) and max(node.size for node in net.nodes) <= _MAX_UNITS
 
 
-def _rounded(numbers: np.ndarray, below: int) -> np.ndarray:
+def rounded(numbers: np.ndarray, below: int) -> np.ndarray:
     """As floats of the same signs, none of which underflows to zero or fails by overflowing."""
     is_huge = np.abs(numbers) > below << _HUGE_BITS
     values = np.abs(np.where(is_huge, 0, numbers) / below).astype(float).clip(min=TINY)
@@ -109,7 +109,7 @@ class _Cell:
 _Parts = Iterator[tuple[_Cell, Exact]]  # The parts of a cell, each with a tensor on it.
 
 
-class _Linear:
+class ExactLinear:
     """A linear node as one sparse integer matrix for each input."""
 
     def __init__(self, op: ops.Linear, node: Node, net: Network, budget: Budget) -> None:
@@ -127,14 +127,14 @@ class _Linear:
         bias = torch.zeros(()) if op.bias is None else op.bias
         self.bias = as_exact(bias.expand(node.shape).flatten().numpy())
 
-    def __call__(self, cell: _Cell, *inputs: Exact) -> _Parts:
+    def __call__(self, *inputs: Exact) -> Exact:
         terms = [_constants(self.bias, inputs[0][0])]
         for (forms, below), (rows, starts, columns, weights, scale) in zip(inputs, self.parts):
             result = np.zeros_like(terms[0][0])
             if len(rows):
                 result[rows] = np.add.reduceat(weights[:, None] * forms[columns], starts)
             terms.append((result, below * scale))
-        yield cell, exact_sum(terms)
+        return exact_sum(terms)
 
 
 def _piecewise(tables: list[Exact], budget: Budget, cell: _Cell, x: Exact) -> _Parts:
@@ -163,10 +163,10 @@ class ExactNetwork:
     def __init__(self, net: Network, domain: Domain | None, budget: Budget) -> None:
         self.net, self.domain, self.budget = net, domain, budget
         # A node's constants become integers when it is first reached.
-        linear = functools.cache(lambda op, node: _Linear(op, node, net, budget))
+        linear = functools.cache(lambda op, node: ExactLinear(op, node, net, budget))
         tables = functools.cache(lambda op, n: [as_exact(t.numpy()) for t in op.tables(n.shape)])
-        table = {
-            ops.Linear: lambda op, node, *rest: linear(op, node)(*rest),
+        table: dict = {
+            ops.Linear: lambda op, node, cell, *inputs: [(cell, linear(op, node)(*inputs))],
             ops.Piecewise: lambda op, node, *rest: _piecewise(tables(op, node), budget, *rest),
             ops.Max: lambda op, _, *rest: _max(op, budget, *rest),
         }
@@ -175,7 +175,7 @@ class ExactNetwork:
     def outputs_at(self, point: np.ndarray) -> np.ndarray:
         """The outputs at one input, each rounded only once."""
         numbers, below = self._at(point)
-        return _rounded(numbers[:, 0], below)
+        return rounded(numbers[:, 0], below)
 
     def meets_at(self, clauses: Sequence[Clause], point: np.ndarray) -> bool:
         outputs = self._at(point)
@@ -186,7 +186,7 @@ class ExactNetwork:
         assert self.domain is not None
         for cell, (forms, below) in self._pieces(planes):
             centre = self._coordinates(cell.corners.mean(0))
-            yield _rounded(forms[:, :-1], below) / self.domain.half, centre
+            yield rounded(forms[:, :-1], below) / self.domain.half, centre
 
     def _coordinates(self, unit: np.ndarray) -> np.ndarray:
         assert self.domain is not None
