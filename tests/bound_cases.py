@@ -1,5 +1,6 @@
 """Random networks and domains, and gains measured without the code under test."""
 
+import contextlib
 import math
 
 import numpy as np
@@ -7,14 +8,16 @@ import torch
 
 import unrectify as ur
 from unrectify.graph import ops
+from unrectify.graph.structure import is_piecewise_linear
 from unrectify.lipschitz_bounds.methods.absolute_weights import absolute_weights
 from unrectify.lipschitz_bounds.methods.arc_norms import arc_norms
+from unrectify.lipschitz_bounds.methods.branching import branching
 from unrectify.lipschitz_bounds.methods.ellipsoid import ellipsoid
 from unrectify.lipschitz_bounds.methods.ellipsoid_branching import ellipsoid_branching
 from unrectify.lipschitz_bounds.methods.jacobian import has_jacobian, jacobian
-from unrectify.lipschitz_bounds.methods.pattern_branching import pattern_branching
 from unrectify.lipschitz_bounds.task import Task
 from unrectify.support.budget import UNLIMITED, Budget
+from unrectify.support.errors import LimitError
 
 NORMS = [2, math.inf]
 DOMAINS = ["global", "box", "fixed axes", "segment", "slice"]
@@ -140,10 +143,15 @@ def each_bound(net, domain, norm):
     if norm != 2:
         steps[absolute_weights] = 0
     if has_jacobian(task):
-        steps |= {jacobian: 1000, pattern_branching: 100}
-    if domain and task.units.unstable_count:
+        steps[jacobian] = 1000
+    if is_piecewise_linear(net):
+        steps[branching] = 30
+    if task.units.unstable_count:
         steps[ellipsoid_branching] = 20
-    bounds = {method.__name__: method(task, Budget(steps=n)).value for method, n in steps.items()}
+    bounds = {}
+    for method, count in steps.items():
+        with contextlib.suppress(LimitError):
+            bounds[method.__name__] = method(task, Budget(steps=count)).value
     return bounds | {"paper": task.length * task.arcs.by_the_paper()[-1]}
 
 

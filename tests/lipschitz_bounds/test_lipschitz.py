@@ -19,7 +19,10 @@ from bound_cases import (
 
 import unrectify as ur
 from unrectify.graph import ops
-from unrectify.support.budget import Budget
+from unrectify.lipschitz_bounds.methods.branching import branching
+from unrectify.lipschitz_bounds.methods.regions import regions
+from unrectify.lipschitz_bounds.task import Task
+from unrectify.support.budget import UNLIMITED, Budget
 
 
 def check_exact(net, truth, domain=None, norm=2):
@@ -28,6 +31,12 @@ def check_exact(net, truth, domain=None, norm=2):
     assert (bracket.lower, bracket.upper) == pytest.approx((truth, truth), rel=2e-6, abs=0)
     assert bracket.exact
     return bracket
+
+
+def check_complete_methods(net, domain, truth):
+    for method in (regions, branching):
+        bound = method(Task(net, domain, 2, UNLIMITED), ample()).value
+        assert truth * (1 - 1e-14) <= bound <= truth * (1 + 1e-6), method
 
 
 def single(make, shape=1):
@@ -126,12 +135,12 @@ def test_example_1(domain):
 
 
 def test_each_region_has_its_own_constant_at_each_level():
-    regions = ur.partition(ur.zoo.example1(), ur.Box([-10, -10], [10, 10]))
-    own = [np.linalg.norm(region.matrix, 2) for region in regions]
-    np.testing.assert_allclose(ur.region_constants(regions), own)
-    np.testing.assert_allclose(ur.region_constants(regions, 2), own)
-    np.testing.assert_allclose(ur.region_constants(regions, 0), 1)
-    assert sorted(ur.region_constants(regions, 1)) == pytest.approx([0] + [math.sqrt(2)] * 9)
+    parts = ur.partition(ur.zoo.example1(), ur.Box([-10, -10], [10, 10]))
+    own = [np.linalg.norm(region.matrix, 2) for region in parts]
+    np.testing.assert_allclose(ur.region_constants(parts), own)
+    np.testing.assert_allclose(ur.region_constants(parts, 2), own)
+    np.testing.assert_allclose(ur.region_constants(parts, 0), 1)
+    assert sorted(ur.region_constants(parts, 1)) == pytest.approx([0] + [math.sqrt(2)] * 9)
 
 
 @pytest.mark.parametrize("b", [0.5, 1 - 1e-12])
@@ -140,7 +149,7 @@ def test_a_spike_narrower_than_the_tolerance_counts(b, domain):
     net, truth = ur.zoo.spiky([0.0, 1.0, -2.0, 0.5, 0.0], b), 2 * 4 / (1 - b)
     bracket = ur.lipschitz(net, domain, seconds=ample())
     assert truth * (1 - 1e-14) <= bracket.upper <= truth * (1 + 1e-6)
-    assert bracket.method == "exact partition"
+    check_complete_methods(net, domain, truth)
     check_witness(net, domain, bracket)
 
 
@@ -149,7 +158,7 @@ def test_a_spike_of_a_few_floats_counts():
     bracket = ur.lipschitz(ur.zoo.spiky([0.0, 1.0, 0.0], b), ur.Box([0], [1]), seconds=ample())
     assert bracket.lower <= 2 / (1 - b) * (1 + 1e-9)
     assert 2 / (1 - b) * (1 - 1e-14) <= bracket.upper <= 2 / (1 - b) * (1 + 1e-6)
-    assert bracket.method == "exact partition"
+    check_complete_methods(ur.zoo.spiky([0.0, 1.0, 0.0], b), ur.Box([0], [1]), 2 / (1 - b))
 
 
 def test_a_constant_of_zero_by_cancellation_is_exact():
@@ -157,7 +166,7 @@ def test_a_constant_of_zero_by_cancellation_is_exact():
 
 
 def test_a_sliver_at_the_edge_of_the_domain_counts():
-    """The two steep units cancel, which only the partition sees."""
+    """The two steep units cancel, which only a search of the regions sees."""
     builder = ur.Builder(2)
     ramps = builder.relu(
         builder.dense(builder.input, [[1, 1], [1, 0], [1, 0]], [-2 + 1e-15, -0.5, -0.5])
@@ -165,7 +174,7 @@ def test_a_sliver_at_the_edge_of_the_domain_counts():
     net = builder.build(builder.dense(ramps, [[1, 9, -9]]))
     bracket = ur.lipschitz(net, ur.Box([0, 0], [1, 1]), seconds=Budget(steps=300))
     assert math.sqrt(2) <= bracket.upper <= math.sqrt(2) * (1 + 1e-6)
-    assert bracket.method == "exact partition"
+    check_complete_methods(net, ur.Box([0, 0], [1, 1]), math.sqrt(2))
 
 
 def halves(builder, x):
@@ -228,7 +237,10 @@ def test_a_box_of_a_large_image_needs_no_square_matrix():
 
 @pytest.mark.parametrize(
     "options",
-    [{"norm": 1}, {"seconds": 0}, {"outputs": 2}, {"domain": ur.Box([0], [1])}, {"domain": (0, 1)}],
+    [
+        *({"norm": 1}, {"seconds": 0}, {"outputs": 2}, {"workers": 0}, {"max_memory": 0}),
+        *({"domain": ur.Box([0], [1])}, {"domain": (0, 1)}),
+    ],
 )
 def test_bad_arguments_are_refused(options):
     with pytest.raises(ur.UnrectifyError):

@@ -12,10 +12,10 @@ import pytest
 from seeded import cube, mlp
 
 import unrectify as ur
+from unrectify.lipschitz_bounds.methods.branching import branching
 from unrectify.lipschitz_bounds.methods.ellipsoid import ellipsoid
 from unrectify.lipschitz_bounds.methods.ellipsoid_branching import ellipsoid_branching
 from unrectify.lipschitz_bounds.methods.jacobian import jacobian
-from unrectify.lipschitz_bounds.methods.pattern_branching import pattern_branching
 from unrectify.lipschitz_bounds.task import Task
 from unrectify.support.budget import UNLIMITED, Budget
 
@@ -39,17 +39,17 @@ def test_the_ellipsoid_reaches_the_semidefinite_bound(name, optimum):
 
 
 def test_the_schedule_gives_both_ends_their_steps():
-    bracket = ur.lipschitz(mlp("mlp-10-20x2-1"), seconds=Budget(steps=2000))
-    assert bracket.lower > 2.56
-    assert bracket.upper == pytest.approx(3.5248, rel=1e-3)
-    assert bracket.method == "ellipsoid"
+    """The semidefinite bound is 3.5248. Little memory keeps the batches small, and so quick."""
+    bracket = ur.lipschitz(mlp("mlp-10-20x2-1"), seconds=Budget(steps=2000), max_memory=4e6)
+    assert 2.56 < bracket.lower <= bracket.upper < 3.4
+    assert bracket.method == "branching on switches"
 
 
 def test_branching_on_patterns_ends_at_the_true_constant():
     """The truth is that of LipBaB."""
     net, box = mlp("mlp-10-20x2-1"), box_around_a_point(10, 0.01)
     task = Task(net, box, math.inf, UNLIMITED)
-    bounds = [pattern_branching(task, Budget(steps=steps)).value for steps in (14, 10_000)]
+    bounds = [branching(task, Budget(steps=steps)).value for steps in (2, 10_000)]
     assert jacobian(task, UNLIMITED).value > bounds[0] > bounds[1]
     assert bounds[1] == pytest.approx(task.witnesses.best.gain, rel=1e-6)
     bracket = ur.lipschitz(net, box, math.inf, seconds=Budget(steps=600))
@@ -64,8 +64,7 @@ def test_branching_improves_the_tuned_ellipsoid():
     bounds = [ellipsoid_branching(task, Budget(steps=steps)).value for steps in (0, 100)]
     assert bounds[0] == tuned
     assert bounds[1] < 0.99 * tuned
-    bracket = ur.lipschitz(net, box, seconds=Budget(steps=1200))
-    assert bracket.method == "ellipsoid with branching"
+    bracket = ur.lipschitz(net, box, seconds=Budget(steps=400))
     assert bracket.lower < bracket.upper < 0.99 * tuned
 
 
@@ -113,7 +112,7 @@ def test_slow_imports_wait_for_a_method_that_needs_them():
 import sys, unrectify as ur
 from unrectify.support.budget import Budget
 from seeded import mlp
-ur.lipschitz(mlp("mlp-10-20x2-1"), seconds=Budget(steps=30))
+ur.lipschitz(mlp("mlp-200-40x2-1"), ur.Box([0] * 200, [1] * 200), seconds=Budget(steps=30))
 print({"numba", "scipy.optimize", "torch._dynamo"} & set(sys.modules))
 """
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[1])

@@ -7,7 +7,7 @@ from typing import Literal
 import unrectify as ur
 from unrectify.cli.domain_options import NO_DOMAIN, DomainOptions, pick, vector
 from unrectify.cli.inputs import Inputs
-from unrectify.cli.options import Numbers, Outputs, Seconds, indices
+from unrectify.cli.options import NO_SEARCH, Numbers, Outputs, SearchOptions, Seconds, indices
 from unrectify.cli.output import working
 
 
@@ -51,6 +51,7 @@ def lipschitz(
     outputs: Outputs = None,
     seconds: Seconds = 10,
     where: DomainOptions = NO_DOMAIN,
+    search: SearchOptions = NO_SEARCH,
 ) -> None:
     """Bound the Lipschitz constant from below and above, globally or on a domain.
 
@@ -61,9 +62,11 @@ def lipschitz(
     """
     given = given.choosing(outputs)
     choice = where.choose(given.net, given.samples)
-    with working("Bounding"):
+    with search.opened() as settings, working("Bounding") as progress:
         order, domain = 2 if norm == "2" else math.inf, choice.domain if choice else None
-        bracket = ur.lipschitz(given.net, domain, order, None, seconds)
+        bracket = ur.lipschitz(
+            given.net, domain, order, None, seconds, progress=progress, **settings
+        )
     summary = bracket.summary()
     summary.notes += where.box_only_notes(choice)
     given.present(summary)

@@ -60,6 +60,6 @@ class Bracket(Presentable):
         summary.notes = list(self.notes)
         if not is_listed:
             summary.notes.append("The two inputs are too long to list. They are `witness` in JSON.")
-        if not self.exact and not self.is_global and self.obstacle is None:
+        if not self.exact and self.obstacle is None:
             summary.notes.append("The two ends have not met. More seconds may narrow the gap.")
         return summary

@@ -41,6 +41,14 @@ class Metric:
             if norm != 2:
                 self.changes = _ball_corners(self.changes @ directions) @ self.changes
 
+    @property
+    def margin(self) -> float:
+        """The share by which the rounding of ``changes`` can lower a norm."""
+        if self.domain is None or self.changes is None:
+            return 0.0
+        terms = self.domain.origin.size * self.domain.dimension
+        return gamma(DECOMPOSITION_ROUNDINGS * terms) * self.condition
+
     def on_coordinates(self, middle: np.ndarray, radius: np.ndarray) -> tuple[np.ndarray, ...]:
         """An interval of matrices that act on inputs, restated on the domain's coordinates."""
         if self.domain is None:

@@ -6,33 +6,47 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unrectify.domains.domain import Domain
+from unrectify.domains.domain import MAX_DIMENSION, Domain
 from unrectify.graph.network import Network
 from unrectify.lipschitz_bounds.arcs import ArcBounds
+from unrectify.lipschitz_bounds.branching.folding import Folded, fold
 from unrectify.lipschitz_bounds.ellipsoid.blocks import Tuned
 from unrectify.lipschitz_bounds.metric import Metric, longest_change
 from unrectify.lipschitz_bounds.witness_search import WitnessSearch
-from unrectify.lipschitz_bounds.witnesses import Witnesses
+from unrectify.lipschitz_bounds.witnesses import Slope, Witnesses
 from unrectify.propagation.intervals import input_ranges
 from unrectify.propagation.jacobians import UnitSlopes
+from unrectify.search.driver import ONE_THREAD, Resources
 from unrectify.support.budget import Budget
 
 # Branching goes on until the two ends agree to this factor, well within an exact bracket's gap.
 _AGREEMENT = 1 + 1e-9
+_FEW_INPUTS = 4
 
 
 class Bound(NamedTuple):
-    """A proven upper bound, and the name under which a result shows its method."""
+    """A proven upper bound, and the name under which a result shows its method.
+
+    It ``is_tight`` if it is the constant itself, whether or not a witness shows that.
+    """
 
     value: float = math.inf
     method: str = "none"
+    is_tight: bool = False
 
 
 class Task:
     """The goal of every search. ``budget`` limits the measuring of the arcs."""
 
-    def __init__(self, net: Network, domain: Domain | None, norm: float, budget: Budget) -> None:
-        self.net, self.domain, self.norm = net, domain, norm
+    def __init__(
+        self,
+        net: Network,
+        domain: Domain | None,
+        norm: float,
+        budget: Budget,
+        resources: Resources = ONE_THREAD,
+    ) -> None:
+        self.net, self.domain, self.norm, self.resources = net, domain, norm, resources
         self.metric = Metric(domain, norm)
         self.arcs = ArcBounds(net, input_ranges(net, domain), budget)
         self.units = UnitSlopes(net, self.arcs.ranges)
@@ -42,16 +56,23 @@ class Task:
         self.length = longest_change(int(self.is_free.sum()), norm)
         self.upper = Bound()  # The best so far.
         self.tuned: Tuned | None = None  # What the ellipsoid leaves for branching to start from.
+        self._folded: Folded | None = None
 
-    def is_reached(self, bound: float) -> bool:
-        return bound <= self.floor
+    @property
+    def has_few_inputs(self) -> bool:
+        """Whether a box is worth halving, or else whether the whole space has few regions."""
+        return self.witnesses.size <= (MAX_DIMENSION if self.domain else _FEW_INPUTS)
+
+    def folded(self, budget: Budget) -> Folded:
+        """The piecewise-linear network as a system. Raises ``LimitError`` if it is too large."""
+        self._folded = self._folded or fold(self.net, self.arcs.ranges, self.metric, budget)
+        return self._folded
 
     @property
     def floor(self) -> float:
         return self.witnesses.best.gain * _AGREEMENT
 
-    def consider(self, witnesses: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
-        """Each witness is a point and the Jacobian there."""
+    def consider(self, witnesses: Sequence[Slope]) -> None:
         for point, matrix in witnesses:
             self.witnesses.offer_slope(point, matrix)
 

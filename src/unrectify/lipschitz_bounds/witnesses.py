@@ -16,6 +16,8 @@ _BATCH_WORK = 2e7  # Multiply-adds in one batch of inputs.
 # typical error, because the search would pick the luckiest pair.
 _ROUNDING_SHARE = 1 / 16
 
+Slope = tuple[np.ndarray, np.ndarray]  # A point, and the Jacobian there.
+
 
 @dataclass(frozen=True, eq=False)
 class Witness:

@@ -15,10 +15,16 @@ from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.runtime import rtsys
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
-# Kernels take a formula and some constants from these, so an edit there must outdate the cache.
+# Kernels take formulas, types and constants from these, so an edit must outdate the cache.
 SHARED_SOURCES = [
     Path(__file__).parents[1] / name
-    for name in ("numerics/rounding.py", "propagation/relaxation.py", "propagation/zeros.py")
+    for name in (
+        "numerics/rounding.py",
+        "propagation/relaxation.py",
+        "propagation/zeros.py",
+        "search/inputs/blocks.py",
+        "lipschitz_bounds/branching/units.py",
+    )
 ]
 
 

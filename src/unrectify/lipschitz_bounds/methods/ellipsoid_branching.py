@@ -5,12 +5,16 @@ Every Jacobian has each unit on one piece, so the largest bound over a unit's pi
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from unrectify.lipschitz_bounds.ellipsoid.blocks import Tuned
-from unrectify.lipschitz_bounds.ellipsoid.solver import Ellipsoid, sensitivities
+from unrectify.graph.network import Network
+from unrectify.lipschitz_bounds.ellipsoid.plans import dense_plan
+from unrectify.lipschitz_bounds.ellipsoid.solver import Ellipsoid, Ends, Problem, sensitivities
+from unrectify.lipschitz_bounds.node_constants import Ranges
 from unrectify.lipschitz_bounds.task import Bound, Task
 from unrectify.propagation.jacobians import Choices, UnitSlopes
 from unrectify.search.driver import Bounded, Expansion, branch_and_bound
@@ -25,16 +29,26 @@ def ellipsoid_branching(task: Task, budget: Budget) -> Bound:
     if (tuned := task.tuned) is None:
         return Bound()
     root: _Cell = {}, tuned.parameters
-    bound = branch_and_bound(_Sensitive(tuned), task, [(tuned.bound, root)], budget)
+    brancher = _Sensitive(tuned.arcs.net, tuned.arcs.ranges, tuned.problem.ends, root[1].nbytes)
+    # Here, torch spreads the work on each cell over the cores.
+    resources = task.resources if task.resources.executor else replace(task.resources, workers=1)
+    bound = branch_and_bound(brancher, task, [(tuned.bound, root)], budget, resources)
     return Bound(bound, "ellipsoid with branching")
 
 
 class _Sensitive:
     batch_size = 1
 
-    def __init__(self, tuned: Tuned) -> None:
-        self.problem, self.cell_bytes = tuned.problem, 1000 + tuned.parameters.nbytes
-        self.units = UnitSlopes(tuned.arcs.net, tuned.arcs.ranges)
+    def __init__(self, net: Network, ranges: Ranges, ends: Ends, parameter_bytes: int) -> None:
+        self.arguments = net, ranges, ends, parameter_bytes
+        plan = dense_plan(net, 0, len(net.nodes) - 1, ranges, ends.is_plain)
+        assert plan is not None
+        self.problem, self.cell_bytes = Problem(plan, ends), 1000 + parameter_bytes
+        self.units = UnitSlopes(net, ranges)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A plan is made of closures, so another process makes its own."""
+        return _Sensitive, self.arguments
 
     def expand(
         self, cells: Sequence[Bounded[_Cell]], floor: float, budget: Budget

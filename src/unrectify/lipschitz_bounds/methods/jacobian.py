@@ -4,26 +4,21 @@ import numpy as np
 import torch
 
 from unrectify.lipschitz_bounds.task import Bound, Task
-from unrectify.propagation.jacobians import Choices, has_interval_jacobian, interval_jacobian
+from unrectify.propagation.jacobians import has_interval_jacobian, interval_jacobian
 from unrectify.support.budget import OPERATIONS_A_SECOND, Budget
 from unrectify.support.sizes import CACHE_VALUES, batch_length
 
-MAX_WORK = 2e9  # Multiply-adds, for one row of every output or one column of every input.
+_MAX_WORK = 2e9  # Multiply-adds, for one row of every output or one column of every input.
 # An ℓ2 norm takes three decompositions. Each is as slow as 16·m·n·min(m, n) operations.
 _NORM_WORK = 3 * 16
 
 
 def has_jacobian(task: Task) -> bool:
-    return task.net.output_size * task.net.cost <= MAX_WORK and has_interval_jacobian(task.net)
+    return task.net.output_size * task.net.cost <= _MAX_WORK and has_interval_jacobian(task.net)
 
 
 def jacobian(task: Task, budget: Budget) -> Bound:
-    return Bound(jacobian_norm(task, {}, budget)[0], "interval Jacobian")
-
-
-def jacobian_norm(task: Task, choices: Choices, budget: Budget) -> tuple[float, np.ndarray]:
-    """The bound where some units are on chosen pieces, and the middle of the interval."""
-    net, slopes, parts = task.net, task.units.given(choices), []
+    net, parts = task.net, []
     if task.norm == 2:
         sides = net.output_size, task.witnesses.size
         budget = budget.shifted(-_NORM_WORK * max(sides) * min(sides) ** 2 / OPERATIONS_A_SECOND)
@@ -32,9 +27,10 @@ def jacobian_norm(task: Task, choices: Choices, budget: Budget) -> tuple[float, 
     for done, outputs in enumerate(chunks):
         # A part of the rows proves nothing, so give up once a chunk takes twice its share.
         share = budget.share(2 / (len(chunks) - done))
-        parts.append(interval_jacobian(net, slopes, outputs, share))
+        parts.append(interval_jacobian(net, task.units.slopes, outputs, share))
     middle, radius = (torch.cat(side).numpy() for side in zip(*parts))
     if not (np.isfinite(middle).all() and np.isfinite(radius).all()):
-        return np.inf, middle
+        return Bound()
     middle, radius = task.metric.on_coordinates(middle, radius)
-    return float(task.metric.proven_norms(middle[None], radius[None])[0]), middle
+    bound = task.metric.proven_norms(middle[None], radius[None])[0]
+    return Bound(float(bound), "interval Jacobian")

@@ -6,21 +6,22 @@ import math
 import numpy as np
 
 from unrectify.domains.domain import Box, Domain
-from unrectify.graph import ops
-from unrectify.graph.draft import Draft, Value, derive
-from unrectify.graph.network import Network, Node
+from unrectify.graph.network import Network
 from unrectify.lipschitz_bounds.bracket import EXACT_GAP
+from unrectify.lipschitz_bounds.branching.relu_form import pool_first
 from unrectify.lipschitz_bounds.region_slopes import region_constants
 from unrectify.lipschitz_bounds.task import Bound, Task
 from unrectify.lipschitz_bounds.witnesses import Witnesses
 from unrectify.numerics.rounding import gamma
+from unrectify.regions.enumeration.scheduling import Resources
+from unrectify.regions.estimation.sizing import Sizer
 from unrectify.regions.partitioning import partition_in_time
 from unrectify.regions.proofs import rational
 from unrectify.regions.proofs.cover import cover
 from unrectify.support.budget import Budget, BudgetSpentError
 from unrectify.support.errors import LimitError, PrecisionError
 
-_PARTITION_SHARE = 0.3
+_OPERATIONS_A_REGION = 5e4  # The cover takes longer than these for each region.
 _REGIONS_A_STEP = 100
 _TIES_COMPARED = 200
 _OFFERS = 3
@@ -38,10 +39,10 @@ def regions(task: Task, budget: Budget) -> Bound:
             with contextlib.suppress(LimitError, PrecisionError):
                 _offer_steepest(net, Box(-corner, corner), witnesses, budget)
         return Bound()
-    # The partition is far quicker than the proof. If it runs out of budget, so would the proof.
-    with contextlib.suppress(PrecisionError):
-        _offer_steepest(net, task.domain, witnesses, budget.share(_PARTITION_SHARE))
-    return Bound(_proven_largest_slope(net, task.domain, witnesses, budget), "exact partition")
+    expected = Sizer(net, Resources(budget=budget)).rough_count(task.domain)
+    if _OPERATIONS_A_REGION * expected > budget.operations_left:
+        return Bound()
+    return _proven_largest_slope(net, task.domain, witnesses, budget)
 
 
 def _offer_steepest(net: Network, domain: Domain, witnesses: Witnesses, budget: Budget) -> None:
@@ -57,33 +58,14 @@ def _offer_steepest(net: Network, domain: Domain, witnesses: Witnesses, budget: 
         witnesses.offer_slope(found[index].vertices.mean(0), found[index].matrix)
 
 
-def pool_first(net: Network) -> Network:
-    """The same function with each ReLU moved behind the max that follows it.
-
-    That has fewer regions, and lacks the ties among units that are all off.
-    """
-    draft = Draft(net.nodes[0].shape, net.nodes[0].name)
-
-    def rewrite(node: Node, inputs: list[Value]) -> Value | None:
-        before = draft.nodes[inputs[0].index]
-        if (
-            isinstance(node.op, ops.Max)
-            and isinstance(before.op, ops.Piecewise)
-            and before.op.is_relu
-        ):
-            return draft.node(before.op, draft.node(node.op, draft.value(before.inputs[0])))
-        return None
-
-    return derive(net, rewrite=rewrite, draft=draft)
-
-
 def _proven_largest_slope(
     net: Network, domain: Domain, witnesses: Witnesses, budget: Budget
-) -> float:
+) -> Bound:
     """A proven Lipschitz constant of a piecewise-linear network, from a cover of the domain.
 
     A cell's bound is loose where rounding hides a unit's state, since a steep sliver could lie
-    there. The cells that matter are partitioned in exact arithmetic, while the budget lasts.
+    there. Only such cells are kept, and only while they matter. They are partitioned in exact
+    arithmetic, while the budget lasts.
     """
     metric, bound, reached = witnesses.metric, 0.0, 0.0
     loose: list[tuple[float, np.ndarray]] = []
@@ -98,6 +80,7 @@ def _proven_largest_slope(
         reached = max(reached, slopes[is_tight].max(initial=0))
         is_loose = bounds > _TIGHT * reached
         bound = max(bound, bounds[~is_loose].max(initial=0))
+        loose = [cell for cell in loose if cell[0] > bound]
         loose += [(bounds[cell], cells.planes_of(int(cell))) for cell in np.flatnonzero(is_loose)]
         if slopes[top := np.where(is_tight, slopes, -1).argmax()] > _TIGHT * witnesses.best.gain:
             witnesses.offer_slope(domain.from_unit(cells.centres[top]), matrices[top])
@@ -107,7 +90,8 @@ def _proven_largest_slope(
         while loose and loose[-1][0] > _TIGHT * bound and rational.can_take(net):
             bound = max(bound, _exact_slope(exact, loose[-1][1], witnesses))
             loose.pop()
-    return float(max(bound, loose[-1][0]) if loose else bound)
+    value = float(max(bound, loose[-1][0]) if loose else bound)
+    return Bound(value, "exact partition", value <= _TIGHT * bound)
 
 
 def _exact_slope(exact: rational.ExactNetwork, planes: np.ndarray, witnesses: Witnesses) -> float:

@@ -1,0 +1,1 @@
+"""Branching on the units of a piecewise-linear network, and on a domain of few axes."""

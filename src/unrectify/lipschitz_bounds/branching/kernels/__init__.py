@@ -1,0 +1,1 @@
+"""The compiled work on a cell: its units' ranges, its emptiness, and a bound on its slopes."""
