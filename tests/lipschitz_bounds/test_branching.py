@@ -84,6 +84,19 @@ def test_every_kind_of_domain_agrees_with_its_partition(kind, norm):
     assert branched(net, domain, norm) == pytest.approx((truth, truth), rel=1e-6)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_only_the_inside_of_a_polytope_counts(seed):
+    steps, cuts = random_dag(seed, 2), np.array([[-1.0, -2.0, -1.0], [2.0, -1.0, 1.0]])
+    truth = max(
+        np.linalg.norm(f[:, :-1].astype(float), 2) for _, f in exact_regions(steps, 2, cuts)
+    )
+    rows = np.vstack([-cuts[:, :2], np.eye(2), -np.eye(2), [0, 0]])
+    polytope = ur.Polytope(rows, [*cuts[:, 2], 1, 1, 1, 1, 0])
+    lower, upper = branched(build(steps, 2), polytope)
+    check_tight(upper, truth)
+    assert lower == pytest.approx(truth, rel=1e-6, abs=1e-9)
+
+
 @pytest.mark.parametrize("norm", NORMS)
 def test_halved_boxes_drop_most_regions(norm):
     net, box, counts = mlp("mlp-3-24x3-2"), cube(3), []

@@ -54,7 +54,7 @@ class SlopeBrancher:
     """
 
     def __init__(self, folded: Folded, metric: Metric, in_order: bool, max_memory: float) -> None:
-        (net, places, system), domain = folded, metric.domain
+        (net, places, system, self.conditions), domain = folded, metric.domain
         self.system, self.metric, self.in_order = system, metric, in_order
         self.implies = implications(folded)
         self.outputs = net.output_size // system.columns
@@ -75,6 +75,7 @@ class SlopeBrancher:
     def roots(self) -> np.ndarray:
         cells = np.zeros(self.outputs, self.record)
         cells["output"], cells["unit"], cells["axis"] = np.arange(self.outputs), -1, -1
+        cells["states"][:, : self.conditions] = CHOSEN_ON
         if self.axes:
             cells["box"] = self.box
         return cells

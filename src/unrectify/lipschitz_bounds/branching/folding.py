@@ -13,12 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unrectify.domains.domain import Domain
+from unrectify.domains.domain import Domain, Polytope
 from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
 from unrectify.graph.network import Network, Node
 from unrectify.graph.ops import flat
-from unrectify.lipschitz_bounds.branching.relu_form import relu_form
+from unrectify.lipschitz_bounds.branching.relu_form import relu_form, with_conditions
 from unrectify.lipschitz_bounds.branching.units import EUCLIDEAN, LARGEST, SUM, Units
 from unrectify.lipschitz_bounds.metric import Metric
 from unrectify.lipschitz_bounds.node_constants import Ranges
@@ -45,6 +45,7 @@ class Folded(NamedTuple):
     net: Network
     places: Places
     system: Units
+    conditions: int  # So many of the first units are on throughout the domain, and describe it.
 
 
 class _Forms(NamedTuple):
@@ -61,10 +62,14 @@ class _Forms(NamedTuple):
 def fold(net: Network, ranges: Ranges, metric: Metric, budget: Budget) -> Folded:
     """Fold a piecewise-linear network with these ``ranges``, or raise ``LimitError``."""
     _check_size(net, metric.domain, 0, budget)
-    if (relus := relu_form(net)) is not net:
+    relus = relu_form(net)
+    if isinstance(metric.domain, Polytope):
+        relus = with_conditions(relus, metric.domain)
+    if relus is not net:
         ranges = input_ranges(relus, metric.domain)
     places = _number_units(relus, ranges)
-    return Folded(relus, places, _system(relus, ranges, places, metric, budget))
+    conditions = int((places[min(places)] >= 0).sum()) if isinstance(metric.domain, Polytope) else 0
+    return Folded(relus, places, _system(relus, ranges, places, metric, budget), conditions)
 
 
 def implications(folded: Folded) -> np.ndarray:
@@ -72,7 +77,7 @@ def implications(folded: Folded) -> np.ndarray:
 
     No certificate in floating point shows that, since their planes are parallel.
     """
-    net, places, system = folded
+    net, places, system, _ = folded
     result = np.zeros((len(system.lower),) * 2, bool)
     for index, own in places.items():
         shift = net.nodes[net.nodes[index].inputs[0]]

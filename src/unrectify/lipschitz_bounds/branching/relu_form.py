@@ -4,7 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unrectify.domains.domain import Polytope
 from unrectify.graph import ops
+from unrectify.graph.arrays import as_tensor
 from unrectify.graph.draft import Draft, Value, derive
 from unrectify.graph.network import Network, Node
 
@@ -40,6 +42,16 @@ def relu_form(net: Network) -> Network:
         return None
 
     return derive(pool_first(net), rewrite=rewrite, draft=draft)
+
+
+def with_conditions(net: Network, polytope: Polytope) -> Network:
+    """The same function, whose first ReLUs are all on just where the input is inside a polytope."""
+    draft, is_used = Draft(net.nodes[0].shape, net.nodes[0].name), polytope.A.any(1)
+    room = ops.Dense(as_tensor(-polytope.A[is_used]), bias=as_tensor(polytope.b[is_used]))
+    ramps = draft.relu(draft.node(room, draft.flatten(draft.input)))
+    nothing = draft.node(ops.Dense(as_tensor(np.zeros((net.output_size, ramps.size)))), ramps)
+    outputs = draft.flatten(draft.insert(net, draft.input)[-1])
+    return draft.finish([draft.node(ops.Add(), outputs, nothing)], net.input_ports)
 
 
 def _is_relu(node: Node) -> bool:
