@@ -128,13 +128,18 @@ def test_the_units_of_the_inputs_do_not_matter(widths, bias):
 
 
 def test_far_regions_are_found_or_refused():
-    regions = ur.partition(layer([[1], [1], [1e-15]], [0, -1, -1]), ur.Everywhere(1))
-    np.testing.assert_allclose(np.sort(regions.volumes), [1, 1e15, math.inf, math.inf], rtol=1e-6)
+    regions = ur.partition(layer([[1], [1], [1e-12]], [0, -1, -1]), ur.Everywhere(1))
+    np.testing.assert_allclose(np.sort(regions.volumes), [1, 1e12, math.inf, math.inf], rtol=1e-6)
     wedge = ur.partition(layer([[0, 1], [1e-10, 1]], [0, -1]), ur.Everywhere(2))
     assert len(wedge) == 4
     np.testing.assert_allclose(wedge.vertices[0][:, 0], 1e10, rtol=1e-4)
     with pytest.raises(ur.PrecisionError, match="times as far out"):
-        ur.partition(layer([[1], [1], [1e-40]], [0, -1, -1]), ur.Everywhere(1))
+        ur.partition(layer([[1], [1], [1e-16]], [0, -1, -1]), ur.Everywhere(1))
+
+
+def test_one_far_boundary_hides_no_small_region():
+    net = layer([[1], [1], [1], [1], [1], [1e-12]], [1, 2, 3, 4, 1 + 1e-9, -1])
+    assert ur.count_regions(net, ur.Everywhere(1)) == 7
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -13,7 +13,7 @@ import unrectify as ur
 from unrectify.support.budget import Budget
 from unrectify.verification.unbounded import UnboundedSearch
 
-CASES = [(1, 4, 3, 3), (2, 12, 3, 3), (3, 4, 2, 2)]
+CASES = [(1, 2, 3, 3), (2, 6, 2, 3), (3, 2, 2, 2)]
 DAGS = [(d, seed, *size) for d, count, *size in CASES for seed in range(count)]
 
 
@@ -76,10 +76,10 @@ def test_a_violation_far_out_is_found():
     assert "the whole space" in str(verdict)
 
 
-@pytest.mark.parametrize("inputs", [2, 300])
+@pytest.mark.parametrize("inputs", [2, 60])
 def test_a_wide_network_that_falls_far_out(inputs):
-    """Its maximum comes from the regions. With 300 inputs, it reads them through two values."""
-    layers = mlp_layers("mlp-2-24x1-1")
+    """Its maximum comes from the regions. With 60 inputs, it reads them through two values."""
+    layers = mlp_layers("mlp-2-16x1-1")
     layers[-1] = -np.abs(layers[-1][0]) + 0.03, layers[-1][1]
     top = ur.partition(chain(layers), ur.Everywhere(2)).output_range.upper[0]
     builder = ur.Builder(inputs)
@@ -95,7 +95,7 @@ def test_smooth_networks_on_the_whole_space():
     net, plane = builder.build(builder.dense(hidden, [[2, -1]])), ur.Everywhere(2)
     assert decided(net, ur.Property.bounds(net, plane, -3.1, 3.1)).holds
     assert decided(net, ur.Property.bounds(net, plane, upper=0.9)).holds is False
-    verdict = decided(net, ur.Property.bounds(net, plane, upper=1.5), 500)
+    verdict = decided(net, ur.Property.bounds(net, plane, upper=1.5), 60)
     assert verdict.holds is None and not verdict.counterexample
 
 

@@ -23,7 +23,7 @@ from unrectify.graph.homogeneous import homogenised, homogenises_exactly
 from unrectify.graph.network import Network, Port
 from unrectify.graph.structure import is_piecewise_linear
 from unrectify.graph.subgraphs import subgraph
-from unrectify.regions.unbounded.chart import between, boundary_distances
+from unrectify.regions.unbounded.chart import boundary_distances, power_of_two
 from unrectify.search.problem import Part
 from unrectify.support.budget import Budget, BudgetSpentError
 from unrectify.support.errors import DomainError
@@ -177,5 +177,5 @@ def _length_scale(net: Network, domain: Polytope) -> float:
     if not is_piecewise_linear(net):
         return 1.0
     with np.errstate(all="ignore"):
-        scale = between(*boundary_distances(net, domain, np.ones(net.input_size)))
+        scale = power_of_two(4 * boundary_distances(net, domain, np.ones(net.input_size))[0])
     return scale if 0 < scale < math.inf else 1.0

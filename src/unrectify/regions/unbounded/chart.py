@@ -27,9 +27,10 @@ from unrectify.support.torch_modes import in_plain_torch
 
 MAX_RANK = MAX_DIMENSION - 1
 _FIRST_COLUMNS, _DIRECTIONS = 16, 16
-# The farthest boundary may be so many powers of 2 farther than the nearest. Half of that range lies
-# to either side of the scale, which keeps both ends 500 tolerances clear of being lost.
-_WIDEST_SPREAD = 72
+# A boundary this many times as far out as the scale is still 500 tolerances clear of being lost.
+_FARTHEST = 2.0**36
+# To reach one, the scale may grow by this factor. Small regions near 0 lose as much precision.
+_MOST_GROWTH = 2.0**8
 _FINEST_DETAIL = 2.0**-20  # Boundaries that pass 0 more closely than this do not set the scale.
 
 
@@ -60,15 +61,15 @@ class Chart:
         net = net.to("cpu")
         _spanning_scales(_read_directly(net, domain, _FIRST_COLUMNS)[0])  # A quick refusal.
         scales = _spanning_scales(_read_directly(net, domain, net.input_size)[0])
-        nearest, farthest = boundary_distances(net, domain, scales)
-        if not farthest <= nearest * 2.0**_WIDEST_SPREAD:
+        usual, farthest = boundary_distances(net, domain, scales)
+        if not farthest <= usual * _FARTHEST * _MOST_GROWTH:
             raise PrecisionError(
-                f"Some boundaries lie {farthest / nearest:.0e} times as far out as others, and "
+                f"Some boundaries lie {farthest / usual:.0e} times as far out as others, and "
                 "float64 cannot resolve both at once. A unit whose weights are all but zero has "
                 "such a boundary.",
                 remedy="Choose a bounded domain, or set such weights to zero.",
             )
-        return cls(net, domain, scales * between(nearest, farthest))
+        return cls(net, domain, scales * power_of_two(max(usual, farthest / _FARTHEST)))
 
     @cached_property
     def axes(self) -> np.ndarray:
@@ -124,13 +125,12 @@ class Chart:
         return self.moves(points) / points[:, -1:]
 
 
-def between(nearest: float, farthest: float) -> float:
-    """The power of two that lies halfway, on a scale of logarithms."""
-    return float(2.0 ** np.round((np.log2(nearest) + np.log2(farthest)) / 2))
+def power_of_two(value: float) -> float:
+    return float(2.0 ** np.ceil(np.log2(value)))
 
 
 def boundary_distances(net: Network, domain: Polytope, scales: np.ndarray) -> tuple[float, float]:
-    """About how near to 0 and how far from it the boundaries lie, in units of the ``scales``.
+    """How far from 0 a quarter of the boundaries lie, and all, in units of the ``scales``.
 
     Along a direction, a switch changes about where its slope far out makes up for its value at 0.
     """
@@ -156,7 +156,8 @@ def boundary_distances(net: Network, domain: Polytope, scales: np.ndarray) -> tu
     if not distances.size:
         return 1.0, 1.0
     farthest = float(distances.max())
-    return max(float(distances.min()), _FINEST_DETAIL * min(farthest, 1)), farthest
+    usual = float(np.quantile(distances, 0.25, method="lower"))
+    return max(usual, _FINEST_DETAIL * min(farthest, 1)), farthest
 
 
 @in_plain_torch
