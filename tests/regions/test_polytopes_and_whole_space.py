@@ -11,7 +11,6 @@ from scipy.spatial import ConvexHull
 from seeded import chain, mlp
 
 import unrectify as ur
-from unrectify.regions.affine_pieces import affine_pieces
 from unrectify.support.budget import Budget
 
 CASES = [(1, 10, 4, 3), (2, 24, 3, 3), (3, 6, 2, 3)]
@@ -93,7 +92,7 @@ def test_low_rank(seed):
     regions = ur.partition(net, ur.Everywhere(40), 1)
     assert len(regions) == len(regions_within(steps, 2)) and np.isinf(regions.volumes).all()
     x = random.normal(size=(50, 40)) * np.geomspace(0.01, 100, 50)[:, None]
-    pieces = list(affine_pieces(regions))
+    pieces = [(*own.halfspaces, own.matrix, own.offset) for own in regions]
     for point, index in zip(x, regions.locate(x)):
         rows, limits, matrix, offset = pieces[index]
         assert (rows @ point <= limits + 1e-9).all()

@@ -24,9 +24,10 @@ def oracle_share(steps, dimension, meets, rows):
     return total / 2**dimension
 
 
-def check_polytopes(found, is_inside):
+def check_polytopes(found, is_inside, points=None):
     """Random points are in just one polytope's half-spaces, or in none."""
-    points = found.domain.from_unit(found.domain.first_cell.sample(500, 0))
+    if points is None:
+        points = found.domain.from_unit(found.domain.first_cell.sample(500, 0))
     counts = sum(((points @ a.T <= b).all(1) for a, b in (own.halfspaces for own in found)), 0)
     np.testing.assert_array_equal(counts, is_inside(found.domain.points(points)).astype(int))
     np.testing.assert_array_equal(found.locate(points) >= 0, counts == 1)
@@ -93,10 +94,40 @@ def test_conditions_behind_a_sigmoid_and_on_the_inputs():
     assert 0 < found.share < 1 and "Area in input units" in str(found)
 
 
+def test_a_polytope_is_filled():
+    net, triangle = mlp("mlp-2-8x2-3"), ur.Polytope([[-1, 0], [0, -1], [1, 2]], [3, 3, 1])
+    found = [ur.preimage(net, triangle, number) for number in range(3)]
+    assert math.fsum(own.volumes.sum() for own in found) == pytest.approx(25)
+    for number, own in enumerate(found):
+        check_polytopes(own, lambda x, number=number: net(x).argmax(1) == number)
+
+
+@pytest.mark.parametrize("maps", [False, True])
+@pytest.mark.parametrize("seed", range(6))
+def test_the_whole_space(seed, maps, tmp_path):
+    """An input that only the condition reads divides the space too."""
+    builder, dimension = ur.Builder(2 + seed % 2), 2 + seed % 2
+    first_two = builder.gather(builder.input, np.arange(2))
+    net = builder.build(builder.series(first_two, build(nudged(random_dag(seed, 2, 2), 0, 0.3), 2)))
+    random = np.random.default_rng(seed)
+    points = random.normal(size=(500, dimension)) * np.geomspace(0.1, 1e4, 500)[:, None]
+    target = f"y0 > x{dimension - 1} + 1 or y1 < -2"
+    found = ur.preimage(net, ur.Everywhere(dimension), target, maps=maps)
+    check_polytopes(found, lambda x: (net(x)[:, 0] > x[:, -1] + 1) | (net(x)[:, 1] < -2), points)
+    assert found.share is None and np.isinf(found.volumes).any() and "∞" in str(found)
+    assert len(found.to_frame()) == len(found)
+    if maps:
+        owners = found.locate(points)
+        values = np.einsum("nod,nd->no", found.matrices[owners], points) + found.offsets[owners]
+        np.testing.assert_allclose(values[owners >= 0], net(points)[owners >= 0], atol=1e-7)
+    if seed == 0:
+        assert found.plot(tmp_path / "whole.png")
+
+
 def test_an_empty_preimage_is_a_result(tmp_path):
-    for target in ("y0 > 1000", ur.Clause([0], -1)):
-        found = ur.preimage(mlp("mlp-2-8x2-1"), cube(2), target)
-        assert (len(found), found.share, found.locate([[0, 0]]).tolist()) == (0, 0, [-1])
+    for domain, target in ((cube(2), "y0 > 1000"), (ur.Everywhere(2), ur.Clause([0], -1))):
+        found = ur.preimage(mlp("mlp-2-8x2-1"), domain, target)
+        assert (len(found), found.locate([[0, 0]]).tolist()) == (0, [-1]) and not found.share
         assert len(found.to_frame()) == 0 and found.plot(tmp_path / "none.png")
         found.export(tmp_path / "none.mat")
 

@@ -32,12 +32,13 @@ def read_table(path):
 
 
 @pytest.mark.parametrize("suffix", [".mat", ".json"])
-@pytest.mark.parametrize("domain", DOMAINS, ids=repr)
+@pytest.mark.parametrize("domain", [*DOMAINS, ur.Everywhere(3)], ids=repr)
 def test_the_affine_table_reproduces_the_network(domain, suffix, tmp_path):
     net, path = mlp("mlp-3-6x2-2"), tmp_path / f"table{suffix}"
     ur.partition(net, domain).export(path)
     cells, table = read_table(path)
-    x = domain.from_unit(domain.first_cell.sample(300, 0))
+    sampled = domain if domain.is_bounded else cube(3, 50)
+    x = sampled.from_unit(sampled.first_cell.sample(300, 0))
     outputs, counts = np.zeros((300, 2)), np.zeros(300)
     for a, b, c, d in zip(*cells):
         is_inside = (x @ a.T <= b.ravel()).all(1)

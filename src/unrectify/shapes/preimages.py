@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,10 @@ import numpy as np
 from unrectify.domains.domain import Domain, check_domain
 from unrectify.graph.network import Network
 from unrectify.graph.scores import linear_part
-from unrectify.regions.geometry.tree import CutTree
 from unrectify.regions.partition import Partition, Region, add_volume
 from unrectify.regions.partitioning import MAX_MEMORY, MAX_REGIONS, Progress
 from unrectify.shapes.targets import Target, read_target
-from unrectify.shapes.winning import winning_cells, winning_regions
+from unrectify.shapes.winning import winning_part
 from unrectify.support.budget import Budget
 from unrectify.support.errors import UnrectifyError
 from unrectify.support.late import late
@@ -29,14 +28,14 @@ class Preimage(Presentable):
     """Polytopes that do not overlap, in the domain's coordinates. Flat ones are left out.
 
     ``cells`` holds them as a partition holds its regions. Without ``has_maps`` a polytope may span
-    many regions, and ``with_maps()`` cuts it along them.
+    many regions, and ``with_maps()`` cuts it along them. ``find_again`` takes another domain.
     """
 
     network: Network
     target: Target
     cells: Partition
     has_maps: bool
-    with_maps: Callable[[], "Preimage"]
+    find_again: Callable[..., "Preimage"]
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -63,9 +62,13 @@ class Preimage(Presentable):
         return self.cells.centres
 
     @property
-    def share(self) -> float:
-        """The part of the domain's volume that the polytopes fill."""
-        return math.fsum(self.volumes) / self.domain.volume
+    def share(self) -> float | None:
+        """The part of the domain's volume that the polytopes fill, if that is finite."""
+        return math.fsum(self.volumes) / self.domain.volume if self.domain.is_bounded else None
+
+    def with_maps(self) -> "Preimage":
+        """The same inputs, cut into polytopes that each lie in one region."""
+        return self if self.has_maps else self.find_again(self.domain, maps=True)
 
     @property
     def matrices(self) -> np.ndarray:
@@ -94,7 +97,8 @@ class Preimage(Presentable):
         summary.add("domain", "Domain", repr(self.domain))
         summary.add("target", "Target", self.target.text)
         summary.add("polytopes", "Polytopes", len(self))
-        summary.add("share", "Share of the domain", self.share, Status.EXACT)
+        if self.domain.is_bounded:
+            summary.add("share", "Share of the domain", self.share, Status.EXACT)
         add_volume(summary, self.domain, math.fsum(self.volumes))
         return summary
 
@@ -121,20 +125,12 @@ def preimage(
     one region and has its affine map. ``workers``, ``executor``, ``device``, ``max_regions``,
     ``max_memory``, ``seconds`` and ``progress`` are as in ``partition``.
     """
-    check_domain(net, domain)
+    check_domain(net, domain, may_be_unbounded=True)
     wanted, budget = read_target(net, domain, target), Budget.of(seconds)
     lasting: dict[str, Any] = {"workers": workers, "device": device}
     lasting |= {"max_regions": max_regions, "max_memory": max_memory}
     options = lasting | {"executor": executor, "progress": progress}
     linear, note = linear_part(net) if maps else (net, None)
-    trees = [
-        winning_regions(contest, linear, domain, budget, **options)
-        if maps
-        else winning_cells(contest, domain, budget, **options)
-        for contest in wanted.contests
-    ]
-    outputs = linear.output_size if maps else 0
-    tree = CutTree.joined([*trees, CutTree.empty(domain.dimension, outputs)])
-    cells = Partition(linear, domain, tree, np.zeros(outputs), (note,) if note else (), workers)
-    refined = functools.partial(preimage, net, domain, target, maps=True, **lasting)
-    return Preimage(net, wanted, cells, maps, refined)
+    cells = winning_part(wanted.contests, linear, domain, maps, budget, **options)
+    again = functools.partial(preimage, net, target=target, **lasting)
+    return Preimage(net, wanted, replace(cells, notes=(note,) if note else ()), maps, again)

@@ -4,7 +4,6 @@ A conjunction is a class too: that of a constant 0 which competes with the negat
 its ties with the closed rows but not with the strict ones.
 """
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from unrectify.domains.condition_text import clauses_of
 from unrectify.domains.domain import Domain
 from unrectify.domains.properties import Property
 from unrectify.graph.builder import Builder
-from unrectify.graph.decisions.decision import Decision, required
+from unrectify.graph.decisions.decision import required
 from unrectify.graph.network import Network
 from unrectify.graph.scores import deciding_part, linear_part
 from unrectify.graph.structure import is_piecewise_linear
@@ -37,9 +36,7 @@ class Contest(NamedTuple):
     def of(cls, net: Network, matrix: np.ndarray, offset: np.ndarray, winner: int) -> "Contest":
         builder = Builder(net.input_shape)
         values = builder.flatten(builder.series(builder.input, net))
-        scores = builder.build(builder.dense(values, matrix, offset, name="scores"))
-        decision = Decision(tuple(range(len(matrix))))
-        return cls(dataclasses.replace(scores, decision=decision), winner)
+        return cls(builder.build(builder.dense(values, matrix, offset, name="scores")), winner)
 
 
 class Target(NamedTuple):
@@ -84,7 +81,8 @@ def _of_clauses(net: Network, domain: Domain, clauses: Sequence[Clause]) -> list
         closed = [-form for form, is_strict in rows if not is_strict]
         forms = np.array([*strict, np.zeros_like(rows[0][0]), *closed])
         contests.append(Contest.of(conditions.values, forms[:, :-1], forms[:, -1], len(strict)))
-    return contests
+    # Where no clause can be met, 0 competes with 1.
+    return contests or [Contest.of(conditions.values, np.zeros((2, 1)), np.arange(2.0), 0)]
 
 
 _Rows = list[tuple[np.ndarray, bool]]

@@ -5,10 +5,11 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
+from unrectify.regions.unbounded.partition import UnboundedPartition
 from unrectify.shapes.preimages import Preimage
 from unrectify.support.files import PathLike
 from unrectify.views.figures import class_colours, finished, label
-from unrectify.views.region_plot import check_drawable
+from unrectify.views.region_plot import check_drawable, frame_around
 
 _OUTLINED = 5000  # The edges of more polytopes than this would hide their colour.
 
@@ -20,6 +21,9 @@ def draw_preimage(
     title: str | None = None,
     axes: Axes | None = None,
 ) -> Figure:
+    if isinstance(found.cells, UnboundedPartition):
+        title = title or f"{found.target.text} (exact)"
+        found = found.find_again(frame_around(found.cells), maps=found.has_maps)
     domain = found.domain
     check_drawable(domain, "class", 0, 1)
     height = 6.4 if domain.dimension == 2 else 1.8

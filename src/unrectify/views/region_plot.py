@@ -78,12 +78,18 @@ def draw_unbounded(
     regions: UnboundedPartition, path: PathLike | None = None, **options: Any
 ) -> Figure:
     """Draw the ``regions`` in a frame around their vertices. ``options`` are those of any plot."""
-    check_drawable(regions.domain, "class", 0, 1)
-    low, high = (end(regions.vertices[0], 0) for end in (np.min, np.max))
-    reach = np.where(high - low > _POINTLIKE * np.abs(high), high - low, np.abs(high).clip(min=1))
-    frame = regions.chart.domain.near(low / 2 + high / 2, _FRAME_REACH * reach)
+    framed = partition(regions.network, frame_around(regions), regions.workers)
     options["title"] = options.get("title") or f"{len(regions):,} regions (exact)"
-    return draw_partition(partition(regions.network, frame, regions.workers), path, **options)
+    return draw_partition(framed, path, **options)
+
+
+def frame_around(regions: UnboundedPartition) -> Domain:
+    """The part of the domain that a picture shows."""
+    check_drawable(regions.domain, "class", 0, 1)
+    points = regions.vertices[0] if len(regions) else regions.chart.domain.inner_point[None]
+    low, high = points.min(0), points.max(0)
+    reach = np.where(high - low > _POINTLIKE * np.abs(high), high - low, np.abs(high).clip(min=1))
+    return regions.chart.domain.near(low / 2 + high / 2, _FRAME_REACH * reach)
 
 
 def draw_sampled(

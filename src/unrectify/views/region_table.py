@@ -41,7 +41,12 @@ def columns_of(result: Partition | Preimage, distances: bool) -> Columns:
     columns |= {"volume": regions.volumes, "input_volume": regions.input_volumes}
     names = (f"centre_{name}" for name in regions.domain.axis_names)
     columns |= dict(zip(names, np.ascontiguousarray(regions.centres.T)))
-    if not isinstance(result, Preimage) or result.has_maps:
+    has_maps = not isinstance(result, Preimage) or result.has_maps
+    if not regions.domain.is_bounded:
+        if has_maps:
+            columns["slope"] = np.linalg.svd(regions.matrices, compute_uv=False)[:, 0]
+        return columns | {"facets": np.diff(regions.halfspaces[2])}
+    if has_maps:
         columns["slope"] = region_constants(regions) if len(regions) else np.empty(0)
     counts = regions.map_batches(lambda _, own: np.bincount(own.facets()[0], minlength=len(own)))
     columns["facets"] = np.concatenate(counts)
@@ -55,7 +60,9 @@ def classes_of(result: Partition | Preimage) -> Columns | None:
     """The class at each centre, its name if it has one, and whether the region has others too."""
     if (decision := result.network.decision) is None:
         return None
-    if isinstance(result, Partition):
+    if isinstance(result, Partition) and not result.domain.is_bounded:
+        columns = {"class": decision.classes_of(result.network(result.centres))}
+    elif isinstance(result, Partition):
         found = result.map_batches(lambda batch, cells: _classes(result, batch, cells))
         columns = dict(zip(("class", "mixed"), map(np.concatenate, zip(*found))))
     elif result.target.label is not None:

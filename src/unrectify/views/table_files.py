@@ -59,7 +59,7 @@ _FLAT_WRITERS: dict[str, Callable[[Path, Any], None]] = {
 
 def _affine_table(result: Partition | Preimage) -> dict[str, Any]:
     """On region i, y = C[i] x + d[i] where A[i] x <= b[i]. The input is origin + directions x."""
-    if isinstance(result, Preimage) and not result.has_maps:
+    if isinstance(result, Preimage):
         result = result.with_maps()
     regions = result.cells if isinstance(result, Preimage) else result
     normals, offsets, starts = regions.halfspaces

@@ -30,11 +30,6 @@ class CutTree:
     maps: np.ndarray
 
     @classmethod
-    def empty(cls, dimension: int, outputs: int) -> "CutTree":
-        planes, maps = np.empty((0, dimension + 2)), np.empty((0, outputs, dimension + 1))
-        return cls(planes, np.empty(0, np.int32), np.empty(0, np.int64), maps)
-
-    @classmethod
     def joined(cls, trees: list["CutTree"]) -> "CutTree":
         """Lay trees end to end. The list is emptied on the way, so that memory never doubles."""
         nodes, regions = (sum(len(getattr(t, key)) for t in trees) for key in ("spans", "leaves"))

@@ -83,7 +83,16 @@ class UnboundedPartition(Partition):
     def vertices(self) -> tuple[np.ndarray, np.ndarray]:
         """All vertices, and where each region's start."""
         parts = [region.vertices for region in self]
-        return np.concatenate(parts), np.cumsum([0, *map(len, parts)])
+        return np.vstack([np.empty((0, self.domain.dimension)), *parts]), np.cumsum(
+            [0, *map(len, parts)]
+        )
+
+    @cached_property
+    def halfspaces(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The rows of ``A`` and of ``b`` for all regions, and where each region's start."""
+        none = np.empty((0, self.domain.dimension)), np.empty(0)
+        normals, offsets = zip(none, *(region.halfspaces for region in self))
+        return np.concatenate(normals), np.concatenate(offsets), np.cumsum([*map(len, offsets)])
 
     def locate(self, coordinates: Any) -> np.ndarray:
         """The region that holds each row of ``coordinates``, or -1 outside the domain."""
