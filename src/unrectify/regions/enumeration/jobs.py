@@ -106,7 +106,9 @@ def run_job(task: Task, job: Job) -> Outcome:
         spans = np.empty(nodes, np.int32)
         count_spans(found.parents[:nodes], spans)
         leaves = np.flatnonzero(kinds == REGION)
-        tree = CutTree(found.planes[:nodes].copy(), spans, leaves, found.maps[:regions].copy())
+        # Shrunk in place, a large buffer goes back to the system once it is freed. A copy may not.
+        found.maps.resize((regions, *found.maps.shape[1:]), refcheck=False)
+        tree = CutTree(found.planes[:nodes].copy(), spans, leaves, found.maps)
         if resolution.is_blurred.any():
             lower, upper = tree.output_bounds()
             resolution = dataclasses.replace(resolution, lower=lower, upper=upper)
