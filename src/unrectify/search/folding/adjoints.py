@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -115,7 +116,9 @@ def _through_window(op: ops.Conv, shape: Shape, source: Shape, given: Coefficien
     if given.units is not None:
         if not len(given.units):
             return given
-        channels, *pixels = torch.unravel_index(given.units, (math.prod(shape[: -op.rank]), *space))
+        # torch's own unravel_index takes two seconds to import what it needs.
+        sizes = math.prod(shape[: -op.rank]), *space
+        channels, *pixels = map(torch.from_numpy, np.unravel_index(given.units.numpy(), sizes))
         corner = [int(axis.min()) for axis in pixels]
         sides = [int(axis.max()) + 1 - start for axis, start in zip(pixels, corner)]
         places = channels
