@@ -89,6 +89,15 @@ def test_a_wide_network_that_falls_far_out(inputs):
     assert decided(net, ur.Property.bounds(net, space, upper=top - 1e-4)).holds is False
 
 
+def test_saturating_units_whose_pieces_meet_only_to_rounding():
+    builder = ur.Builder(3)
+    weighted = builder.dense(builder.input, np.random.default_rng(0).normal(size=(10, 3)))
+    hidden = builder.piecewise(weighted, [(-3, 0), (3, 1)])
+    net, space = builder.build(builder.dense(hidden, np.ones((1, 10)))), ur.Everywhere(3)
+    assert decided(net, ur.Property.bounds(net, space, -0.1, 10.1), 5000).holds
+    assert decided(net, ur.Property.bounds(net, space, upper=6)).holds is False
+
+
 def test_smooth_networks_on_the_whole_space():
     builder = ur.Builder(2)
     hidden = builder.transform(builder.dense(builder.input, [[1, 2], [1, 2]]), "tanh")

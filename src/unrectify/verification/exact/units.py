@@ -104,8 +104,15 @@ def _max(op: ops.Max, node: Node, position: int, forms: Forms) -> Graph:
 
 
 def _piecewise_range(op: ops.Piecewise, node: Node, position: int, forms: Forms) -> tuple:
-    values = [value for _, value in _corners(op, node, position, forms)]
-    return min(values, default=Fraction(0) if op.is_relu else None), max(values, default=None)
+    """An end is None where an unbounded piece leads that way."""
+    values, endless = [], set()
+    for slope, offset, *ends in _lines(op, node, position, forms):
+        for side, z in zip((-1, 1), ends):
+            if z is None and slope:
+                endless.add(side * slope > 0)
+            else:
+                values.append(slope * (z or 0) + offset)
+    return None if False in endless else min(values), None if True in endless else max(values)
 
 
 def _ends(ends: tuple, position: int) -> tuple[Fraction | None, ...]:
