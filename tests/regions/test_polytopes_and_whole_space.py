@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from exact_oracle import FAR, build, random_dag, random_rows, regions_within
+from exact_oracle import FAR, build, nudged, random_dag, random_rows, regions_within
 from scipy.optimize import linprog, nnls
 from scipy.spatial import ConvexHull
 from seeded import chain, mlp
@@ -148,6 +148,22 @@ def test_parallel_boundaries_that_rounding_tilts(seed):
     regions = ur.partition(layer(weight, random.normal(size=9)), ur.Everywhere(2))
     assert len(regions) == 1 + 9 + 27 and np.isinf(regions.volumes).sum() == 18
     assert np.abs(regions.vertices[0]).max() < 1e5
+
+
+@pytest.mark.parametrize(
+    ("dimension", "seed", "gap"), [(3, 204, 1e-6), (3, 208, 1e-9), (2, 242, 1e-12), (2, 250, 1e-16)]
+)
+def test_weights_that_are_nearly_zero(dimension, seed, gap):
+    """Each point is in the half-spaces of one region, whose map is right there."""
+    net = build(nudged(random_dag(seed, dimension, 5 - dimension, 3), seed, gap), dimension)
+    regions = ur.partition(net, ur.Everywhere(dimension), 1)
+    x = np.random.default_rng(0).normal(size=(60, dimension)) * np.geomspace(0.1, 1e3, 60)[:, None]
+    for region in regions:
+        (rows, limits), own = region.halfspaces, regions.locate(x) == region.index
+        assert len(region.vertices) and ((x @ rows.T <= limits).all(1) == own).all()
+        np.testing.assert_allclose(
+            (x @ region.matrix.T + region.offset)[own], net(x)[own], atol=1e-9
+        )
 
 
 def test_an_affine_network_has_one_region():

@@ -39,13 +39,13 @@ def slacks(rows: np.ndarray, limits: np.ndarray, points: np.ndarray) -> tuple[np
 
 
 def axis_scales(rows: np.ndarray) -> np.ndarray:
-    """For each axis, a power of two that brings its coefficients close to those of the others."""
-    rows = rows[np.count_nonzero(rows, axis=1) > 1]
-    logs, exponents = np.ma.log2(np.abs(rows)), np.zeros(rows.shape[1])
-    for _ in range(3 if len(rows) else 0):
-        balanced = logs - np.ma.median(logs + exponents, axis=1)[:, None]
-        exponents = -np.ma.median(balanced, axis=0).filled(0)
-    return 2.0 ** np.round(exponents)
+    """For each axis, a power of two that makes it about the largest term of some row.
+
+    Only an axis that is small in every row is enlarged, so entries that are mere noise do no harm.
+    """
+    sizes = np.abs(rows[rows.any(1)])
+    shares = (sizes / sizes.max(1, keepdims=True)).max(0, initial=0)
+    return 2.0 ** -np.ceil(np.log2(np.where(shares > TINY, shares, 1)))
 
 
 def implied_ends(rows: np.ndarray, limits: np.ndarray, ends: np.ndarray) -> np.ndarray:

@@ -37,9 +37,13 @@ class Cone:
         edges, facets = _maximal(is_on, ~on_lines), _maximal(is_on.T, ~is_on.all(0))
         lines = np.linalg.matrix_rank(points[on_lines], 0.5) if on_lines.any() else 0
         across = np.linalg.svd(points[on_lines, :-1])[2][lines:] if lines else np.eye(size - 1)
-        is_ray = is_on[edges, 0]
-        facets = normals[facets[facets > 0]]  # The first plane, t = 0, is no facet of the region.
-        return cls(facets, points[edges[~is_ray]], points[edges[is_ray]], across)
+        corners, rays = edges[~is_on[edges, 0]], edges[is_on[edges, 0]]
+        if not len(corners) or (is_on[edges][:, facets].sum(1) < len(across)).any():
+            # The cone is as thin as rounding, so its faces blur. No plane can be left out.
+            facets = np.flatnonzero(normals[:, :-1].any(1))
+            corners = corners if len(corners) else points[:, -1].argmax(0, keepdims=True)
+        # The first plane, t = 0, is no facet of the region.
+        return cls(normals[facets[facets > 0]], points[corners], points[rays], across)
 
     @property
     def volume(self) -> float:
