@@ -19,7 +19,7 @@ from unrectify.regions.geometry.cells import Cells
 from unrectify.regions.geometry.tree import CutTree
 from unrectify.regions.kernels import buffers
 from unrectify.regions.kernels.buffers import BufferSizes, with_growing_buffers
-from unrectify.regions.kernels.cuts import DEFERRED, INNER, REGION, Cell, Found
+from unrectify.regions.kernels.cuts import DEFERRED, DROPPED, INNER, REGION, Cell, Found
 from unrectify.regions.kernels.search import Policy, search
 from unrectify.regions.kernels.system import Rows
 from unrectify.regions.kernels.tree import count_spans
@@ -36,13 +36,18 @@ _NO_LIMIT = 1 << 62
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """What all jobs share: the system of the whole domain or, if that is too large, the network."""
+    """What all jobs share: the system of the whole domain or, if that is too large, the network.
+
+    Given a ``clearance``, the search lists only the regions where the first largest output changes,
+    or comes within so many tolerances of an earlier one. It may list just that part of each.
+    """
 
     source: System | Network
     domain: Domain
     max_values: int
     with_maps: bool
     budget: Budget
+    clearance: float | None = None
     stop: np.ndarray = field(default_factory=buffers.new_stop_flag)
 
     def fold(self, job: "Job", min_rows: int = 1) -> System:
@@ -105,14 +110,17 @@ def run_job(task: Task, job: Job) -> Outcome:
             return Outcome(regions, None, jobs, resolution)
         spans = np.empty(nodes, np.int32)
         count_spans(found.parents[:nodes], spans)
-        leaves = np.flatnonzero(kinds == REGION)
+        leaves = np.flatnonzero((kinds == REGION) | (kinds == DROPPED))
+        (listed,) = np.nonzero(kinds[leaves] == REGION)
+        if len(listed) < regions:
+            found.maps[: len(listed)] = found.maps[listed]
         # Shrunk in place, a large buffer goes back to the system once it is freed. A copy may not.
-        found.maps.resize((regions, *found.maps.shape[1:]), refcheck=False)
-        tree = CutTree(found.planes[:nodes].copy(), spans, leaves, found.maps)
-        if resolution.is_blurred.any():
+        found.maps.resize((len(listed), *found.maps.shape[1:]), refcheck=False)
+        tree = CutTree(found.planes[:nodes].copy(), spans, leaves[listed], found.maps)
+        if len(listed) and resolution.is_blurred.any():
             lower, upper = tree.output_bounds()
             resolution = dataclasses.replace(resolution, lower=lower, upper=upper)
-        return Outcome(regions, tree if task.with_maps else None, jobs, resolution)
+        return Outcome(len(listed), tree if task.with_maps else None, jobs, resolution)
 
 
 def _handed_down(task: Task, system: System, rows: Rows, spans: np.ndarray) -> list[System | None]:
@@ -138,10 +146,13 @@ def _search(task: Task, job: Job, system: System) -> tuple[Found, Rows, int, int
         size = 0 if is_exact else cell.copy_into(space.pool)
         start = Cell(0, size, size, len(job.path) - 1, 0)
         arrays = space.trail, space.scratch, space.pool, space.exact, space.stack
-        counts = search(space.rows, system.switches, *arrays, found, start, policy)
+        clearance = task.clearance if system.resolution else None  # Otherwise it has no outputs.
+        counts = search(space.rows, system.switches, *arrays, found, start, policy, clearance)
         return found, space.rows, *counts
 
-    return with_growing_buffers(attempt, **known_sizes())
+    # Clips make paths long, and an exact cell has a mask bit for each step of its path.
+    least = {} if task.clearance is None else {"words": 2}
+    return with_growing_buffers(attempt, **least | known_sizes())
 
 
 def _policy(task: Task, job: Job, system: System) -> Policy:

@@ -30,13 +30,20 @@ class Resources:
 
 
 def outcomes(
-    net: Network, domain: Domain, with_maps: bool, resources: Resources
+    net: Network,
+    domain: Domain,
+    with_maps: bool,
+    resources: Resources,
+    clearance: float | None = None,
 ) -> Iterator[tuple[Job, Outcome]]:
-    """Each job with its outcome, as they finish. The network must be piecewise linear."""
+    """Each job with its outcome, as they finish. The network must be piecewise linear.
+
+    A ``clearance`` drops the cells where one output leads. See ``Task``.
+    """
     threads, executor, budget = resources.workers, resources.executor, resources.budget
     thread_count(threads)  # A bad number is refused before the first fold.
     max_values = int(resources.max_memory / _BYTES_PER_FOLD_VALUE)
-    task = Task(net.to(resources.device), domain, max_values, with_maps, budget)
+    task = Task(net.to(resources.device), domain, max_values, with_maps, budget, clearance)
     first = Job((), path_to(domain.first_cell))
     system = task.fold(first)
     if system.resolution:

@@ -30,7 +30,7 @@ class Workspace:
         self.rows = Rows(np.empty(numbers * sizes["coefficients"]), *arrays[1:])
         self.load(system)
 
-        lists, values = np.zeros((7, rows), np.int64), np.empty((4, rows))
+        lists, values = np.zeros((7, rows), np.int64), np.empty((5, rows))
         forms, flags = aligned(2 * rows * self.pool.stride), np.empty(2 * rows, bool)
         self.trail = Trail(lists[0], forms, lists[1], flags)
         self.scratch = Scratch(
@@ -39,6 +39,7 @@ class Workspace:
             strays=values[0],
             kept=lists[3],
             ceiling=values[1],
+            floor=values[4],
             origin=lists[4],
             kept_before=lists[5],
             terms=lists[6],

@@ -16,7 +16,7 @@ from unrectify.regions.kernels.exact import (
 )
 from unrectify.regions.kernels.polytope import CLEAR_OF_TOLERANCE, Vertices, norm_of, split
 
-INNER, REGION, DEFERRED = 0, 1, 2
+INNER, REGION, DEFERRED, DROPPED = 0, 1, 2, 3
 
 
 class Found(NamedTuple):

@@ -37,6 +37,7 @@ class Scratch(NamedTuple):
     strays: np.ndarray  # and how far it can stray from its affine form.
     kept: np.ndarray  # The handle of each kept row's relaxed h,
     ceiling: np.ndarray  # its largest h,
+    floor: np.ndarray  # its least z, or that of its group's leader,
     origin: np.ndarray  # and the old row that it was.
     kept_before: np.ndarray  # For each old row, how many rows before it were kept.
     terms: np.ndarray  # The handles of the rows about to be summed,

@@ -32,7 +32,8 @@ from unrectify.regions.kernels.reduction import (
 from unrectify.regions.kernels.system import Rows, Trail
 
 _KEPT_ANYWAY, _KEPT_SHARE = 24, 0.25  # Bounding stops once more rows than this have been kept.
-_WORTH_IT = 0.8  # The largest share of the rows that a refold may leave.
+_PATIENT_SHARE = 0.5  # The same share, where bounds on the outputs are wanted.
+WORTH_IT = 0.8  # The largest share of the rows that a refold may leave.
 _relu_zonotope = inlined(relu_zonotope)
 
 
@@ -236,14 +237,17 @@ def refold(
     start: int,
     size: int,
     span: Span,
-) -> int:
+    is_patient: bool,
+) -> tuple[int, bool]:
     """Fold a span on a cell. Returns the new system's switch rows, or -1 if it would gain little.
 
     Bounds loosen with depth. Once too many rows are kept, the rest are carried over as they are.
+    The second result says that none was. If it ``is_patient``, bounding goes on for longer, and a
+    system whose rows were all bounded is written however little it gains.
     """
     stride, on, kept, used, free, row = pool.stride, span.known, 0, 0, 0, span.head
-    tiled = -TILE
-    while row < span.end and kept <= _KEPT_ANYWAY + _KEPT_SHARE * (row - span.head):
+    tiled, share = -TILE, _PATIENT_SHARE if is_patient else _KEPT_SHARE
+    while row < span.end and kept <= _KEPT_ANYWAY + share * (row - span.head):
         trail.before[row], scratch.kept_before[row] = on, kept
         members = rows.group[row]
         for member in range(row, row + members):
@@ -275,13 +279,13 @@ def refold(
                     old, new, place = row + member, span.stop + kept, free + 2 * member * width
                     _append(rows, old, new, scratch.numbers, place, stride, span.stop, used)
                     rows.group[new], scratch.origin[kept] = rivals, old
-                    scratch.ceiling[kept] = scratch.maxima[member]
+                    scratch.floor[kept], scratch.ceiling[kept] = floor, scratch.maxima[member]
                     kept += 1
             free += (2 * members - 1) * width
             free = _enclose(pool, scratch, at + width, width, free, kept, rivals, floor, ceiling)
         row += members
-    remaining = kept + span.end - row
-    if remaining > _WORTH_IT * (span.end - span.head):
-        return -1
+    remaining, is_bounded = kept + span.end - row, row == span.end
+    if remaining > WORTH_IT * (span.end - span.head) and not (is_patient and is_bounded):
+        return -1, False
     _carry_over(rows, trail, scratch, span, stride, row, on, kept, free)
-    return remaining
+    return remaining, is_bounded

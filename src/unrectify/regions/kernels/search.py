@@ -6,12 +6,23 @@ import numpy as np
 
 from unrectify.numerics.compiling import inlined, kernel
 from unrectify.regions.kernels.buffers import BufferFullError, StoppedError
-from unrectify.regions.kernels.cuts import DEFERRED, REGION, Cell, Found, cut, exact_cell, record
+from unrectify.regions.kernels.cuts import (
+    DEFERRED,
+    DROPPED,
+    REGION,
+    Cell,
+    Found,
+    cut,
+    exact_cell,
+    record,
+)
+from unrectify.regions.kernels.dropping import near_ties
 from unrectify.regions.kernels.exact import Exact
 from unrectify.regions.kernels.lanes import copy_scaled
+from unrectify.regions.kernels.leading import count_rivals
 from unrectify.regions.kernels.polytope import Vertices, evaluate
 from unrectify.regions.kernels.reduction import Scratch, Span
-from unrectify.regions.kernels.refold import refold
+from unrectify.regions.kernels.refold import WORTH_IT, refold
 from unrectify.regions.kernels.system import Rows, Trail, substitute
 from unrectify.regions.kernels.winners import winning_part
 
@@ -22,6 +33,8 @@ _CHOOSING_ROWS = 64  # Choose the most even cut where at least this many switch 
 _CUTS_COMPARED = 256  # among the next so many.
 _REFOLD_CUTS = 2  # Try to refold after this many cuts,
 _REFOLD_ROWS = 24  # where at least this many switch rows remain.
+# The first and the last two again, for a search in which a refold may drop or clip the cell.
+_DROPPING_CHOOSING_ROWS, _DROPPING_REFOLD_CUTS, _DROPPING_REFOLD_ROWS = 24, 1, 10
 _LARGE_SHARE = 0.25  # A cell is likely to be large if its siblings had this share of the regions.
 
 
@@ -116,16 +129,24 @@ def search(
     found: Found,
     cell: Cell,
     policy: Policy,
+    clearance: float | None,
 ) -> tuple[int, int]:
     """Search the cell of the last node in the tree, which so far is one path.
 
     Its vertices lie at the start of the pool or, if it is given without any, are found exactly.
     Returns the numbers of nodes and regions. Every leaf is a region or is deferred. Past a limit on
     regions nothing is refolded, so the systems of the cells that it defers stay intact.
+
+    Given the ``clearance`` of ``count_rivals``, a leaf on which one output leads is dropped: it
+    counts as a region, but has no map. Without one, numba leaves those branches out.
     """
     stride, outputs, nodes, regions = pool.stride, found.maps.shape[1], cell.node + 1, 0
     row, base, end, on = 0, 0, switches, 0
     depth, since, top, may_refold = 0, cell.node, 0, True
+    choosing_rows, refold_cuts, refold_rows = _CHOOSING_ROWS, _REFOLD_CUTS, _REFOLD_ROWS
+    if clearance is not None:
+        choosing_rows = _DROPPING_CHOOSING_ROWS
+        refold_cuts, refold_rows = _DROPPING_REFOLD_CUTS, _DROPPING_REFOLD_ROWS
     if not cell.size:
         cell, _ = exact_cell(pool, exact, found, cell)
     while not pool.stop[0]:
@@ -133,10 +154,20 @@ def search(
         start, size = cell.start, cell.size
         while row < end:
             trail.before[row] = on
-            if since >= _REFOLD_CUTS and end - row >= _REFOLD_ROWS and may_refold:
-                since, stop = 0, end + outputs
-                kept = refold(rows, trail, scratch, pool, start, size, Span(row, end, stop, on))
-                if kept >= 0:
+            if since >= refold_cuts and end - row >= refold_rows and may_refold:
+                since, stop, drops = 0, end + outputs, clearance is not None
+                span = Span(row, end, stop, on)
+                kept, is_bounded = refold(rows, trail, scratch, pool, start, size, span, drops)
+                if clearance is not None and is_bounded:
+                    span = Span(stop, stop + kept, stop + kept + outputs, on)
+                    cell = near_ties(
+                        rows, trail, scratch, pool, exact, found, cell, nodes, span, clearance
+                    )
+                    start, size, nodes = cell.start, cell.size, max(nodes, cell.node + 1)
+                    if not size:
+                        found.kinds[cell.node], regions = DROPPED, regions + 1
+                        break
+                if 0 <= kept <= WORTH_IT * (end - row):
                     row, base, end = stop, stop, stop + kept
                     continue
             if rows.group[row] > 1:
@@ -147,7 +178,7 @@ def search(
             lowest, highest = evaluate(pool, start, size, trail.forms, on * stride)
             trail.rows[on] = row
             if lowest < -tolerance and highest > tolerance:
-                in_turn = end - row < _CHOOSING_ROWS
+                in_turn = end - row < choosing_rows
                 if in_turn:
                     row += 1
                 else:  # The row that cuts out of turn will be stable on both sides when reached.
@@ -167,6 +198,10 @@ def search(
             trail.before[end] = on
             _write_map(rows, trail, pool, end, on, found, regions)
             found.kinds[cell.node] = REGION
+            if clearance is not None:
+                span = Span(end, end, end + outputs, on)
+                if not count_rivals(rows, trail, scratch, pool, start, size, span, clearance):
+                    found.kinds[cell.node] = DROPPED
             regions += 1
         # Take the next cell that is not empty and not deferred.
         while True:
