@@ -12,14 +12,14 @@ from unrectify.support.budget import Budget
 from unrectify.support.summary import Presentable
 
 NAMES = """
-Audit Box Bracket Builder Census Clause DataError Decision DomainError Everywhere Explanation
-InconsistencyError LimitError ModelError NearestChange Network NotPiecewiseLinearError OutputRange
-Partition Piece Polytope PrecisionError Preimage Property Segment Slice Stability Stabilized
-UnrectifyError Verdict audit census certified_radius count_regions estimate_regions explain
-fit_domain inspect level_function level_gains levels lipschitz load load_partition load_property
-load_samples local_complexity nearest_change output_range partition piece_at preimage read_regions
-refinement_graph region_constants save stability stabilize stream_regions subgraph to_relu verify
-write_report zoo
+Audit Boundary Box Bracket Builder Census Clause DataError Decision DomainError Everywhere
+Explanation InconsistencyError LimitError ModelError NearestChange Network NotPiecewiseLinearError
+OutputRange Partition Piece Polytope PrecisionError Preimage Property Segment Slice Stability
+Stabilized UnrectifyError Verdict audit census certified_radius count_regions decision_boundary
+estimate_regions explain fit_domain inspect level_function level_gains level_set levels lipschitz
+load load_partition load_property load_samples local_complexity nearest_change output_range
+partition piece_at preimage read_regions refinement_graph region_constants save stability stabilize
+stream_regions subgraph to_relu verify write_report zoo
 """
 ZOO_NAMES = """
 deepen densenet_block example1 example2 finite_element fusion fusion_stack hat lenet5 maxlu
@@ -54,6 +54,7 @@ def results(tmp_path_factory):
         *(census, census[-1], audit, audit.findings[0]),
         ur.explain(net, x[0], seconds=Budget(steps=20)),
         ur.inspect(net),
+        ur.level_set(net, box),
         ur.lipschitz(net, seconds=Budget(steps=20)),
         ur.local_complexity(net, x[:1], 0.1),
         ur.nearest_change(net, x, seconds=Budget(steps=20)),

@@ -46,6 +46,9 @@ from .robustness.explanation import explain as explain
 from .robustness.nearest import certified_radius as certified_radius
 from .robustness.nearest import nearest_change as nearest_change
 from .robustness.result import NearestChange as NearestChange
+from .shapes.boundary import Boundary as Boundary
+from .shapes.level_sets import decision_boundary as decision_boundary
+from .shapes.level_sets import level_set as level_set
 from .shapes.preimages import Preimage as Preimage
 from .shapes.preimages import preimage as preimage
 from .support.errors import DataError as DataError

@@ -29,6 +29,7 @@ _OUTPUTS: dict[str, tuple[str, Callable[[Path], object]]] = {
     "export": ("--export", files.table_format),
     "witnesses": ("--witnesses", partial(writable_file, kind=suffixes.ARRAY)),
     "report": ("the report", partial(writable_file, kind=suffixes.REPORT)),
+    "mesh": ("--out", writable_file),
     "picture": ("the picture", files.picture_format),
     "stream": ("--stream", files.writable_folder),
 }

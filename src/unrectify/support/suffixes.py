@@ -41,5 +41,7 @@ REGION_TABLE = Format(
 RESULT = Format("a verdict", (".txt", ".csv"), "End it in .txt.")
 ARRAY = Format("an array", (".npy",), "End it in .npy.")
 PICTURE = Format("a picture", (".png", ".svg", ".pdf"), "End it in .png, .svg or .pdf.")
+SURFACE = Format("a surface", (".ply", ".obj", ".stl"), "End it in .ply, .obj or .stl.")
+CURVE = Format("a curve", (".csv", ".svg"), "End it in .svg or .csv.")
 REPORT = Format("a report", (".html", ".htm", ".json"), "End it in .html or .json.")
 FOLDER = Format("a folder of files", (), "Leave the suffix out.")

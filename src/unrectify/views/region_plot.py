@@ -67,7 +67,7 @@ def draw_partition(
         _draw_plane(axes, regions, colour, output)
     if boundary and decision:
         _draw_boundary(axes, regions.decision_boundary)
-    _frame(axes, regions.domain, title or f"{len(regions):,} regions (exact)")
+    frame_domain(axes, regions.domain, title or f"{len(regions):,} regions (exact)")
     if samples is not None:
         points = as_rows(samples, regions.network.input_shape)[:]
         _mark(axes, regions.domain, points, labels, decision)
@@ -114,7 +114,7 @@ def draw_sampled(
     else:
         field = view.slopes if colour == "slope" else values[..., output]
         _paint_values(axes, domain, field.T, colour, output)
-    _frame(axes, domain, f"Sampled at {' × '.join(map(str, values.shape[:-1]))} points")
+    frame_domain(axes, domain, f"Sampled at {' × '.join(map(str, values.shape[:-1]))} points")
     if samples is not None:
         _mark(axes, domain, samples, labels, decision)
     if view.inset and view.inset_scale:
@@ -139,7 +139,7 @@ def check_drawable(domain: Domain, colour: str, output: int, outputs: int) -> No
         )
 
 
-def _frame(axes: Axes, domain: Domain, title: str) -> None:
+def frame_domain(axes: Axes, domain: Domain, title: str) -> None:
     axes.set(xlim=(domain.low[0], domain.high[0]), xlabel=domain.axis_names[0], title=label(title))
     if domain.dimension == 2:
         axes.set(ylim=(domain.low[1], domain.high[1]), ylabel=domain.axis_names[1])
@@ -159,10 +159,10 @@ def _draw_curves(axes: Axes, t: np.ndarray, values: np.ndarray, decision: Decisi
             texts[-1] += f": {class_label(decision, classes[output])}"
     axes.set_ylabel("output")
     if len(lines) > 1:
-        _legend(axes, lines, texts, "output")
+        add_legend(axes, lines, texts, "output")
 
 
-def _legend(axes: Axes, handles: Sequence[Artist], texts: Sequence[str], title: str) -> None:
+def add_legend(axes: Axes, handles: Sequence[Artist], texts: Sequence[str], title: str) -> None:
     """The texts are set afterwards, since matplotlib hides those that start with an underscore."""
     place: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "alignment": "left"}
     legend = axes.legend(handles, [" "] * len(texts), title=title, frameon=False, **place)
@@ -227,11 +227,17 @@ def _draw_plane(axes: Axes, regions: Partition, colour: Colouring, output: int) 
         veil[1:, :, 3] += 0.2 * (np.diff(found, axis=0) != 0)
         veil[:, 1:, 3] += 0.2 * (np.diff(found, axis=1) != 0)
         axes.imshow(veil, **_placement(regions.domain))
-    if len((first := regions.domain.first_cell).cuts):
-        corners = regions.domain.from_unit(Cells.of_path(path_to(first)).outlines)
-        outline = axes.add_patch(Polygon(corners, fill=False, color="0.15"))
+    if outline := outline_polytope(axes, regions.domain):
         for image in axes.images[earlier:]:
             image.set_clip_path(outline)
+
+
+def outline_polytope(axes: Axes, domain: Domain) -> Patch | None:
+    """Draw the sides of a domain that does not fill its frame."""
+    if not len(domain.first_cell.cuts):
+        return None
+    corners = domain.from_unit(Cells.of_path(path_to(domain.first_cell)).outlines)
+    return axes.add_patch(Polygon(corners, fill=False, color="0.15"))
 
 
 def _placement(domain: Domain) -> dict[str, Any]:
@@ -265,7 +271,7 @@ def _paint_classes(
     if decision.assumed:
         title += "\n(assumed)" if decision.threshold is None else "\n(assumed\nthreshold)"
     handles = [Patch(color=palette[number]) for number in shown]
-    _legend(axes, handles, [class_label(decision, number) for number in shown], title)
+    add_legend(axes, handles, [class_label(decision, number) for number in shown], title)
 
 
 def _mark(
