@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from exact_oracle import build, exact_regions, nudged, random_dag
 from scipy.spatial import ConvexHull, cKDTree
-from seeded import chain, cube, mlp, random_slice
+from seeded import chain, cube, mlp, mlp_layers, random_slice
 
 import unrectify as ur
 
@@ -123,6 +123,22 @@ def test_nearly_degenerate_dags_have_the_shape_of_their_neighbours(dimension, ga
         )
         assert near.betti == plain.betti
         assert near.measure == pytest.approx(plain.measure, abs=1e-5)
+
+
+def test_units_that_nearly_coincide_leave_no_gap():
+    def boundary(gap):
+        layers = [(w.astype(float), b.astype(float)) for w, b in mlp_layers("mlp-3-24x3-3")]
+        random = np.random.default_rng(0)
+        for weight, bias in layers[:3]:
+            weight[12:] = weight[:12] * (1 + gap * random.normal(size=weight[:12].shape))
+            bias[12:] = bias[:12]
+        return ur.decision_boundary(chain(layers), cube(3, 3), 1)
+
+    equal, *near = map(boundary, (0, 1e-13, 1e-10, 1e-7))
+    assert "merged" not in str(equal) and any("merged" in str(shape) for shape in near)
+    for shape in near:
+        assert shape.betti == equal.betti
+        assert shape.measure == pytest.approx(equal.measure, rel=1e-5)
 
 
 def integer_network(dimension, classes, seed):

@@ -107,8 +107,13 @@ def _boundary(
     linear: Network, domain: Domain, decision: Decision, is_level: bool, resources: Resources
 ) -> Boundary:
     """``decision`` is the user's rule, and ``linear`` has it restated on its own outputs."""
-    mesh = stitched(find_crossing(linear, domain, resources), resources.budget)
+    mesh, slack = stitched(find_crossing(linear, domain, resources), resources.budget)
     notes = decision.notes
+    if slack > 1:
+        notes += (
+            f"Some details are as small as rounding. Those within {slack:,.0f} times the usual "
+            "tolerance were merged, which closes the mesh.",
+        )
     if not len(mesh.faces):
         what = "The output does not cross the level" if is_level else "The class does not change"
         notes += (f"{what} inside the domain.",)

@@ -28,12 +28,15 @@ class Mesh(NamedTuple):
     sides: np.ndarray
 
 
-def stitched(crossing: Crossing, budget: Budget) -> Mesh:
-    """The boundary in unit coordinates. It has no gap, and ends only at the domain's sides."""
+def stitched(crossing: Crossing, budget: Budget) -> tuple[Mesh, float]:
+    """The boundary in unit coordinates, and the factor on the tolerances that it took.
+
+    It has no gap, and ends only at the domain's sides.
+    """
     dimension = crossing.domain.dimension
     if not len(crossing.tree.leaves):
         none = np.empty((0, dimension), np.int64)
-        return Mesh(np.empty((0, dimension)), none, none[:, :2])
+        return Mesh(np.empty((0, dimension)), none, none[:, :2]), 1.0
     for slack in _SLACKS:
         namer = Namer(crossing.tree, crossing.domain.first_cell, _NAMING_SLACK * slack, budget)
         mesh = _joined(tied_polygons(crossing, slack, budget), namer, slack > 1)
@@ -41,7 +44,7 @@ def stitched(crossing: Crossing, budget: Budget) -> Mesh:
         ends = ridges.vertices[ridges.is_open(mesh.sides)]
         if np.any(namer.on_sides(mesh.points[ends]).all(1), axis=1).all():
             _check_ties(crossing, mesh, slack)
-            return mesh
+            return mesh, slack
     raise PrecisionError(
         "float64 cannot resolve this boundary: neighbouring regions disagree about where it runs. "
         "That happens where the output stays within rounding of the level, or of another class's.",
