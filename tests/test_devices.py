@@ -13,6 +13,7 @@ from seeded import cube, mlp, random_slice
 import unrectify as ur
 from unrectify.cli.app import app, run
 from unrectify.graph import ops
+from unrectify.graph.scores import scores_of
 
 
 @pytest.mark.parametrize(
@@ -84,7 +85,31 @@ def census(net, domain, device, _):
     return ur.census(net, samples, np.arange(40) % 2, device=device).summary().to_json()
 
 
+def on_a_plane(net, domain):
+    """A network of one input gets a second, which it ignores."""
+    if domain.dimension > 1:
+        return net, domain
+    builder = ur.Builder(2)
+    wider = builder.build(builder.series(builder.dense(builder.input, [[1, 0]]), net))
+    return wider, cube(2, domain.high[0])
+
+
+def level_set(net, domain, device, _):
+    net, domain = on_a_plane(scores_of(net), domain)
+    level = float(net(domain.inputs_at(np.full((1, domain.dimension), 0.3)))[0, 0])
+    shape = ur.level_set(net, domain, level=level, device=device)
+    assert len(shape)
+    return shape.vertices.tolist()
+
+
 CALLS = {
+    "preimage": lambda net, domain, device, _: ur.preimage(
+        net, domain, 0, device=device
+    ).volumes.tolist(),
+    "level_set": level_set,
+    "decision_boundary": lambda net, domain, device, _: ur.decision_boundary(
+        *on_a_plane(net, domain), device=device
+    ).vertices.tolist(),
     "partition": lambda net, domain, device, _: (
         ur.partition(net, domain, device=device).summary().to_json()
     ),
@@ -104,6 +129,7 @@ COMMANDS = [
     "regions --lower=-1 --upper=1 --count --fit 20",
     "regions --lower=-1 --upper=1 --sampled -o view.svg",
     "census --data samples.npy",
+    "mesh --lower=-1 --upper=1",
 ]
 
 
@@ -174,8 +200,9 @@ def test_a_command_prints_what_it_does_on_the_cpu(
 ):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("unrectify.cli.regions._SAMPLED_SECONDS", 600)
-    builder = ur.Builder(1)
-    value = builder.series(builder.input, mlp(f"mlp-1-30x1-{outputs}"))
+    inputs = 2 if line.startswith("mesh") else 1
+    builder = ur.Builder(inputs)
+    value = builder.series(builder.input, mlp(f"mlp-{inputs}-30x1-{outputs}"))
     for activation in activations:
         value = builder.transform(value, activation)
     ur.save(builder.build(value), "net.onnx")
