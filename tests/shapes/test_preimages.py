@@ -82,6 +82,16 @@ def test_settled_cells_stay_whole_and_maps_cut_them():
         _ = found.matrices
 
 
+def test_cells_that_bounds_settle_are_not_searched():
+    net, seen = mlp("mlp-2-48x4-1"), []
+    regions = ur.partition(net, cube(2))
+    level = float(np.median(net(regions.centres)))
+    found = ur.preimage(net, cube(2), f"y0 > {level}", progress=seen.append)
+    assert found.share == pytest.approx(found.with_maps().share, abs=1e-12)
+    assert seen[-1] < len(regions) / 4
+    check_polytopes(found, lambda x: net(x)[:, 0] > level)
+
+
 def test_conditions_behind_a_sigmoid_and_on_the_inputs():
     builder = ur.Builder(3)
     net = builder.build(

@@ -58,7 +58,7 @@ def find_crossing(net: Network, domain: Domain, resources: Resources) -> Crossin
                 check.add(outcome.resolution, None)
             if outcome.regions and outcome.tree and outcome.resolution:
                 steps = [plane.tobytes() for plane in job.path]
-                parts.append((steps, _trimmed(outcome.tree), outcome.resolution.tolerances))
+                parts.append((steps, outcome.tree.trimmed(), outcome.resolution.tolerances))
     except BudgetSpentError:
         raise BudgetSpentError(
             f"The time ran out after {count:,} of the regions that the boundary crosses.",
@@ -87,16 +87,6 @@ def _contest(net: Network, decision: Decision) -> Network:
     largest = builder.maximum(scores, np.arange(decision.count)[:, None])
     with builder.named(net.nodes[-1].name):
         return builder.build(builder.add(scores, builder.scale(largest, 0.0)))
-
-
-def _trimmed(tree: CutTree) -> CutTree:
-    """The tree without the nodes that lead to no region."""
-    nodes = np.arange(len(tree.spans))
-    ends = nodes + tree.spans
-    is_kept = np.searchsorted(tree.leaves, ends) > np.searchsorted(tree.leaves, nodes)
-    before = np.append(0, is_kept.cumsum())
-    spans = (before[ends] - before[:-1])[is_kept].astype(np.int32)
-    return CutTree(tree.planes[is_kept], spans, before[tree.leaves], tree.maps)
 
 
 def _grafted(paths: Sequence[list[bytes]], trees: Sequence[CutTree]) -> CutTree:

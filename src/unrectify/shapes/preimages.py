@@ -12,6 +12,7 @@ import numpy as np
 from unrectify.domains.domain import Domain, check_domain
 from unrectify.graph.network import Network
 from unrectify.graph.scores import linear_part
+from unrectify.regions.enumeration.scheduling import Resources
 from unrectify.regions.partition import Partition, Region, add_volume
 from unrectify.regions.partitioning import MAX_MEMORY, MAX_REGIONS, Progress
 from unrectify.shapes.targets import Target, read_target
@@ -126,11 +127,12 @@ def preimage(
     ``max_memory``, ``seconds`` and ``progress`` are as in ``partition``.
     """
     check_domain(net, domain, may_be_unbounded=True)
-    wanted, budget = read_target(net, domain, target), Budget.of(seconds)
-    lasting: dict[str, Any] = {"workers": workers, "device": device}
-    lasting |= {"max_regions": max_regions, "max_memory": max_memory}
-    options = lasting | {"executor": executor, "progress": progress}
+    wanted = read_target(net, domain, target)
+    resources = Resources(workers, executor, device, max_memory, Budget.of(seconds), progress)
     linear, note = linear_part(net) if maps else (net, None)
-    cells = winning_part(wanted.contests, linear, domain, maps, budget, **options)
-    again = functools.partial(preimage, net, target=target, **lasting)
+    cells = winning_part(wanted.contests, linear, domain, maps, resources, max_regions)
+    limits: dict[str, Any] = {"max_regions": max_regions, "max_memory": max_memory}
+    again = functools.partial(
+        preimage, net, target=target, workers=workers, device=device, **limits
+    )
     return Preimage(net, wanted, replace(cells, notes=(note,) if note else ()), maps, again)

@@ -3,23 +3,24 @@
 import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from unrectify.domains.domain import Domain
+from unrectify.domains.domain import MAX_DIMENSION, Domain
 from unrectify.graph.builder import Builder
 from unrectify.graph.decisions.decision import Decision
 from unrectify.graph.draft import Value, derive
 from unrectify.graph.network import Network, Node
 from unrectify.regions.arrays import RegionArrays
 from unrectify.regions.comparisons import scores_on
+from unrectify.regions.enumeration.scheduling import Resources
 from unrectify.regions.geometry.cells import Cells
 from unrectify.regions.geometry.classes import cuts_to_class
 from unrectify.regions.geometry.tree import CutTree
 from unrectify.regions.partition import Partition
 from unrectify.regions.partitioning import partition
 from unrectify.regions.unbounded.partition import UnboundedPartition
+from unrectify.shapes.settling import settled_cells
 from unrectify.shapes.targets import Contest
 from unrectify.support.budget import Budget
 
@@ -29,18 +30,22 @@ def winning_part(
     net: Network,
     domain: Domain,
     maps: bool,
-    budget: Budget,
-    **options: Any,
+    resources: Resources,
+    max_regions: int,
 ) -> Partition:
-    """With ``maps`` the polytopes have those of ``net``, and otherwise they are as large as can be.
-
-    The ``options`` are those of ``partition``.
-    """
-    parts = [contest.scores for contest in contests]
-    together = _side_by_side(
-        [*parts, net] if maps else parts, 0 if domain.is_bounded else len(parts)
-    )
-    found = partition(together, domain, seconds=budget, **options)
+    """With ``maps`` the polytopes have those of ``net``, and otherwise they are left large."""
+    if not maps and domain.is_bounded and len(contests) > 1:  # Each may settle other cells.
+        each = [winning_part([own], net, domain, maps, resources, max_regions) for own in contests]
+        return dataclasses.replace(each[0], tree=CutTree.joined([own.tree for own in each]))
+    parts, budget = [contest.scores for contest in contests], resources.budget
+    cutting = 0 if domain.is_bounded else len(parts)
+    together = _side_by_side([*parts, net] if maps else parts, cutting)
+    found = None
+    if not maps and domain.is_bounded and domain.dimension <= MAX_DIMENSION:
+        found = settled_cells(together, domain, resources, max_regions)
+    if found is None:
+        options = {key: value for key, value in vars(resources).items() if key != "budget"}
+        found = partition(together, domain, max_regions=max_regions, seconds=budget, **options)
     searched = found.cones if isinstance(found, UnboundedPartition) else found
     ends, trees = np.cumsum([0, *(part.output_size for part in parts)]).tolist(), []
     for contest, span in zip(contests, itertools.pairwise(ends)):

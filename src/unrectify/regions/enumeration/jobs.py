@@ -40,6 +40,7 @@ class Task:
 
     Given a ``clearance``, the search lists only the regions where the first largest output changes,
     or comes within so many tolerances of an earlier one. It may list just that part of each.
+    With ``lists_dropped`` it lists the other cells too, whole, with maps that show their leaders.
     """
 
     source: System | Network
@@ -48,6 +49,7 @@ class Task:
     with_maps: bool
     budget: Budget
     clearance: float | None = None
+    lists_dropped: bool = False
     stop: np.ndarray = field(default_factory=buffers.new_stop_flag)
 
     def fold(self, job: "Job", min_rows: int = 1) -> System:
@@ -158,12 +160,12 @@ def _search(task: Task, job: Job, system: System) -> tuple[Found, Rows, int, int
 def _policy(task: Task, job: Job, system: System) -> Policy:
     dimension = task.domain.dimension
     if system.resolution is None:
-        return Policy(64, 64, min(dimension, 3) + 1)
+        return Policy(64, 64, min(dimension, 3) + 1, False)
     hard = min(_JOB_REGIONS, _JOB_MAP_VALUES // max(1, system.outputs * (dimension + 1)) + 16)
     soft = hard // 2
     if not job.key:  # Stop soon, so that the other workers get something to do.
         soft = hard = min(hard, _FIRST_JOB_REGIONS)
-    return Policy(soft, hard, _NO_LIMIT)
+    return Policy(soft, hard, _NO_LIMIT, task.lists_dropped)
 
 
 def _empty_tree(path: np.ndarray, regions: int, outputs: int, sizes: BufferSizes) -> Found:

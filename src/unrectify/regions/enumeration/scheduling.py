@@ -35,6 +35,7 @@ def outcomes(
     with_maps: bool,
     resources: Resources,
     clearance: float | None = None,
+    lists_dropped: bool = False,
 ) -> Iterator[tuple[Job, Outcome]]:
     """Each job with its outcome, as they finish. The network must be piecewise linear.
 
@@ -43,7 +44,9 @@ def outcomes(
     threads, executor, budget = resources.workers, resources.executor, resources.budget
     thread_count(threads)  # A bad number is refused before the first fold.
     max_values = int(resources.max_memory / _BYTES_PER_FOLD_VALUE)
-    task = Task(net.to(resources.device), domain, max_values, with_maps, budget, clearance)
+    task = Task(
+        net.to(resources.device), domain, max_values, with_maps, budget, clearance, lists_dropped
+    )
     first = Job((), path_to(domain.first_cell))
     system = task.fold(first)
     if system.resolution:

@@ -39,7 +39,7 @@ def _value(rows: Rows, row: int, head: int, stride: int, values: np.ndarray) -> 
 
 
 @inlined
-def _leader_at_centre(
+def leader_at_centre(
     rows: Rows, trail: Trail, pool: Vertices, start: int, size: int, span: Span, values: np.ndarray
 ) -> int:
     """The first largest output at the cell's mean vertex. No other can lead on the whole cell."""
@@ -130,7 +130,7 @@ def count_rivals(
     With one rival, ``scratch.numbers`` starts with two forms that are positive on all their ties.
     """
     stride, planes, gap = pool.stride, scratch.numbers, scratch.numbers[2 * pool.stride :]
-    leader, rival = _leader_at_centre(rows, trail, pool, start, size, span, gap), -1
+    leader, rival = leader_at_centre(rows, trail, pool, start, size, span, gap), -1
     for output in range(span.end, span.stop):
         if output != leader:
             tolerance = rows.tolerance[output] + rows.tolerance[leader]

@@ -16,7 +16,7 @@ from unrectify.regions.kernels.cuts import (
     exact_cell,
     record,
 )
-from unrectify.regions.kernels.dropping import near_ties
+from unrectify.regions.kernels.dropping import list_leader, near_ties
 from unrectify.regions.kernels.exact import Exact
 from unrectify.regions.kernels.lanes import copy_scaled
 from unrectify.regions.kernels.leading import count_rivals
@@ -39,11 +39,12 @@ _LARGE_SHARE = 0.25  # A cell is likely to be large if its siblings had this sha
 
 
 class Policy(NamedTuple):
-    """When to defer cells, which hands them back as new jobs."""
+    """When to defer cells, which hands them back as new jobs, and what becomes of dropped ones."""
 
     soft_regions: int  # Past this many regions, defer the cells that are likely to be large.
     hard_regions: int  # Past this many, defer every cell.
     max_cuts: int  # Defer the cells that took this many cuts.
+    lists_dropped: bool  # Clip no cell, and list a dropped one as a region that shows its leader.
 
 
 class Frame(NamedTuple):
@@ -159,13 +160,26 @@ def search(
                 span = Span(row, end, stop, on)
                 kept, is_bounded = refold(rows, trail, scratch, pool, start, size, span, drops)
                 if clearance is not None and is_bounded:
-                    span = Span(stop, stop + kept, stop + kept + outputs, on)
+                    span, whole = Span(stop, stop + kept, stop + kept + outputs, on), cell
                     cell = near_ties(
-                        rows, trail, scratch, pool, exact, found, cell, nodes, span, clearance
+                        rows,
+                        trail,
+                        scratch,
+                        pool,
+                        exact,
+                        found,
+                        cell,
+                        nodes,
+                        span,
+                        clearance,
+                        not policy.lists_dropped,
                     )
                     start, size, nodes = cell.start, cell.size, max(nodes, cell.node + 1)
                     if not size:
-                        found.kinds[cell.node], regions = DROPPED, regions + 1
+                        found.kinds[cell.node] = DROPPED
+                        if policy.lists_dropped:
+                            list_leader(rows, trail, scratch, pool, found, whole, span, regions)
+                        regions += 1
                         break
                 if 0 <= kept <= WORTH_IT * (end - row):
                     row, base, end = stop, stop, stop + kept
@@ -198,7 +212,7 @@ def search(
             trail.before[end] = on
             _write_map(rows, trail, pool, end, on, found, regions)
             found.kinds[cell.node] = REGION
-            if clearance is not None:
+            if clearance is not None and not policy.lists_dropped:
                 span = Span(end, end, end + outputs, on)
                 if not count_rivals(rows, trail, scratch, pool, start, size, span, clearance):
                     found.kinds[cell.node] = DROPPED
