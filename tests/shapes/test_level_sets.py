@@ -194,3 +194,9 @@ def test_neural_distance_fields(shared, name, vertices, area, volume):
     assert (len(shape.vertices), shape.betti, uses_of_edges(shape)) == (vertices, (1, 0, 1), {2})
     assert (shape.measure, shape.volume) == pytest.approx((area, volume), abs=1e-8)
     assert np.abs(net(shape.vertices)).max() < 1e-9
+
+
+def test_a_large_score_that_would_hide_a_boundary_is_refused():
+    net = chain([([[1.0, 0], [-1, 0]], [0, 0]), ([[1e9, 0], [0, 1e-6], [0, 0]], [0, 0, 5e-7])])
+    with pytest.raises(ur.PrecisionError, match="would count as tied"):
+        ur.decision_boundary(net, cube(2))

@@ -189,6 +189,31 @@ def test_a_network_that_cannot_be_folded_is_searched_with_intervals(monkeypatch)
     assert "too large" in str(verify(net, unsafe(domain, [1], -top - 1e-9), steps=2))
 
 
+def test_a_segment_reaches_its_end():
+    """In float64, a + (b - a) falls short of b for both."""
+    assert verify(relus(1), unsafe(ur.Segment([0.2], [0.9]), [1], -0.9)).counterexample == 0.9
+    steep, segment = chain([([[-1e20]], [0]), ([[1.0]], [0])]), ur.Segment([1.0], [-1e-17])
+    assert verify(steep, unsafe(segment, [1], -1)).holds is False
+    assert ur.output_range(steep, segment, seconds=Budget(steps=10**4)).upper[0] >= 1000
+
+
+def test_an_output_that_is_the_input_counts_beside_it():
+    builder = ur.Builder(1)
+    net = builder.build(builder.input)
+    assert verify(net, unsafe(cube(1), [1], -1.5, inputs=[1])).holds is False
+    assert verify(net, unsafe(cube(1), [1], 0, True, [-1])).holds is True
+
+
+@pytest.mark.parametrize("last", ["relu", "sin"])
+@pytest.mark.parametrize("count", [1, 10])
+def test_nothing_holds_where_the_network_has_no_value(last, count):
+    builder = ur.Builder(1)
+    logs = builder.transform(builder.input, "log")
+    net = builder.build(builder.relu(logs) if last == "relu" else builder.transform(logs, last))
+    assert verify(net, unsafe([ur.Box([-2], [1])] * count, [-1], -2), steps=2000).holds is None
+    assert verify(net, unsafe(ur.Box([0.5], [1]), [-1], -2)).holds is True
+
+
 def test_a_union_is_decided_as_a_whole():
     net, boxes = relus(2), [ur.Box([-1, 0], [0, 1]), ur.Box([0.5, 0], [1, 1])]
     verdict = verify(net, unsafe(boxes, [1, 0], -0.75))

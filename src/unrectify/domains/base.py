@@ -9,6 +9,7 @@ import numpy as np
 from unrectify.domains.first_cell import FirstCell
 from unrectify.graph.arrays import as_numbers, check_layout, squeezed
 from unrectify.graph.ops import Shape
+from unrectify.numerics.dyadic import Exact, as_exact
 from unrectify.support.errors import DomainError
 
 
@@ -51,6 +52,10 @@ class Domain(ABC):
     def moved_inside(self, points: np.ndarray) -> np.ndarray:
         """Inputs of the domain near these flat ``points``, which are from its cube."""
         return points
+
+    def exact_directions(self) -> Exact:
+        """The ``directions`` without rounding, for proofs in exact arithmetic."""
+        return as_exact(self.directions)
 
     def definition(self) -> list[np.ndarray]:
         return [getattr(self, name) for name in self.defined_by]

@@ -6,6 +6,7 @@ import numpy as np
 
 from unrectify.domains.base import Domain, read_points
 from unrectify.graph.ops import Shape
+from unrectify.numerics.dyadic import Exact, as_exact
 from unrectify.support.errors import DomainError
 
 # A direction closer than this to the span of the others, in radians, adds no usable dimension.
@@ -36,6 +37,14 @@ class Segment(Domain):
     @property
     def directions(self) -> np.ndarray:
         return (self.b - self.a)[None]
+
+    def exact_directions(self) -> Exact:
+        (a, b), below = as_exact(np.stack([self.a, self.b]))
+        return (b - a)[None], below
+
+    def points(self, coordinates: Any) -> np.ndarray:
+        """The rounded direction may stop short of ``b``, so that end is given as it is."""
+        return np.where(np.asarray(coordinates) == 1, self.b, super().points(coordinates))
 
     def spanning(self, low: np.ndarray, high: np.ndarray) -> Self:
         return type(self)(*self.points([low, high]))

@@ -80,10 +80,24 @@ def input_ranges(net: Network, domain: Domain | None) -> dict[int, Range]:
 
 
 def domain_bounds(net: Network, domain: Domain) -> tuple[np.ndarray, np.ndarray]:
-    """Proven bounds on the outputs over a domain."""
+    """Proven bounds on the outputs over a domain, which are infinite unless all have values."""
     walk = _Walk(net, tightening_work=0)
     end = walk.run(walk.start(domain))
+    if may_be_undefined(net, walk.ranges):
+        return np.full(net.output_size, -math.inf), np.full(net.output_size, math.inf)
     return end.lower.flatten().numpy(), end.upper.flatten().numpy()
+
+
+def may_be_undefined(net: Network, ranges: dict[int, Range]) -> bool:
+    """Whether a logarithm, a root or a quotient may give NaN, which no later node would bound."""
+    for node in net.nodes:
+        inputs = [ranges[source] for source in node.inputs if node.op.is_partial]
+        if inputs and isinstance(op := node.op, ops.Pointwise | ops.Product):
+            is_curve = isinstance(op, ops.Pointwise)
+            lower, upper = op.value_range(*(inputs[0] if is_curve else inputs))  # type: ignore
+            if (lower.isinf() & upper.isinf()).any():
+                return True
+    return False
 
 
 def output_bounds(net: Network, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -179,7 +179,8 @@ class _Frontier:
         return len(self) > 0 or any(job.bound > self.goal.floor for job in self.running)
 
     def add(self, cells: Iterable[Bounded[Any]]) -> None:
-        entries = [(-bound, next(self.tickets), cell) for bound, cell in cells]
+        known = ((math.inf if math.isnan(bound) else bound, cell) for bound, cell in cells)
+        entries = [(-bound, next(self.tickets), cell) for bound, cell in known]
         floor = self.goal.floor
         for entry in sorted(entries, reverse=True):
             if -entry[0] <= floor:

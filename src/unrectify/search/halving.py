@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from unrectify.domains.domain import AxisDomain, Box, Domain
+from unrectify.domains.domain import AxisDomain, Box, Domain, Point
 from unrectify.numerics.rounding import TINY, gamma
-from unrectify.propagation.intervals import domain_bounds, output_bounds
+from unrectify.propagation.intervals import domain_bounds
 from unrectify.search.driver import Bounded, Expansion
 from unrectify.search.problem import Part, Problem
 from unrectify.support.budget import Budget
@@ -55,7 +55,7 @@ class HalvingBrancher:
         if (bound := float(upper[row])) <= floor:
             return Expansion(settled=bound)
         middle, widths = (part.low + part.high) / 2, part.high - part.low
-        least, most = output_bounds(net, domain.inputs_at(middle))
+        least, most = domain_bounds(net, Point(domain.inputs_at(middle)))
         # Halving cannot narrow the bounds below those of a single input.
         is_blurred = not 4 * (most[row] - least[row]) < upper[row] - lower[row]
         if is_blurred or widths.max(initial=0) <= _NARROWEST:

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from unrectify.domains.domain import Domain
+from unrectify.graph.arrays import as_tensor
 from unrectify.graph.builder import Builder
 from unrectify.graph.decisions.decision import Decision
 from unrectify.graph.network import Network
-from unrectify.regions.enumeration.checking import PartitionCheck
+from unrectify.propagation.zeros import evaluate_with_errors
+from unrectify.regions.enumeration.checking import PartitionCheck, unresolved
 from unrectify.regions.enumeration.scheduling import Resources, outcomes
 from unrectify.regions.geometry.tree import CutTree
 from unrectify.support.budget import BudgetSpentError
@@ -20,6 +22,7 @@ from unrectify.support.spelling import option
 # then, under any slack that the faces are later joined with.
 CLEARANCE = 2.0**14
 _BYTES_A_REGION = 2000  # Its cuts, vertices and faces at the peak, beside its map.
+_CHECKED_POINTS, _CHECKED_WORK = (8, 1024), 1e8  # The fewest and the most, and multiply-adds.
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +68,8 @@ def find_crossing(net: Network, domain: Domain, resources: Resources) -> Crossin
             remedy=f"Use a smaller domain, or raise {option('seconds')}.",
         ) from None
     check.finish()
+    assert check.resolution
+    _check_ties(contest, domain, check.resolution.tolerances)
     if not parts:
         none, shape = np.empty(0, np.int64), (0, contest.output_size, domain.dimension + 1)
         tree = CutTree(np.empty((0, domain.dimension + 2)), none, none, np.empty(shape))
@@ -72,6 +77,20 @@ def find_crossing(net: Network, domain: Domain, resources: Resources) -> Crossin
     paths, trees, tolerances = zip(*sorted(parts, key=lambda part: part[0]))
     own = np.repeat(tolerances, [len(tree.leaves) for tree in trees], axis=0)
     return Crossing(contest, domain, _grafted(paths, trees), own)
+
+
+def _check_ties(contest: Network, domain: Domain, tolerances: np.ndarray) -> None:
+    """Refuse where a score that is huge somewhere would make false ties of small ones elsewhere."""
+    count = int(np.clip(_CHECKED_WORK / contest.cost, *_CHECKED_POINTS))
+    points = domain.inputs_at(domain.first_cell.sample(count, seed=0))
+    found = evaluate_with_errors(contest.to("cpu"), as_tensor(points))
+    scores, own = found.values.numpy(), found.tolerances.numpy()
+    leaders = np.arange(count), scores.argmax(1)
+    gaps = scores[leaders][:, None] - scores
+    is_clear = gaps > CLEARANCE * (own + own[leaders][:, None])
+    if (is_false := is_clear & (gaps <= tolerances + tolerances[leaders[1], None])).any():
+        evidence = f"Scores that differ by {gaps[is_false].max():.2g} would count as tied"
+        raise unresolved(contest.nodes[-1].name, f"{evidence}, since one is far larger elsewhere")
 
 
 def _contest(net: Network, decision: Decision) -> Network:

@@ -28,6 +28,8 @@ class Conditions:
 
     @classmethod
     def of(cls, net: Network, clauses: Sequence[Clause]) -> "Conditions":
+        if len(net.nodes) == 1:  # Its outputs need a node of their own, apart from the inputs.
+            net = derive(net, lambda draft, values: [draft.scale(values[0])])
         tail, numbers, groups = tail_of(net), dict[Row, int](), []
         for clause in clauses:
             rows = [before_activation(net, tail, row) for row in _rows_of(net, clause)]

@@ -26,8 +26,9 @@ _FEWEST_CASES = 8  # With fewer in a batch, each is better off with its own fold
 def screened(net: Network, cases: Sequence[Case], budget: Budget) -> Iterator[tuple[Case, float]]:
     """Each case with a proven upper bound on its margin, which may be infinite."""
     by_dimension: dict[int, list[Case]] = {}
+    is_total = not any(node.op.is_partial for node in net.nodes)
     for case in cases:
-        if isinstance(case.domain, Box) and case.unsafe:
+        if isinstance(case.domain, Box) and case.unsafe and is_total:
             by_dimension.setdefault(case.domain.dimension, []).append(case)
         else:
             yield case, math.inf

@@ -35,6 +35,11 @@ class Operation:
         """The most rounded terms in one output of the linear part, or 0 if nothing is summed."""
         return 0
 
+    @property
+    def is_partial(self) -> bool:
+        """Whether some finite inputs give it no value."""
+        return False
+
     def constants(self) -> dict[str, Tensor]:
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, Tensor)}

@@ -43,6 +43,8 @@ class Multiply(Product):
 class Divide(Product):
     """The elementwise quotient of two tensors of one shape."""
 
+    is_partial = True
+
     def __call__(self, *inputs: Tensor) -> Tensor:
         return inputs[0] / inputs[1]
 

@@ -81,6 +81,11 @@ class Pointwise(Smooth):
     def label(self) -> str:
         return self.name
 
+    @property
+    def is_partial(self) -> bool:
+        is_whole_power = self.parameter >= 0 and self.parameter % 1 == 0
+        return self.name == "log" or (self.name == "power" and not is_whole_power)
+
     def __call__(self, *inputs: Tensor) -> Tensor:
         return CURVES[self.name].function(inputs[0], self.parameter)
 

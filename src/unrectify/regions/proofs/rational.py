@@ -201,8 +201,8 @@ class ExactNetwork:
         assert self.domain is not None
         (low, high), scale = as_exact(np.stack([self.domain.low, self.domain.high]))
         coordinates = np.column_stack([np.diag(high - low), high + low])
-        directions, below = as_exact(self.domain.directions.T)
-        moves = directions @ coordinates, 2 * scale * below
+        directions, below = self.domain.exact_directions()
+        moves = directions.T @ coordinates, 2 * scale * below
         inputs = exact_sum([moves, _constants(as_exact(self.domain.origin), coordinates)])
         if cell := _Cell.cube(self.domain.dimension).where(as_exact(planes)[0]):
             yield from forward_in_parts(self.net, self._rules, (cell, inputs), self.budget)

@@ -68,6 +68,13 @@ def _sample_domain(rows: SparseRows, whole: Span, work: Workspace, task: Task) -
     return work.spent[0] - before
 
 
+@inlined
+def _is_settled(cell: Cell, task: Task) -> bool:
+    """Bounds on the margin that have passed each other show the cell to be empty."""
+    margin = margin_axis(cell)
+    return cell.high[margin] <= task.floor or cell.high[margin] < cell.low[margin]
+
+
 @compact
 def _bound(
     rows: SparseRows, span: Span, cell: Cell, work: Workspace, tableau: Tableau, task: Task
@@ -75,14 +82,14 @@ def _bound(
     """Bound the margin, and look for witnesses. Returns what becomes of the cell."""
     margin, inherited = margin_axis(cell), cell.counts[CONSTRAINTS]
     slack = bound_by_outputs(rows, span, cell, work, tableau)
-    if cell.high[margin] <= task.floor:
+    if _is_settled(cell, task):
         return _DROPPED
     scatter_points(cell.low, cell.high, work, task.seed + int(work.spent[0]))
     evaluate(rows, span, work)
     reached, whole = work.values[margin, 0], _span_at(task.wholes, cell.counts[GROUP])
     note_best(rows, whole, work, task.cuts, task.floor - _ONLY_ROUNDING * slack)
     slack = bound_by_mix(rows, span, cell, work, tableau)
-    if cell.high[margin] <= task.floor:
+    if _is_settled(cell, task):
         return _DROPPED
     keep_binding(cell, tableau, inherited, task.many_constraints)
     unblurred = cell.high[margin] - _ONLY_ROUNDING * slack

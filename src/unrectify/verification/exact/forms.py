@@ -124,7 +124,7 @@ class Forms:
         if isinstance(self.domain, AxisDomain):  # Its directions would be a large identity matrix.
             along = factors[0][self.domain.axes], factors[1]
         else:
-            directions, below = as_exact(self.domain.directions)
+            directions, below = self.domain.exact_directions()
             along = directions @ factors[0], below * factors[1]
         return Form(_variables(node, along).terms, exact_dot(factors, self.domain.origin)), []
 

@@ -16,7 +16,7 @@ from unrectify.domains.domain import Domain, Polytope
 from unrectify.graph import ops
 from unrectify.graph.network import Network
 from unrectify.graph.node import Unit
-from unrectify.propagation.intervals import input_ranges
+from unrectify.propagation.intervals import input_ranges, may_be_undefined
 from unrectify.search.halving import box_around
 from unrectify.search.problem import Part
 from unrectify.support.budget import Budget
@@ -34,7 +34,7 @@ class Level(NamedTuple):
 
 
 class SmoothUnitError(Exception):
-    """The answer depends on a unit whose values are not rational."""
+    """The answer depends on a unit whose values are not rational, or may not exist."""
 
 
 class ExactSearch:
@@ -51,7 +51,9 @@ class ExactSearch:
         if self.domain.is_bounded:
             low, high = (self._coordinates(ends) for ends in (part.low, part.high))
             box = box_around(self.domain, part.low, part.high)
-        forms = Forms(self.weights, self.domain, input_ranges(self.net, box), part.sides, budget)
+        if may_be_undefined(self.net, ranges := input_ranges(self.net, box)):
+            raise SmoothUnitError
+        forms = Forms(self.weights, self.domain, ranges, part.sides, budget)
         program = _Program(forms, low, high)
         last = len(self.net.nodes) - 1
         for output, value, strict in levels:
