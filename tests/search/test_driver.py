@@ -116,3 +116,7 @@ def test_a_part_is_never_worse_than_its_parent(useless):
     question = Largest()
     question.bound = lambda cell: useless
     assert question.search(range(4), known=7) == 7
+
+
+def test_a_root_whose_bound_is_nan_is_searched():
+    assert Largest().search(known=math.nan) == Largest().search() >= np.nanmax(VALUES)

@@ -56,9 +56,13 @@ class ExactCells:
             return np.where(is_on[:, None], z[0], 0), z[1]
 
         size, domain = self.net.input_size, self.domain
-        start = np.vstack([domain.directions, domain.origin]) if domain else np.eye(size + 1, size)
+        parts = [as_exact(np.eye(size + 1, size))]
+        if domain:
+            parts = [domain.exact_directions(), as_exact(domain.origin[None])]
+        common = max(below for _, below in parts)
+        start = np.vstack([numbers * (common // below) for numbers, below in parts])
         rules = Rules[Exact]("exact cells", {ops.Linear: linear, ops.Piecewise: relu})
-        outputs, below = forward(self.net, rules, as_exact(start.T))
+        outputs, below = forward(self.net, rules, (start.T, common))
         return np.vstack([outputs[:0], *inputs]), rational.rounded(outputs[:, :-1], below)
 
 
