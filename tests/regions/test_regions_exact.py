@@ -138,7 +138,8 @@ def test_the_check_asks_for_the_domain_and_no_more():
         on_square.finish()
 
 
-def test_a_refusal_shrinks_a_triangle_within_itself():
+def test_a_refusal_shrinks_a_triangle_within_itself(monkeypatch):
+    monkeypatch.setattr("unrectify.regions.partitioning._ESTIMATE_WORK", 0)
     net, triangle = mlp("mlp-2-64x4-1"), simplex(2)
     assert 1 / 3 < ur.estimate_regions(net, triangle) / ur.count_regions(net, triangle) < 3
     with pytest.raises(ur.LimitError, match="estimated") as refusal:

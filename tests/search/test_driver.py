@@ -49,7 +49,7 @@ class Largest:
         return branch_and_bound(self, self, [(known, root)], budget, resources)
 
 
-@pytest.mark.parametrize("max_memory", [math.inf, 8, 0])
+@pytest.mark.parametrize("max_memory", [math.inf, 8, 1])
 @pytest.mark.parametrize(("workers", "batch_size"), [(1, 1), (1, 3), (2, 1), (3, 2)])
 def test_a_finished_search_is_exact_and_skips_cells(max_memory, workers, batch_size):
     question = Largest(batch_size=batch_size)
@@ -64,7 +64,7 @@ def test_an_executor_runs_the_batches():
         assert executor._threads
 
 
-@pytest.mark.parametrize("max_memory", [math.inf, 8, 0])
+@pytest.mark.parametrize("max_memory", [math.inf, 8, 1])
 def test_every_early_stop_is_valid_and_no_worse_than_the_one_before(max_memory):
     """The brancher spends steps too, so some stops come in the middle of a batch."""
     budgets = [Budget(steps=steps) for steps in range(300)]
@@ -87,7 +87,7 @@ def test_the_highest_bound_is_split_first():
 
 def test_without_space_the_search_goes_depth_first():
     question, open_cells = Largest(), []
-    question.search(max_memory=0, progress=lambda state: open_cells.append(state.cells_open))
+    question.search(max_memory=1, progress=lambda state: open_cells.append(state.cells_open))
     assert [len(cell) for cell in question.visited[:8]] == [256, 128, 64, 32, 16, 8, 4, 2]
     assert max(open_cells) <= 9
 

@@ -94,7 +94,7 @@ def may_be_undefined(net: Network, ranges: dict[int, Range]) -> bool:
         inputs = [ranges[source] for source in node.inputs if node.op.is_partial]
         if inputs and isinstance(op := node.op, ops.Pointwise | ops.Product):
             is_curve = isinstance(op, ops.Pointwise)
-            lower, upper = op.value_range(*(inputs[0] if is_curve else inputs))  # type: ignore
+            lower, upper = op.value_range(*(inputs[0] if is_curve else inputs))
             if (lower.isinf() & upper.isinf()).any():
                 return True
     return False
