@@ -12,9 +12,11 @@ from unrectify.graph.network import Network
 from unrectify.regions.enumeration.scheduling import Resources, count_up_to
 from unrectify.regions.estimation.chords import Crossings
 from unrectify.regions.estimation.probing import probed_count
+from unrectify.regions.kernels.buffers import new_stop_flag, stopped_by
 from unrectify.support.budget import Budget, BudgetSpentError
 from unrectify.support.errors import DomainError, LimitError
 from unrectify.support.spelling import either
+from unrectify.support.workers import run_jobs
 
 _SMALLEST_SCALE = 1e-9
 _TRIES = 12
@@ -38,7 +40,18 @@ class Sizer:
         return Crossings.of(self.net, domain, self.resources.budget).rough_count(domain)
 
     def estimate(self, domain: Domain) -> float:
-        return probed_count(self.net, domain, self.resources.budget)
+        """It runs in another thread, so that this one sees the budget and Ctrl-C."""
+        budget, stop = self.resources.budget, new_stop_flag()
+
+        def probe(net: Network, domain: Domain) -> float:
+            with stopped_by(stop):
+                return probed_count(net, domain, budget)
+
+        try:
+            ((_, count),) = run_jobs(probe, self.net, [domain], 1, None, None, budget)
+        finally:
+            stop[0] = 1
+        return count
 
     def scale_for(self, domain: Domain, regions: float) -> float:
         """About the largest scale, up to 1, whose estimate is at most this."""
@@ -99,6 +112,8 @@ class Sizer:
         with suppress(BudgetSpentError):
             for scale in sizer._scales_for(domain, max(found / 2, _FEW_REGIONS)):
                 scales.append(scale)
+                if not found:  # Even the first cell took too long, and so may its estimate.
+                    break
         scale = _rounded_down(min(scales[-1], 0.5 ** (1 / domain.dimension)))
         remedy = f"{shrinking(scale)}, to finish in that time."
         cause = f"The time ran out after {found:,} of the domain's regions."
