@@ -1,7 +1,9 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 # The tests run in several processes, whose pools of torch threads would fight for the cores.
 if "PYTEST_XDIST_WORKER" in os.environ:
@@ -21,3 +23,31 @@ def shared():
 @pytest.fixture(scope="session")
 def real(shared):
     return shared / "networks" / "real"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium")):
+        pytest.skip("chromium is not on the PATH")
+    flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=flags)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a file in a new page. Any error there, or request for another file, fails the test."""
+    troubles = []
+
+    def open_page(path, **options):
+        page = browser.new_page(**options)
+        page.on("pageerror", lambda error: troubles.append(error))
+        page.on("console", lambda line: line.type == "error" and troubles.append(line.text))
+        page.on(
+            "request", lambda request: request.url != path.as_uri() and troubles.append(request.url)
+        )
+        page.goto(path.as_uri())
+        return page
+
+    yield open_page
+    assert not troubles

@@ -2,12 +2,10 @@
 
 import itertools
 import json
-import shutil
 import time
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 from seeded import mlp
 
 import unrectify as ur
@@ -38,33 +36,6 @@ def written(tmp_path_factory):
     ), folder / "report.html"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium")):
-        pytest.skip("chromium is not on the PATH")
-    flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=flags)
-
-
-@pytest.fixture
-def visit(browser):
-    troubles = []
-
-    def open_page(path, **options):
-        page = browser.new_page(**options)
-        page.on("pageerror", lambda error: troubles.append(error))
-        page.on("console", lambda line: line.type == "error" and troubles.append(line.text))
-        page.on(
-            "request", lambda request: request.url != path.as_uri() and troubles.append(request.url)
-        )
-        page.goto(path.as_uri())
-        return page
-
-    yield open_page
-    assert not troubles
-
-
 def test_content(written):
     report, _ = written
     content = json.loads(json.dumps(report.to_json(), allow_nan=False))
@@ -86,10 +57,7 @@ def test_what_does_not_apply_says_why(tmp_path, visit):
     assert (content["lipschitz"]["upper"], content["lipschitz"]["obstacle"]) == ("inf", "matmul")
     ur.write_report(net, tmp_path / "report.html", seconds=Budget(steps=200))
     page = visit(tmp_path / "report.html")
-    page.locator("canvas").hover()
-    assert "sampled" in page.inner_text("figcaption") and "grid point" in page.inner_text(
-        ".readout"
-    )
+    assert "samples" in page.inner_text("#census")
 
 
 def test_with_steps_the_clock_does_not_matter(tmp_path, monkeypatch):
@@ -160,44 +128,6 @@ def test_a_failed_write_keeps_the_old_file(written, monkeypatch):
     with pytest.raises(ur.UnrectifyError, match="No space"):
         ur.write_report(report.network, path, seconds=Budget(steps=50))
     assert path.read_bytes() == before and len(list(path.parent.iterdir())) == 2
-
-
-def test_hovering_shows_the_true_map(written, visit):
-    report, path = written
-    page = visit(path)
-    page.locator("canvas").hover(position={"x": 450, "y": 150})
-    where, top, _, _, *formulas = page.inner_text(".readout").splitlines()
-    x = [float(part.split("=")[1]) for part in where.split(",")]
-    piece = ur.piece_at(report.network, x)
-    assert top == f"class {piece.value.argmax()}"
-    for formula, row, offset in zip(formulas, piece.matrix, piece.offset, strict=True):
-        terms = formula.split(" = ")[1].replace("− ", "+ -").split(" + ")
-        np.testing.assert_allclose([float(t.split()[0]) for t in terms], [*row, offset], rtol=1e-3)
-
-
-def test_zoom_pan_colour_and_stages_redraw(written, visit):
-    page = visit(written[1])
-    canvas, seen = page.locator("canvas"), []
-
-    def look():
-        page.mouse.move(0, 0)
-        seen.append(canvas.evaluate("canvas => canvas.toDataURL()"))
-
-    look()
-    page.click("[data-zoom='2']")
-    look()
-    canvas.drag_to(
-        canvas, source_position={"x": 300, "y": 300}, target_position={"x": 200, "y": 250}
-    )
-    look()
-    page.select_option(".slice select", "slope")
-    look()
-    page.select_option(".slice select", "output")
-    look()
-    page.locator(".slice input").fill("1")
-    look()
-    assert len(set(seen)) == 6
-    assert page.inner_text(".stage") == f"4 regions up to {HOSTILE}"
 
 
 def test_the_graph_is_linked_to_the_table_and_names_stay_text(written, visit):

@@ -2,7 +2,7 @@
 
 from unrectify.support.summary import strict_json
 from unrectify.views import dag_layout
-from unrectify.views.figures import PALETTE_SIZE, class_colours, inline_svg
+from unrectify.views.figures import inline_svg
 from unrectify.views.markup import templates
 from unrectify.views.report_content import Measure, Report
 
@@ -14,11 +14,7 @@ def as_html(report: Report) -> str:
     net, sections = report.network, report.sections
     layout = dag_layout.lay_out(net) if len(net.nodes) <= _DRAWN_NODES else None
     boxes = layout.boxes if layout else []
-    data = {
-        "measures": [vars(m) | {"values": _by_box(m, boxes)} for m in report.measures],
-        "slices": [data for section in sections for data in section.slices],
-        "palette": (255 * class_colours(PALETTE_SIZE)).astype(int),
-    }
+    data = {"measures": [vars(m) | {"values": _by_box(m, boxes)} for m in report.measures]}
     plotted = (section for section in sections if section.plotted is not None)
     page = templates().get_template("report.html")
     return page.render(

@@ -11,6 +11,7 @@ from unrectify.lipschitz_bounds.region_slopes import region_constants
 from unrectify.regions.geometry.cells import Cells
 from unrectify.regions.partition import Partition
 from unrectify.regions.sampling import SampledView
+from unrectify.views.figures import PALETTE_SIZE, class_colours
 from unrectify.views.wording import class_heading, class_label
 
 _OUTPUTS = 10
@@ -52,6 +53,7 @@ def _frame(domain: Domain, marks: np.ndarray | None) -> dict[str, Any]:
     if marks is not None:
         places = domain.to_unit(domain.coordinates(marks[:_MARKS]))
     return {
+        "palette": (255 * class_colours(PALETTE_SIZE)).astype(int).tolist(),
         "axes": domain.axis_names,
         "middle": domain.middle.tolist(),
         "half": domain.half.tolist(),

@@ -1,5 +1,6 @@
 // Draws each slice on a canvas, in unit coordinates, with pan, zoom and a readout.
 (function () {
+  const brief = (value) => String(Number.isSafeInteger(value) ? value : Number(value.toPrecision(4)));
   const bytes = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0)).buffer;
   const floats = (text) => new Float32Array(bytes(text));
   const integers = (text) => new Uint32Array(bytes(text));
@@ -87,7 +88,7 @@
     const className = (number) => slice.names[number];
     const classColour = (number) => {
       const index = (present.at(-1) < 20 ? number : present.indexOf(number)) % 20;
-      return rgb(data.palette[index].map((part) => 255 - 0.55 * (255 - part)));
+      return rgb(slice.palette[index].map((part) => 255 - 0.55 * (255 - part)));
     };
     const steepest = classes.reduce((most, _, item) => Math.max(most, model.slope(item)), 0);
     const ramps = Array.from(classes, (_, item) => model.ramp(item));
@@ -224,5 +225,5 @@
     new ResizeObserver(() => canvas.clientWidth && redraw()).observe(figure);
   }
 
-  document.querySelectorAll(".slice").forEach((figure, i) => show(figure, data.slices[i]));
+  document.querySelectorAll(".slice").forEach((figure) => show(figure, JSON.parse(figure.querySelector("script").textContent)));
 })();
