@@ -48,7 +48,7 @@ class Finding(Presentable):
     profile: np.ndarray
     status: Status
 
-    plot = late("views.curves:draw_findings", "Draw the profile, to a path if given.")
+    plot = late("views.audit_plot:draw_findings", "Draw the profile, to a path if given.")
 
     @property
     def route(self) -> str:
@@ -97,7 +97,7 @@ class Audit(Presentable):
     def __repr__(self) -> str:
         return f"Audit(flagged={self.flagged}, score={self.score:.3g})"
 
-    plot = late("views.curves:draw_findings", "Draw the findings' profiles, to a path if given.")
+    plot = late("views.audit_plot:draw_findings", "Draw the worst findings, to a path if given.")
 
     def summary(self) -> Summary:
         summary = Summary("Audit", notes=list(self.notes))
