@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,8 @@ def load(
     outputs: str | int | Sequence[str] | Sequence[int] | None = None,
     decision: DecisionSpec | None = None,
     class_names: Sequence[Name] | None = None,
+    input_names: Iterable[str] | None = None,
+    output_names: Iterable[str] | None = None,
 ) -> Network:
     """Load ``source``: an ONNX file or model, a ``.nnet`` file, or a torch module.
 
@@ -49,10 +51,13 @@ def load(
 
     ``decision`` replaces the rule that the file gives for its classes: "largest", "smallest",
     "none", the threshold of a single output, or a ``Decision``. ``class_names`` names the classes.
+
+    ``input_names`` and ``output_names`` name each flat input and each output that is kept. Where
+    the inputs have names, a table's columns are matched to them.
     """
     chosen = None if outputs is None else _listed(outputs)
     net = _read(source, example_input, input_shape, normalize, chosen)
-    return net.with_decision(decision, class_names)
+    return net.with_decision(decision, class_names).with_names(input_names, output_names)
 
 
 def _listed(outputs: Any) -> list[str] | list[int]:

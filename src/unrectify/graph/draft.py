@@ -222,7 +222,7 @@ def derive(
     """A network on the same input, with nodes rewritten or with other outputs.
 
     ``rewrite`` adds its nodes to ``draft``, so the two are given together. Other outputs have no
-    decision.
+    decision and no names.
     """
     draft = draft or Draft(net.nodes[0].shape, net.nodes[0].name)
     values = draft.insert(net, draft.input, rewrite)
@@ -236,4 +236,6 @@ def derive(
         decision=None if outputs else net.decision,
         decision_notes=net.decision_notes,
         in_raw_units=net.in_raw_units,
+        input_names=net.input_names,
+        output_names=None if outputs else net.output_names,
     )

@@ -3,7 +3,7 @@
 import dataclasses
 import difflib
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from torch import Tensor
 from unrectify.graph.arrays import as_rows, as_tensor
 from unrectify.graph.decisions.choosing import DecisionSpec, chosen_decision
 from unrectify.graph.decisions.decision import Decision, Name, required
+from unrectify.graph.names import Names, checked_names
 from unrectify.graph.node import Node as Node
 from unrectify.graph.ops import Max, Operation, Resample, Shape, flat
 from unrectify.support.errors import ModelError, UnrectifyError
@@ -52,7 +53,8 @@ class Network:
     the user what loading changed. ``source`` is the file, if the network is just what it holds.
     ``decision`` turns the outputs into a class. It is None where there are no classes, and
     ``decision_notes`` are those of the notes that say why. ``in_raw_units`` is set where a
-    ``.nnet`` network was loaded to work in the units of its header.
+    ``.nnet`` network was loaded to work in the units of its header. ``input_names`` and
+    ``output_names`` have one name for each flat value, or are None.
     """
 
     nodes: tuple[Node, ...]
@@ -65,6 +67,8 @@ class Network:
     decision: Decision | None = None
     decision_notes: tuple[str, ...] = ()
     in_raw_units: bool = False
+    input_names: Names | None = None
+    output_names: Names | None = None
 
     @property
     def input_size(self) -> int:
@@ -81,6 +85,14 @@ class Network:
             return (self.input_size,)
         (port,) = self.input_ports
         return port.shape[1:] if port.is_batched else port.shape
+
+    def input_name(self, index: int) -> str:
+        """The name of the flat input ``index``, or else x0, x1 and so on."""
+        return self.input_names[index] if self.input_names else f"x{index}"
+
+    def output_name(self, index: int) -> str:
+        """The name of the flat output ``index``, or else y0, y1 and so on."""
+        return self.output_names[index] if self.output_names else f"y{index}"
 
     def __repr__(self) -> str:
         return f"Network({self.input_size} -> {self.output_size}, {len(self.nodes)} nodes)"
@@ -181,6 +193,20 @@ class Network:
         if class_names is not None:
             rule = required(rule, "class names").replace(names=class_names)
         return dataclasses.replace(self, decision=rule, notes=notes)
+
+    def with_names(
+        self, inputs: Iterable[str] | None = None, outputs: Iterable[str] | None = None
+    ) -> "Network":
+        """The same function with a name for each of its flat ``inputs`` or ``outputs``.
+
+        None leaves those names as they are, and an empty list removes them.
+        """
+        changes: dict[str, Any] = {}
+        if inputs is not None:
+            changes["input_names"] = checked_names(inputs, self.input_size, "input")
+        if outputs is not None:
+            changes["output_names"] = checked_names(outputs, self.output_size, "output")
+        return dataclasses.replace(self, **changes) if changes else self
 
     @in_plain_torch
     def to(self, device: str | torch.device) -> "Network":

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from unrectify.graph import ops
 from unrectify.graph.draft import Draft, Value
+from unrectify.graph.names import distinct
 from unrectify.graph.network import Network, Node
 from unrectify.support.torch_modes import in_plain_torch
 
@@ -31,6 +32,8 @@ def pruned(net: Network, outputs: np.ndarray) -> Network:
         notes=net.notes,
         decision_notes=net.decision_notes,
         in_raw_units=net.in_raw_units,
+        input_names=net.input_names,
+        output_names=net.output_names and distinct(map(net.output_name, outputs.tolist())),
     )
 
 

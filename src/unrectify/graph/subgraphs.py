@@ -28,7 +28,7 @@ def subgraph(
     ends = [net.node(key).index for key in keys]  # type: ignore[arg-type]
     part = derive(net, lambda _, values: [values[end] for end in ends])
     if ends == [len(net.nodes) - 1]:
-        part = dataclasses.replace(part, decision=net.decision)
+        part = dataclasses.replace(part, decision=net.decision, output_names=net.output_names)
     if outputs is None and has_unread_curves(part):
         return with_outputs(part, np.arange(part.output_size))
     return with_outputs(part, outputs)
