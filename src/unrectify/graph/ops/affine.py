@@ -49,7 +49,7 @@ class Scale(Weighted):
 
     @functools.cached_property
     def only_shifts(self) -> bool:
-        return bool((self.weight == 1).all())
+        return not self.weight.requires_grad and bool((self.weight == 1).all())
 
     def linear(self, *inputs: Tensor) -> Tensor:
         return inputs[0] if self.only_shifts else inputs[0] * self.weight

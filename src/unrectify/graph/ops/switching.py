@@ -66,7 +66,7 @@ class Piecewise(Switching):
 
     def __call__(self, *inputs: Tensor) -> Tensor:
         (z,) = inputs
-        if self.is_relu:
+        if not self.slopes.requires_grad and not self.offsets.requires_grad and self.is_relu:
             return torch.relu(z)
         result = self.slopes[0] * z + self.offsets[0]
         for at, slope, offset in zip(self.breaks, self.slopes[1:], self.offsets[1:]):

@@ -1,0 +1,5 @@
+"""What runs on a torch module's live parameters, inside a training loop."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
