@@ -102,6 +102,11 @@ def level_set(net, domain, device, _):
     return shape.vertices.tolist()
 
 
+def sample_view(net, domain, device, _):
+    line = ur.Segment(domain.points(domain.low), domain.points(domain.high))
+    return ur.sample_view(net, line, resolution=8, device=device).values.tolist()
+
+
 CALLS = {
     "preimage": lambda net, domain, device, _: ur.preimage(
         net, domain, 0, device=device
@@ -113,6 +118,7 @@ CALLS = {
     "partition": lambda net, domain, device, _: (
         ur.partition(net, domain, device=device).summary().to_json()
     ),
+    "sample_view": sample_view,
     "count_regions": lambda net, domain, device, _: ur.count_regions(net, domain, device=device),
     "stream_regions": streamed,
     "estimate_regions": lambda net, domain, device, _: ur.estimate_regions(

@@ -51,6 +51,8 @@ from .shapes.level_sets import decision_boundary as decision_boundary
 from .shapes.level_sets import level_set as level_set
 from .shapes.preimages import Preimage as Preimage
 from .shapes.preimages import preimage as preimage
+from .shapes.sampling.schedule import sample_view as sample_view
+from .shapes.sampling.view import SampledView as SampledView
 from .support.errors import DataError as DataError
 from .support.errors import DomainError as DomainError
 from .support.errors import InconsistencyError as InconsistencyError

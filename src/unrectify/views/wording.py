@@ -69,8 +69,12 @@ def class_label(decision: Decision, number: int) -> str:
     if is_by_side(decision):
         side = _SIDES[decision.direction, decision.ties][number]
         return f"{side} {(decision.threshold or 0.0):.6g}"
-    name = printable(decision.name_of(number))
-    half = _LONGEST_NAME // 2
+    return shortened(decision.name_of(number))
+
+
+def shortened(name: str) -> str:
+    """A user's name for something, printable and short enough for a legend or an axis."""
+    name, half = printable(name), _LONGEST_NAME // 2
     return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
 
 
