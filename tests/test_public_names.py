@@ -14,12 +14,13 @@ from unrectify.support.summary import Presentable
 NAMES = """
 Audit Boundary Box Bracket Builder Census Clause DataError Decision DomainError Everywhere
 Explanation InconsistencyError LimitError ModelError NearestChange Network NotPiecewiseLinearError
-OutputRange Partition Piece Polytope PrecisionError Preimage Property SampledView Segment Slice
-Stability Stabilized UnrectifyError Verdict audit census certified_radius count_regions
-decision_boundary estimate_regions explain fit_domain inspect level_function level_gains level_set
-levels lipschitz load load_partition load_property load_samples local_complexity nearest_change
-output_range partition piece_at preimage read_regions refinement_graph region_constants sample_view
-save stability stabilize stream_regions subgraph to_relu verify write_report zoo
+OutputRange Partition Piece Polytope PrecisionError PredictionErrors Preimage Property SampledView
+Segment Slice Stability Stabilized UnrectifyError Verdict audit census certified_radius
+count_regions decision_boundary estimate_regions explain fit_domain inspect level_function
+level_gains level_set levels lipschitz load load_partition load_property load_samples
+local_complexity nearest_change output_range partition piece_at prediction_errors preimage
+read_regions refinement_graph region_constants sample_view save stability stabilize stream_regions
+subgraph to_relu verify write_report zoo
 """
 ZOO_NAMES = """
 deepen densenet_block example1 example2 finite_element fusion fusion_stack hat lenet5 maxlu
@@ -60,6 +61,7 @@ def results(tmp_path_factory):
         ur.nearest_change(net, x, seconds=Budget(steps=20)),
         ur.partition(net, box),
         ur.piece_at(net, x[0]),
+        ur.prediction_errors(net, x, x),
         ur.refinement_graph(net),
         ur.sample_view(net, box, resolution=16),
         ur.stability(net, seconds=Budget(steps=20)),

@@ -18,6 +18,8 @@ from .formats.vnnlib import load_property as load_property
 from .graph.builder import Builder as Builder
 from .graph.decisions.decision import Decision as Decision
 from .graph.network import Network as Network
+from .graph.prediction_errors import PredictionErrors as PredictionErrors
+from .graph.prediction_errors import prediction_errors as prediction_errors
 from .graph.refinement import refinement_graph as refinement_graph
 from .graph.rewriting import to_relu as to_relu
 from .graph.structure import levels as levels

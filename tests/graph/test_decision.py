@@ -71,7 +71,7 @@ def test_labels_are_matched_to_classes(names, labels, expected, is_noted):
 
 @pytest.mark.parametrize(
     ("names", "labels"),
-    [(None, [1, 3]), ([1, 2, 3], [0, 1]), ([1, 2, 3], [2, 3, 4]), (["a", "b", "c"], ["a", "B"])],
+    [(None, [1, 3]), ([1, 2, 3], [0, 1]), ([1, 2, 3], [2, 3, 4]), (["a", "b", "c"], ["a", "d"])],
 )
 def test_labels_that_are_not_the_classes_are_refused(names, labels):
     with pytest.raises(ur.DataError, match="class_names="):
@@ -242,10 +242,11 @@ def test_one_hot_labels_are_classes_and_not_names(tmp_path):
     assert ur.census(net, samples.values, samples.labels).accuracy == 1
 
 
-def test_a_spare_column_is_no_label_for_a_regressor(tmp_path):
+def test_a_spare_column_holds_labels_or_a_regressors_targets(tmp_path):
     (tmp_path / "data.csv").write_text("a,b,target\n0.5,1.5,0\n2.5,0.5,1\n")
-    assert ur.load_samples(tmp_path / "data.csv", network()).labels.tolist() == [0, 1]
-    assert ur.load_samples(tmp_path / "data.csv", network(decision="none")).labels is None
+    for net, are_targets in (network(), False), (network(decision="none"), True):
+        samples = ur.load_samples(tmp_path / "data.csv", net)
+        assert (samples.labels.tolist(), samples.are_targets) == ([0, 1], are_targets)
 
 
 @pytest.mark.parametrize(

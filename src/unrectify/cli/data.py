@@ -42,7 +42,7 @@ def census(
     given.check_outputs(ids=ids, picture=out)
     with resources.opened() as settings, working("Counting", "{:,} samples") as progress:
         settings |= {"diameters": diameters, "channels": channels, "batch_size": batch_size}
-        result = ur.census(given.net, given.values, given.labels, progress=progress, **settings)
+        result = ur.census(given.net, given.values, given.targets, progress=progress, **settings)
         nearby = None if radius is None else ur.local_complexity(given.net, centres, radius)
     summary = result.summary()
     if ids:

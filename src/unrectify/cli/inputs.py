@@ -11,7 +11,15 @@ from cyclopts import Parameter
 
 import unrectify as ur
 from unrectify.cli.domain_options import NO_DOMAIN, DomainOptions, is_vector_file
-from unrectify.cli.options import DataOptions, Json, Model, ModelOptions
+from unrectify.cli.options import (
+    DataOptions,
+    Json,
+    Model,
+    ModelOptions,
+    are_numbers,
+    indices,
+    names,
+)
 from unrectify.cli.output import present
 from unrectify.support import files, suffixes
 from unrectify.support.files import check_distinct, expanded, writable_file
@@ -48,15 +56,27 @@ class Inputs:
 
     def choosing(self, outputs: str | None) -> "Inputs":
         """The same, with the network pruned to the outputs that --outputs lists."""
-        return replace(self, loading=self.loading.choosing(outputs))
+        if outputs is None or are_numbers(outputs):
+            return replace(self, loading=self.loading.choosing(outputs))
+        chosen, known = tuple(self.outputs(outputs) or ()), self.net.output_titles
+        return replace(self, loading=replace(self.loading, chosen=chosen, known_outputs=known))
+
+    def outputs(self, text: str | None, option: str = "--outputs") -> list[int] | None:
+        """The numbers of the outputs that an option lists by number or name."""
+        from unrectify.graph.selection import output_indices
+
+        if text is None or are_numbers(text):
+            return indices(text, option)
+        return output_indices(self.net, names(text, option)).tolist()
 
     @cached_property
     def net(self) -> "ur.Network":
-        return self.loading.load(self.model)
+        """With the names of the samples' columns, where it has none of its own."""
+        return self.samples.network if self.samples else self.loading.load(self.model)
 
     @cached_property
     def samples(self) -> "Samples | None":
-        return self.data.load(self.net)
+        return self.data.load(lambda: self.loading.load(self.model))
 
     def require_samples(self) -> None:
         if self.samples is None:
@@ -68,6 +88,12 @@ class Inputs:
 
     @property
     def labels(self) -> Any:
+        """The samples' classes."""
+        return self.samples.labels if self.samples and not self.samples.are_targets else None
+
+    @property
+    def targets(self) -> Any:
+        """What the network should give: the samples' classes, or a regressor's targets."""
         return self.samples.labels if self.samples else None
 
     @property

@@ -1,8 +1,8 @@
 """Options that several commands share."""
 
-import csv
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,7 +20,7 @@ Numbers = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
 Json = Annotated[bool, Parameter(name="--json", help="Print one JSON document.")]
 Model = Annotated[Path, Parameter(help="An ONNX or .nnet file, which may end in .gz.")]
 Seconds = Annotated[float, Parameter(help="About how long to search, in seconds.")]
-Outputs = Annotated[str | None, Parameter(help="Use only these outputs, such as 0,3.")]
+Outputs = Annotated[str | None, Parameter(help="Use only these outputs, by name or as in 0,3.")]
 
 UNLIMITED = 1e18  # Stands for "inf" where a whole number is needed.
 
@@ -37,15 +37,19 @@ def numbers(text: str, option: str, kind: type = float) -> list[Any]:
     return values
 
 
-def _names(text: str) -> list[str]:
+def are_numbers(text: str) -> bool:
+    return bool(re.fullmatch(r"[-+0-9.,\s\[\]()]*", text))
+
+
+def names(text: str | None, option: str) -> list[str] | None:
     """A name that holds a comma stands in double quotes."""
-    try:
-        names = [name.strip() for name in next(csv.reader([text], skipinitialspace=True))]
-    except csv.Error:
-        names = []
-    if not (names and all(names)):
-        raise UnrectifyError(f"--class-names is {text!r}. Give names, separated by commas.")
-    return names
+    from unrectify.graph.names import split_names
+
+    if text is None:
+        return None
+    if not ((listed := split_names(text)) and all(listed)):
+        raise UnrectifyError(f"{option} is {text!r}. Give names, separated by commas.")
+    return listed
 
 
 def indices(text: str | None, option: str) -> list[int] | None:
@@ -65,7 +69,12 @@ class ModelOptions:
     "How outputs become a class: largest, smallest, none, or the threshold of a single output."
     class_names: Numbers = None
     "A name for each class, in order, separated by commas."
+    input_names: Numbers = None
+    "A name for each input. The default is the model's own, or else the header of --data."
+    output_names: Numbers = None
+    "A name for each output, before --outputs picks some."
     chosen: Annotated[tuple[int, ...] | None, Parameter(parse=False)] = None
+    known_outputs: Annotated[tuple[str, ...] | None, Parameter(parse=False)] = None
 
     def choosing(self, outputs: str | None) -> "ModelOptions":
         """The options that load only the outputs that a command's --outputs lists."""
@@ -75,13 +84,15 @@ class ModelOptions:
     def load(self, path: Path, outputs: tuple[int, ...] | None = None) -> "ur.Network":
         """``outputs`` picks again among those that the options choose."""
         shape = indices(self.input_shape, "--input-shape")
-        choices: list[Any] = [c for c in (self.node, self.chosen, outputs) if c is not None]
-        first, *later = choices or [None]
+        titles = names(self.output_names, "--output-names") or self.known_outputs
+        choices: list[Any] = [c for c in (self.chosen, outputs) if c is not None]
+        # Only outputs that are picked while loading may have unsupported neighbours.
+        first = self.node if self.node is not None or titles or not choices else choices.pop(0)
         net = ur.load(path, input_shape=shape, normalize=self.normalize, outputs=first)
-        for numbered in later:
+        net = net.with_names(names(self.input_names, "--input-names"), titles)
+        for numbered in choices:
             net = ur.subgraph(net, outputs=numbered)
-        names = None if self.class_names is None else _names(self.class_names)
-        return net.with_decision(self.decision, names)
+        return net.with_decision(self.decision, names(self.class_names, "--class-names"))
 
 
 @Parameter(name="*", group=Group("Samples", sort_key=3))
@@ -90,7 +101,9 @@ class DataOptions:
     data: Path | None = None
     "Samples: .npy, .npz, MNIST idx, CSV, TSV or Parquet."
     labels: Numbers = None
-    "A column's name or number, an .npz key, or a second file."
+    "A column's name or number, one for each output of a regressor, an .npz key, or a second file."
+    columns: Numbers = None
+    "The inputs' columns in order, where their names do not say: such as age,height or 0,2-5."
     key: str | None = None
     "The array of samples in an .npz file."
     scale: float | None = None
@@ -102,15 +115,16 @@ class DataOptions:
     header: Annotated[bool | None, Parameter(negative="--no-header")] = None
     "Whether a table's first row holds names, where that is ambiguous."
 
-    def load(self, net: "ur.Network") -> "Samples | None":
+    def load(self, network: Callable[[], "ur.Network"]) -> "Samples | None":
         if self.data is None:
             if self != DataOptions():
                 raise DataError("The options for samples need a file. Name it with --data.")
             return None
         return ur.load_samples(
             self.data,
-            net,
+            network(),
             labels=self.labels,
+            columns=names(self.columns, "--columns"),
             key=self.key,
             scale=self.scale,
             mean=numbers(self.mean or "0", "--mean"),

@@ -8,6 +8,7 @@ import numpy as np
 
 from unrectify.domains.first_cell import FirstCell
 from unrectify.graph.arrays import as_numbers, check_layout, squeezed
+from unrectify.graph.names import Names
 from unrectify.graph.ops import Shape
 from unrectify.numerics.dyadic import Exact, as_exact
 from unrectify.support.errors import DomainError
@@ -56,6 +57,10 @@ class Domain(ABC):
     def exact_directions(self) -> Exact:
         """The ``directions`` without rounding, for proofs in exact arithmetic."""
         return as_exact(self.directions)
+
+    def named_axes(self, input_names: Names | None) -> Names:
+        """The ``axis_names``, in which an axis that is one input has that input's name."""
+        return self.axis_names
 
     def definition(self) -> list[np.ndarray]:
         return [getattr(self, name) for name in self.defined_by]

@@ -6,6 +6,7 @@ import numpy as np
 
 from unrectify.domains.base import Domain, read_points
 from unrectify.graph.arrays import as_numbers
+from unrectify.graph.names import Names
 from unrectify.support.errors import DomainError
 
 
@@ -17,6 +18,9 @@ class AxisDomain(Domain):
     @property
     def axis_names(self) -> tuple[str, ...]:  # type: ignore[override]
         return tuple(f"x{axis}" for axis in self.axes)
+
+    def named_axes(self, input_names: Names | None) -> Names:
+        return tuple(input_names[axis] for axis in self.axes) if input_names else self.axis_names
 
     @property
     def directions(self) -> np.ndarray:

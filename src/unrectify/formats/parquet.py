@@ -17,18 +17,15 @@ def read_parquet(path: Path) -> Table:
     for name, column in _columns(path).items():
         if not len(column):
             raise DataError(f"{path} has no samples. Give one in each row.")
-        if np.ma.is_masked(column):
-            raise DataError(
-                f"Sample {np.ma.getmaskarray(column).argmax()} has an empty cell in the column "
-                f"{name!r}. Fill it in, or drop the row."
-            )
-        if isinstance(column[0], np.ndarray):
+        is_empty = np.ma.getmaskarray(column)
+        if isinstance(column[is_empty.argmin()], np.ndarray) and not is_empty.all():
             blocks.append(_vectors(name, column))
             names += [f"{name}[{i}]" for i in range(blocks[-1].shape[1])]
         elif not name.startswith("__index_level_"):
-            if column.dtype.kind not in "biuf":
-                texts[len(names)] = dict(enumerate(map(str, column)))
-                column = np.full(len(column), np.nan)
+            is_text = is_empty | (column.dtype.kind not in "biuf")
+            if rows := np.flatnonzero(is_text).tolist():
+                texts[len(names)] = {r: "" if is_empty[r] else str(column[r]) for r in rows}
+                column = np.where(is_text, np.nan, 0 if is_text.all() else np.ma.getdata(column))
             blocks.append(np.asarray(column)[:, None])
             names.append(name)
     if not names:
@@ -48,6 +45,11 @@ def _columns(path: Path) -> dict[str, np.ndarray]:
 
 
 def _vectors(name: str, column: np.ndarray) -> np.ndarray:
+    if np.ma.is_masked(column):
+        raise DataError(
+            f"Sample {np.ma.getmaskarray(column).argmax()} has an empty cell in the column "
+            f"{name!r}. Fill it in, or drop the row."
+        )
     if len({len(cell) for cell in column}) > 1 or column[0].dtype.kind not in "biuf":
         raise DataError(
             f"The column {name!r} holds lists that are nested, unequal in length or not of "

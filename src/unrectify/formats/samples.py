@@ -1,20 +1,31 @@
 """``load_samples``: a data file, as the inputs of one network."""
 
 import math
+import os
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from unrectify.formats import tables
 from unrectify.formats.array_files import read_arrays
 from unrectify.formats.parquet import read_parquet
-from unrectify.formats.tables import LABEL_NAMES, Split, Table, are_classes, listed
+from unrectify.formats.table_columns import Keys, Split, label_columns, split_table
+from unrectify.formats.tables import Table, are_classes, listed
 from unrectify.formats.text_tables import read_text_table
 from unrectify.graph.arrays import LazyRows, as_numbers, check_layout, squeezed
-from unrectify.graph.decisions.labels import labelled_samples
+from unrectify.graph.data_sets import (
+    LABEL_NAMES,
+    DataSet,
+    could_be_regressor,
+    data_set,
+    with_labels,
+)
+from unrectify.graph.decisions.spellings import stray_rows
+from unrectify.graph.names import split_names
 from unrectify.graph.network import Network, check_network
 from unrectify.graph.ops import Shape
 from unrectify.support.errors import DataError
@@ -24,24 +35,33 @@ from unrectify.support.spelling import either, option
 _TEXT_TABLES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
 _IMAGE_VALUES = 64
 _PROBED_VALUES = 1 << 17
+_SLIPS = 0.05  # Up to this share of labels that fit no class are slips, and no other kind of label.
 
 Numbers = float | Sequence[float]
 
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """``values`` has one flat row for each sample, and is prepared as it is read."""
+    """``values`` has one flat row for each sample, and is prepared as it is read.
+
+    ``labels`` are classes or, if ``are_targets``, what a regressor should give. ``network`` is the
+    given one with the names of the file's columns where it had none, and as a regressor if the
+    targets show it to be one.
+    """
 
     values: LazyRows
     labels: np.ndarray | None
     notes: tuple[str, ...]
+    network: Network
+    are_targets: bool
 
 
 def load_samples(
     path: PathLike,
     net: Network,
     *,
-    labels: PathLike | int | None = None,
+    labels: PathLike | int | Keys | None = None,
+    columns: str | Keys | None = None,
     key: str | None = None,
     scale: float | None = None,
     mean: Numbers = 0.0,
@@ -50,24 +70,29 @@ def load_samples(
 ) -> Samples:
     """Read samples for ``net`` from ``path``, and prepare each as ``(x / scale - mean) / std``.
 
-    ``labels`` is a column's name or number, an ``.npz`` key, or a second file. ``key`` names the
+    A table's columns are matched to the names of the inputs. Where those have none, or others,
+    ``columns`` lists them in order, by name or number. ``labels`` is a column's name or number, a
+    list of those for a regressor's outputs, an ``.npz`` key, or a second file. ``key`` names the
     samples in an ``.npz``. ``mean`` and ``std`` are one number, or one for each channel or input.
     ``header`` says whether a table's first row holds names, where that is ambiguous.
     """
     check_network(net)
     file = existing_file(path, DataError)
     notes: list[str] = []
-    source = None if labels is None else str(labels)
-    if (table := _table(file, header, notes)) is None:
-        raw, tags, guess = _from_arrays(read_arrays(file), net.input_size, key, source)
+    source = str(labels) if isinstance(labels, str | os.PathLike | Integral) else _keys(labels)
+    if (table := _table(file, header, notes, net.input_names or ())) is None:
+        if columns is not None or isinstance(source, list):
+            flag = option("labels" if columns is None else "columns")
+            raise DataError(f"{file} is no table, so {flag} cannot list columns. Leave it out.")
+        split = _from_arrays(read_arrays(file), net, key, source)
     elif key is None:
-        raw, tags, guess = tables.split_table(table, net.input_size, source, notes)
+        split = split_table(table, net, source, _keys(columns), notes)
     else:
         raise DataError(f"{file} is a table, and has no keys. Leave out {option('key')}.")
-    notes += [guess] if guess else []
-    raw = _laid_out(as_numbers(raw), net.input_shape, notes)
-    if source is not None and tags is None:
-        tags = _labels_from_file(source, len(raw), notes)
+    raw = _laid_out(as_numbers(split.values), net.input_shape, notes)
+    if isinstance(source, str) and split.labels is None:
+        tags, titles = _labels_from_file(source, net, len(raw), notes)
+        split, table = replace(split, labels=tags, label_titles=titles), None
     _check_scale(raw, scale, notes)
     shift = _by_channel(either("mean", "--mean"), mean, raw.shape[1:], net.input_shape)
     spread = _by_channel(either("std", "--std"), std, raw.shape[1:], net.input_shape)
@@ -79,70 +104,108 @@ def load_samples(
         values = np.divide(rows, divisor, dtype=np.float64).reshape(-1, net.input_size)
         return values if is_plain else (values - shift) / spread
 
-    values = LazyRows(raw, prepare)
-    tags = labelled_samples(net, values, tags)[1]
-    tags = None if tags is None else _tidy(tags)
-    classes = net.decision.count if net.decision else 0
-    if guess and tags is not None and len(np.unique(tags)) > classes:
-        tags = None
-        notes.remove(guess)
-        why = "they take more values than there are" if classes else "the network has no"
-        notes.append(f"The targets were left out: {why} classes.")
-    return Samples(values, tags, tuple(notes))
+    values = LazyRows(raw, prepare, net.input_names or split.input_names)
+    data = _labelled(data_set(net, values), split, table, notes)
+    found = data.labels if data.targets is None else data.targets
+    if found is not None:
+        found = _tidy(found.ravel() if found.size == len(found) else found)
+    return Samples(values, found, (*notes, *data.notes), data.network, data.targets is not None)
 
 
-def _table(file: Path, header: bool | None, notes: list[str]) -> Table | None:
+def _keys(given: Any) -> list[str | int] | None:
+    if given is None:
+        return None
+    return np.ravel(
+        np.array(split_names(given) if isinstance(given, str) else given, object)
+    ).tolist()
+
+
+def _labelled(bare: DataSet, split: Split, table: Table | None, notes: list[str]) -> DataSet:
+    """With the split's labels. Those that were only guessed are left out if they are no classes."""
+    if split.labels is None:
+        return bare
+    tags = _tidy(split.labels) if split.labels.dtype.kind in "SU" else split.labels
+    data = with_labels(bare, tags, split.label_titles)
+    if data.labels is None:
+        notes += [f"{split.guess} targets."] if split.guess and data.targets is not None else []
+        return data
+    decision = data.network.decision
+    names, count = (decision.names, decision.count) if decision else (None, 0)
+    strays = stray_rows(data.labels, names, count)
+    if 0 < len(strays) <= max(1, _SLIPS * len(tags)) < len(tags) / 2:
+        row = int(strays[0])
+        raise DataError(
+            f"{table.place(row) if table else f'Sample {row}'} has the label "
+            f"{_tidy(data.labels[row : row + 1])[0].item()!r:.60}, which is unlike the others.",
+            remedy="Correct it, or drop the row.",
+        )
+    if split.guess and (len(strays) or not (names or are_classes(data.labels))):
+        why = "they are not the network's classes" if count else "they are no numbers"
+        notes.append(f"{split.guess} labels, and left out: {why}.")
+        return bare
+    notes += [f"{split.guess} labels."] if split.guess else []
+    return data
+
+
+def _table(
+    file: Path, header: bool | None, notes: list[str], inputs: Sequence[str] = ()
+) -> Table | None:
     name = file.name.lower()
     if name.endswith((".parquet", ".pq")):
         return read_parquet(file)
     if name.removesuffix(".gz").endswith(_TEXT_TABLES):
-        return read_text_table(file, header, notes)
+        return read_text_table(file, header, notes, inputs)
     return None
 
 
 def _from_arrays(
-    arrays: dict[str, np.ndarray], size: int, key: str | None, labels: str | None
+    arrays: dict[str, np.ndarray], net: Network, key: str | None, labels: str | None
 ) -> Split:
     if key is not None and list(arrays) == [""]:
         raise DataError(f"The file holds one array, and has no keys. Leave out {option('key')}.")
+    size = net.input_size
     others = [n for n in arrays if n != labels and n.lower() not in LABEL_NAMES] or list(arrays)
     fitting = [n for n in others if size in (arrays[n].size, math.prod(arrays[n].shape[1:]))]
     if key not in arrays and (key is not None or len(fitting or others) != 1):
         raise DataError(f"Name the samples' array with {option('key')}. The file has {[*arrays]}.")
     key = (fitting or others)[0] if key is None else key
     named = [name for name in arrays if name.lower() in LABEL_NAMES and name != key]
-    if labels is None and len(named) == 1 and are_classes(arrays[named[0]]):
-        return arrays[key], arrays[named[0]], f"The array {named[0]!r} was taken as the labels."
-    return arrays[key], arrays.get(labels) if labels else None, None
+    if labels is None and len(named) == 1:
+        tags = arrays[named[0]]
+        if are_classes(tags) or (could_be_regressor(net) and np.isfinite(tags).all()):
+            return Split(arrays[key], tags, f"The array {named[0]!r} was taken as the")
+    return Split(arrays[key], arrays.get(labels) if labels else None)
 
 
-def _labels_from_file(path: str, count: int, notes: list[str]) -> np.ndarray:
+def _labels_from_file(
+    path: str, net: Network, count: int, notes: list[str]
+) -> tuple[np.ndarray, list[str] | None]:
+    """The labels, and the titles of their columns."""
     file = Path(path).expanduser()
     if not file.is_file():
         raise DataError(
             f"The labels {path!r} are neither a file nor in the samples' file. Check the name."
         )
     if (table := _table(file, None, notes)) is not None:
-        tags = tables.label_column(table, file)
+        tags = table.labels(kept := label_columns(table, net, file))
         # Above words, only the count tells a header from a label.
-        is_headless = table.lines is not None and table.names[0] == "0"
         has_spare_word = tags.dtype.kind == "U" and len(tags) == count + 1
-        if is_headless and has_spare_word and tags[0] not in tags[1:]:
+        if not table.has_header and has_spare_word and tags[0] not in tags[1:]:
             notes.append(f"The line {str(tags[0])!r} was taken as a header.")
-            return tags[1:]
-        return tags
+            return tags[1:], None
+        return tags, table.titles(kept) if table.has_header else None
     arrays = read_arrays(file)
     named = [name for name in arrays if name.lower() in LABEL_NAMES] or list(arrays)
     if len(named) != 1:
         raise DataError(f"{file} holds {listed(named)}. Give a file of labels alone.")
-    return np.asarray(arrays[named[0]])
+    return np.asarray(arrays[named[0]]), None
 
 
 def _tidy(tags: np.ndarray) -> np.ndarray:
     """Labels that are the same whichever format stored them."""
     if tags.dtype.kind in "SU":
         words = np.char.decode(tags, errors="replace") if tags.dtype.kind == "S" else tags
-        return np.array([unicodedata.normalize("NFC", word) for word in words])
+        return np.array([unicodedata.normalize("NFC", word) for word in words.ravel()])
     tags = as_numbers(tags, "The labels")
     is_whole = are_classes(tags) and np.abs(tags.astype(np.float64)).max() < 2**53
     return tags.astype(np.int64) if is_whole else tags

@@ -1,13 +1,16 @@
 """What the first lines of a text table say: its separator, decimal mark, header and first row."""
 
 import csv
+import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median_high
 from typing import NamedTuple
 
-from unrectify.formats.tables import LABEL_NAMES, MISSING
+from unrectify.formats.tables import MISSING
+from unrectify.graph.columns import are_placeholders
+from unrectify.graph.data_sets import LABEL_NAMES
 from unrectify.support.errors import DataError
 from unrectify.support.spelling import either
 
@@ -66,8 +69,13 @@ def find_dialect(lines: list[str]) -> Dialect:
     return Dialect(separator, commas > plain.count(cell for cell in cells if "." in cell))
 
 
-def find_start(rows: list[Row], dialect: Dialect, header: bool | None) -> tuple[int, Row | None]:
-    """The line of the first sample, and the header above it if there is one."""
+def find_start(
+    rows: list[Row], dialect: Dialect, header: bool | None, names: Sequence[str] = ()
+) -> tuple[int, Row | None]:
+    """The line of the first sample, and the header above it if there is one.
+
+    A row that holds the inputs' ``names`` is the header, even if those are numbers.
+    """
     rows = [Row(line, [cell.strip() for cell in cells]) for line, cells in rows]
     body = [row for row in rows if not _is_comment(row)]
     if not body:
@@ -79,6 +87,10 @@ def find_start(rows: list[Row], dialect: Dialect, header: bool | None) -> tuple[
     first = next((i for i, row in enumerate(body) if _has_values(row, dialect)), 0)
     if header is False:
         return body[0].line, None
+    if not are_placeholders(names):
+        for row, below in itertools.pairwise(body[: first + 2]):
+            if {*map(str.casefold, row.cells)}.issuperset(map(str.casefold, names)):
+                return max(below.line, body[first].line), row
     is_word_list = width == 1 and first > 2  # More words than a title and a header.
     if first and not is_word_list:
         return body[first].line, max(body[:first], key=lambda row: _likeness(row, width))

@@ -5,7 +5,7 @@ import gzip
 import math
 import zlib
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
@@ -19,11 +19,14 @@ from unrectify.support.errors import DataError, first_line
 _HEAD_LINES = 100
 
 
-def read_text_table(path: Path, header: bool | None, notes: list[str]) -> Table:
+def read_text_table(
+    path: Path, header: bool | None, notes: list[str], inputs: Sequence[str] = ()
+) -> Table:
+    """``inputs`` are names that a header may hold."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8-sig") as file:
-            return _read(file, header, notes)
+            return _read(file, header, notes, inputs)
     except (OSError, EOFError, UnicodeError, csv.Error, zlib.error) as error:
         raise DataError(
             f"{path} cannot be read as a table: {first_line(error)}. Save it as UTF-8 CSV with "
@@ -33,11 +36,13 @@ def read_text_table(path: Path, header: bool | None, notes: list[str]) -> Table:
         raise DataError(f"{path}: {error}") from None
 
 
-def _read(lines: Iterator[str], header: bool | None, notes: list[str]) -> Table:
+def _read(
+    lines: Iterator[str], header: bool | None, notes: list[str], inputs: Sequence[str]
+) -> Table:
     head = list(islice(lines, _HEAD_LINES))
     dialect = find_dialect(head)
     top = list(dialect.rows(head))
-    start, names = find_start(top, dialect, header)
+    start, names = find_start(top, dialect, header, inputs)
     widths = [len(row.cells) for row in top if row.line >= start]
     if not widths:
         raise DataError("The table has a header but no samples. Give one in each row.")
@@ -48,17 +53,17 @@ def _read(lines: Iterator[str], header: bool | None, notes: list[str]) -> Table:
     width = max(max(widths, key=widths.count), len(names.cells) if names else 0)
     titles = [*names.cells, *[""] * width][:width] if names else list(map(str, range(width)))
     rows = (row for row in dialect.rows(chain(head, lines)) if row.line >= start)
-    return _parse(rows, titles, dialect)
+    return _parse(rows, titles, dialect, names is not None)
 
 
-def _parse(rows: Iterator[Row], names: list[str], dialect: Dialect) -> Table:
+def _parse(rows: Iterator[Row], names: list[str], dialect: Dialect, has_header: bool) -> Table:
     numbers, lines = array("d"), []
     texts: dict[int, dict[int, str]] = {}
     for index, row in enumerate(rows):
         cells = row.cells if len(row.cells) == len(names) else _fitted(row, len(names))
         numbers.fromlist(_values(cells, index, texts, dialect))
         lines.append(row.line)
-    return Table(names, np.frombuffer(numbers).reshape(-1, len(names)), texts, lines)
+    return Table(names, np.frombuffer(numbers).reshape(-1, len(names)), texts, lines, has_header)
 
 
 def _fitted(row: Row, width: int) -> list[str]:

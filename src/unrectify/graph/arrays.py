@@ -8,6 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unrectify.graph.columns import order_of_chosen
+from unrectify.graph.frames import in_input_order
+from unrectify.graph.names import Names
 from unrectify.graph.ops import Shape
 from unrectify.support.errors import DataError, UnrectifyError
 
@@ -53,10 +56,18 @@ def check_layout(given: Shape, wanted: Shape, error: type[UnrectifyError] = Data
 
 
 class LazyRows:
-    """Flat samples that are prepared only as they are read, so a memory map stays on disk."""
+    """Flat samples that are prepared only as they are read, so a memory map stays on disk.
 
-    def __init__(self, raw: np.ndarray, prepare: Callable[[np.ndarray], np.ndarray]) -> None:
-        self.raw, self.prepare = raw, prepare
+    ``names`` are those of the inputs, if they are known.
+    """
+
+    def __init__(
+        self,
+        raw: np.ndarray,
+        prepare: Callable[[np.ndarray], np.ndarray],
+        names: Names | None = None,
+    ) -> None:
+        self.raw, self.prepare, self.names = raw, prepare, names
         self.shape = len(raw), math.prod(raw.shape[1:])
 
     def __len__(self) -> int:
@@ -74,12 +85,15 @@ class LazyRows:
 Rows = np.ndarray | LazyRows
 
 
-def as_rows(values: Any, shape: Shape) -> Rows:
-    """A batch, or a single sample, as one flat row for each sample."""
+def as_rows(values: Any, shape: Shape, names: Names | None = None) -> Rows:
+    """A batch, or a single sample, as one flat row for each sample.
+
+    A DataFrame's columns are matched to the inputs' ``names``, if there are any.
+    """
     if isinstance(values, LazyRows):
         check_layout(values.shape[1:], shape)
-        return values
-    array, size = as_numbers(values), math.prod(shape)
+        return _reordered(values, names)
+    array, size = as_numbers(in_input_order(values, names)), math.prod(shape)
     if array.size == 0:
         return np.empty((0, size))
     is_batch = math.prod(array.shape[1:]) == size or (array.ndim > 1 and array.size != size)
@@ -87,8 +101,16 @@ def as_rows(values: Any, shape: Shape) -> Rows:
     return array.reshape(-1, size)
 
 
-def as_point(values: Any, shape: Shape) -> np.ndarray:
-    rows = as_rows(values, shape)
+def _reordered(rows: LazyRows, names: Names | None) -> LazyRows:
+    """Samples that were read for one network, for another whose inputs may be in another order."""
+    if not (names and rows.names) or names == rows.names:
+        return rows
+    order = order_of_chosen(names, rows.names)
+    return LazyRows(rows.raw, lambda raw: rows.prepare(raw).reshape(len(raw), -1)[:, order], names)
+
+
+def as_point(values: Any, shape: Shape, names: Names | None = None) -> np.ndarray:
+    rows = as_rows(values, shape, names)
     if len(rows) != 1:
         raise DataError(f"Expected one input but got {len(rows)}. Pick one of them.")
     return finite_rows(rows[:])[0]
@@ -106,9 +128,11 @@ def finite_rows(rows: np.ndarray, first: int = 0) -> np.ndarray:
     return result
 
 
-def as_samples(samples: Any, labels: Any, shape: Shape) -> tuple[Rows, np.ndarray | None]:
+def as_samples(
+    samples: Any, labels: Any, shape: Shape, names: Names | None = None
+) -> tuple[Rows, np.ndarray | None]:
     """A data set of at least one sample, with one label for each if there are labels."""
-    rows = as_rows(samples, shape)
+    rows = as_rows(samples, shape, names)
     if not len(rows):
         raise DataError("There are no samples. Give at least one.")
     if labels is None:

@@ -1,5 +1,6 @@
 """The names of a network's flat inputs and outputs. They are the user's text, kept as given."""
 
+import csv
 import difflib
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -49,6 +50,14 @@ def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> Names:
         used.add(chosen)
         result.append(chosen)
     return tuple(result)
+
+
+def split_names(text: str) -> list[str]:
+    """Names that are separated by commas. One that holds a comma stands in double quotes."""
+    try:
+        return [name.strip() for name in next(csv.reader([text], skipinitialspace=True))]
+    except csv.Error:
+        return []
 
 
 def some_names(names: Sequence[Any]) -> str:

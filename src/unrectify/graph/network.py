@@ -16,7 +16,8 @@ from torch import Tensor
 from unrectify.graph.arrays import as_rows, as_tensor
 from unrectify.graph.decisions.choosing import DecisionSpec, chosen_decision
 from unrectify.graph.decisions.decision import Decision, Name, required
-from unrectify.graph.names import Names, checked_names
+from unrectify.graph.frames import in_input_order
+from unrectify.graph.names import Names, checked_names, distinct
 from unrectify.graph.node import Node as Node
 from unrectify.graph.ops import Max, Operation, Resample, Shape, flat
 from unrectify.support.errors import ModelError, UnrectifyError
@@ -94,13 +95,28 @@ class Network:
         """The name of the flat output ``index``, or else y0, y1 and so on."""
         return self.output_names[index] if self.output_names else f"y{index}"
 
+    @property
+    def output_titles(self) -> Names | None:
+        """The outputs' names or else, where those are words, the names of their classes."""
+        decision = self.decision
+        if self.output_names or not (decision and decision.names) or decision.threshold is not None:
+            return self.output_names
+        words = dict(zip(decision.outputs, decision.names))
+        if not all(isinstance(word, str) and word.strip() for word in words.values()):
+            return None
+        return distinct(str(words.get(index, f"y{index}")) for index in range(self.output_size))
+
     def __repr__(self) -> str:
         return f"Network({self.input_size} -> {self.output_size}, {len(self.nodes)} nodes)"
 
     @in_plain_torch
     def __call__(self, x: Any) -> np.ndarray:
-        """Evaluate ``x`` in float64: one row for each sample, or a vector for one flat vector."""
-        rows = as_rows(x, self.input_shape)
+        """Evaluate ``x`` in float64: one row for each sample, or a vector for one flat vector.
+
+        Where the inputs have names, the columns of a DataFrame are matched to them.
+        """
+        x = in_input_order(x, self.input_names)
+        rows = as_rows(x, self.input_shape, self.input_names)
         result = np.empty((len(rows), self.output_size))
         for start in range(0, len(rows), self.batch_size):
             part = slice(start, start + self.batch_size)

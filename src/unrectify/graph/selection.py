@@ -5,15 +5,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from unrectify.graph.columns import index_of
 from unrectify.graph.network import Network
 from unrectify.graph.pruning import pruned
 from unrectify.support.errors import UnrectifyError
 from unrectify.support.spelling import either
 
+Outputs = Sequence[int | str] | np.ndarray | int | str | None
 
-def output_indices(net: Network, outputs: Sequence[int] | np.ndarray | int | None) -> np.ndarray:
+
+def output_indices(net: Network, outputs: Outputs) -> np.ndarray:
+    """The flat outputs with these numbers or names."""
     if outputs is None:
         return np.arange(net.output_size)
+    if np.ravel(outputs).dtype.kind == "U":
+        keys = np.ravel(np.array(outputs, object)).tolist()
+        outputs = [index_of(key, net.output_titles, "output") for key in keys]
     indices, size = np.ravel(outputs), net.output_size
     if indices.dtype.kind not in "iu" or not ((indices >= -size) & (indices < size)).all():
         name = either("outputs", "--outputs")
@@ -21,7 +28,7 @@ def output_indices(net: Network, outputs: Sequence[int] | np.ndarray | int | Non
     return indices.astype(np.int64) % size
 
 
-def with_outputs(net: Network, outputs: Sequence[int] | np.ndarray | int | None) -> Network:
+def with_outputs(net: Network, outputs: Outputs) -> Network:
     """The network of these flat ``outputs``, in order, without what they do not depend on.
 
     It keeps the decision if they include every output that competes.

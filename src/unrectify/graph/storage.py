@@ -53,6 +53,8 @@ def describe_network(net: Network) -> tuple[dict[str, Any], dict[str, np.ndarray
         "decision": describe_decision(net.decision),
         "decision_notes": net.decision_notes,
         "in_raw_units": net.in_raw_units,
+        "input_names": net.input_names,
+        "output_names": net.output_names,
     }
     return description, arrays
 
@@ -94,7 +96,7 @@ def _rebuilt(description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -
         decision=restore_decision(description["decision"], size),
         decision_notes=tuple(map(_text, description["decision_notes"])),
         in_raw_units=description["in_raw_units"],
-    )
+    ).with_names(description["input_names"], description["output_names"])
 
 
 def _implied_by_earlier_releases(description: Mapping[str, Any], size: int) -> dict[str, Any]:
@@ -104,6 +106,8 @@ def _implied_by_earlier_releases(description: Mapping[str, Any], size: int) -> d
         "decision": None,
         "decision_notes": [note for note in notes if note.startswith(_RELEASED_NO_CLASSES)],
         "in_raw_units": _RELEASED_RAW_UNITS in notes,
+        "input_names": None,
+        "output_names": None,
     }
     if "decision" not in description and size <= MAX_CLASSES:
         # In format version 1, the largest output won and a single one changed class at 0.

@@ -25,7 +25,7 @@ class Field:
 
     ``side`` is +1 on an upper bound and -1 on a lower one, which are rounded outwards for display.
     ``every_digit`` is for an input that the reader may try: a vector is shown whole, and each
-    number reads back exactly.
+    number reads back exactly. ``names`` has a name for each of its numbers.
     """
 
     key: str
@@ -33,6 +33,7 @@ class Field:
     status: Status | None = None
     side: int = 0
     every_digit: bool = False
+    names: Sequence[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,15 @@ class Table:
     def of(cls, key: str, columns: Sequence[Field], records: Sequence[Any]) -> "Table":
         """One row for each record, from the attributes that the columns' keys name."""
         return cls(key, columns, [[getattr(r, c.key) for c in columns] for r in records])
+
+    def with_names(self, key: str, names: Sequence[str] | None) -> "Table":
+        """With a column after the numbers in ``key`` that has their ``names``, if there are any."""
+        if not names:
+            return self
+        at = [column.key for column in self.columns].index(key) + 1
+        columns = [*self.columns[:at], Field(f"{key}_name", "Name"), *self.columns[at:]]
+        rows = [[*row[:at], names[row[at - 1]], *row[at:]] for row in self.rows]
+        return Table(self.key, columns, rows)
 
 
 @dataclass
@@ -66,9 +76,15 @@ class Summary:
         side: int = 0,
         *,
         every_digit: bool = False,
+        names: Sequence[str] | None = None,
     ) -> None:
         mark = None if value is None else status
-        self.facts.append((Field(key, label, mark, side, every_digit), value))
+        self.facts.append((Field(key, label, mark, side, every_digit, names), value))
+
+    def name(self, inputs: Sequence[str] | None, outputs: Sequence[str] | None = None) -> None:
+        """Put the names of the flat ``inputs`` and ``outputs`` into the JSON, if there are any."""
+        sides = {"input_names": inputs, "output_names": outputs}
+        self.details |= {key: names for key, names in sides.items() if names}
 
     def to_json(self) -> dict[str, Any]:
         document = {fact.key: value for fact, value in self.facts} | self.details

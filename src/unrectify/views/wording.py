@@ -49,7 +49,10 @@ def show_as(value: Any, field: Field) -> str:
     """A value in the way that its field asks for."""
     if not field.every_digit or value is None:
         return show(value, field.side)
-    return ", ".join(map(repr, np.ravel(value).tolist()))
+    numbers = [*map(repr, np.ravel(value).tolist())]
+    if field.names:
+        numbers = [f"{printable(name)}={number}" for name, number in zip(field.names, numbers)]
+    return ", ".join(numbers)
 
 
 def counted(number: int, noun: str) -> str:

@@ -13,8 +13,10 @@ from unrectify.empirical.census.keys import Job, Keyer, batches, cumulative_keys
 from unrectify.empirical.census.result import Census, Division, Row
 from unrectify.graph import ops
 from unrectify.graph.arrays import Rows
-from unrectify.graph.decisions.labels import labelled_samples, true_classes
-from unrectify.graph.network import Network, Node, check_network
+from unrectify.graph.data_sets import data_set
+from unrectify.graph.decisions.labels import true_classes
+from unrectify.graph.network import Network, Node
+from unrectify.graph.prediction_errors import errors_on
 from unrectify.graph.structure import levels
 from unrectify.propagation.walkers import Rules
 from unrectify.support.errors import UnrectifyError
@@ -43,15 +45,15 @@ def census(
 ) -> Census:
     """Group the ``samples`` at every node of ``net`` by the states of all switches up to it.
 
-    ``labels`` give the accuracy of the network's decision, and are left out if it has none.
+    ``labels`` give the accuracy of the network's decision or, as targets, a regressor's errors.
     ``diameters`` also measures the largest distance inside a region, and ``channels`` also counts
     each channel of a convolution alone. Batches of ``batch_size`` samples run on ``workers``
     threads or on an ``executor``, with their tensors on ``device``; none of these changes the
     result. ``progress`` is called with the number of samples done.
     """
-    check_network(net)
-    rows, tags = labelled_samples(net, samples, labels)
-    classes, notes = true_classes(net, tags)
+    data = data_set(net, samples, labels)
+    net, rows = data.network, data.rows
+    classes, notes = true_classes(net, data.labels)
     if batch_size is not None and batch_size < 1:
         raise UnrectifyError(f"Give 1 or more for {option('batch_size')}, not {batch_size}.")
     counts = channel_counts(net) if channels else {}
@@ -72,7 +74,9 @@ def census(
         fields: dict[str, Any] = {"name": node.name, "kind": node.op.label, **vars(divisions[-1])}
         result.append(Row(**fields, level=level, dead=dead, always_on=on, channels=by_channel))
     accuracy = None if classes is None else float((total.classes == classes).mean())
-    return Census(net, len(rows), tuple(result), accuracy, tuple(notes), keys)
+    return Census(
+        net, len(rows), tuple(result), accuracy, (*data.notes, *notes), keys, errors_on(data)
+    )
 
 
 class _Divider:

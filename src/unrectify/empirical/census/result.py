@@ -7,14 +7,16 @@ import numpy as np
 
 from unrectify.empirical.census.keys import cumulative_keys, grouped
 from unrectify.graph.network import Network
+from unrectify.graph.prediction_errors import PredictionErrors
 from unrectify.support.late import late
 from unrectify.support.summary import Field, Presentable, Status, Summary, Table
 
-_LEGEND = (
-    "Shared is the number of samples that are not alone in their region, and Largest the number in "
-    "the fullest region. Mixed is the number of regions that hold several classes. Diameter is the "
-    "largest distance between two samples of one region."
-)
+_LEGEND = {
+    "shared": "Shared is the number of samples that are not alone in their region, and Largest the "
+    "number in the fullest region.",
+    "mixed": "Mixed is the number of regions that hold several classes.",
+    "diameter": "Diameter is the largest distance between two samples of one region.",
+}
 _COUNTS = [Field(key, key.capitalize(), Status.EXACT) for key in ("regions", "shared", "largest")]
 _UNITS = [Field("dead", "Dead", Status.EXACT), Field("always_on", "Always on", Status.EXACT)]
 
@@ -46,12 +48,15 @@ class Row(Division, Presentable):
     channels: tuple[Division, ...]
 
     def summary(self) -> Summary:
-        return Summary("Census of one node", tables=_tables([self]), notes=[_LEGEND])
+        return Summary("Census of one node", tables=_tables([self]), notes=[_legend(self)])
 
 
 @dataclass(frozen=True, eq=False)
 class Census(Presentable):
-    """One row for each node. ``census[node]`` finds it by the node's name or index."""
+    """One row for each node. ``census[node]`` finds it by the node's name or index.
+
+    Labels give a classifier its ``accuracy``, and targets give a regressor its ``errors``.
+    """
 
     network: Network
     samples: int
@@ -59,6 +64,7 @@ class Census(Presentable):
     accuracy: float | None
     notes: tuple[str, ...]
     keys: dict[int, np.ndarray] = dataclasses.field(repr=False)
+    errors: PredictionErrors | None = None
 
     def __getitem__(self, node: str | int) -> Row:
         return self.rows[self.network.node(node).index]
@@ -81,12 +87,19 @@ class Census(Presentable):
         ] or [self.rows[-1]]
 
     def summary(self) -> Summary:
-        summary = Summary("Census", [], _tables(self.dividing_rows), [*self.notes, _LEGEND])
+        notes = [*self.notes, _legend(self.rows[-1])]
+        summary = Summary("Census", [], _tables(self.dividing_rows), notes)
+        if self.errors:
+            self.errors.add_to(summary)
         if self.accuracy is not None:
             summary.add("accuracy", "Accuracy", self.accuracy, Status.EXACT)
         summary.add("samples", "Samples", self.samples)
         summary.details = {"rows": [dataclasses.asdict(row) for row in self.rows]}
         return summary
+
+
+def _legend(row: Row) -> str:
+    return " ".join(text for key, text in _LEGEND.items() if getattr(row, key) is not None)
 
 
 def _tables(rows: list[Row]) -> list[Table]:

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import numbers
-import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,13 +10,13 @@ from typing import Any, Literal
 
 import numpy as np
 
+from unrectify.graph.decisions.spellings import Name as Name
+from unrectify.graph.decisions.spellings import label_key, respelled, stray_rows
+from unrectify.graph.names import some_names
 from unrectify.support.errors import DataError, ModelError
 from unrectify.support.spelling import either, option
 
-Name = int | float | str
-
 NO_CLASSES = "The network has no classes"
-_NAMES_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -111,35 +110,41 @@ class Decision:
         """``labels`` as class numbers, with a note where the match took more than a look-up."""
         labels = np.asarray(labels)
         labels = labels.astype(str) if labels.dtype.kind in "OS" else labels
+        labels, slips = respelled(labels, self.names, self.count)
         values, places = np.unique(labels, return_inverse=True)
-        found, notes = self._classes_named(values.tolist())
-        return np.array(found, np.int64)[places], notes
+        found, notes = self._classes_named(values.tolist(), labels)
+        return np.array(found, np.int64)[places], [*slips, *notes]
 
-    def _classes_named(self, labels: list[Name]) -> tuple[list[int], list[str]]:
+    def _classes_named(self, labels: list[Name], column: np.ndarray) -> tuple[list[int], list[str]]:
+        """``labels`` are the distinct values of the ``column``, in order."""
         named: dict[Name, int] = {name: number for number, name in enumerate(self.names or ())}
         if all(label in named for label in labels):
             return [named[label] for label in labels], []
-        keys = [_key(label) for label in labels]
-        uses = Counter(map(_key, named))
-        named = {_key(name): number for name, number in named.items() if uses[_key(name)] == 1}
+        keys = [label_key(label) for label in labels]
+        uses = Counter(map(label_key, named))
+        named = {label_key(name): n for name, n in named.items() if uses[label_key(name)] == 1}
         if all(key in named for key in keys):
             return [named[key] for key in keys], []
         are_numbers = all(isinstance(key, int) and 0 <= key < self.count for key in keys)
         if are_numbers and uses.keys().isdisjoint(keys):
             return [int(key) for key in keys], []
         if are_numbers and len(set(keys)) == self.count:
-            note = f"The labels were read as class numbers, not as the names {_some(self.names)}."
+            names = some_names(self.names or ())
+            note = f"The labels were read as class numbers, not as the names {names}."
             return [int(key) for key in keys], [note]
         if self.names not in (None, tuple(range(self.count))):
             stray = next(label for label, key in zip(labels, keys) if key not in named)
             raise DataError(
-                f"The label {stray!r} is none of the network's classes, {_some(self.names)}. "
+                f"The label {stray!r} of sample {np.argmax(column == stray)} is none of the "
+                f"network's classes, {some_names(self.names or ())}. "
                 f"Use these labels, or name the classes with {option('class_names')}."
             )
         if len(labels) != self.count:
+            odd = stray_rows(column, self.names, self.count)[:1].tolist()
+            cell = "".join(f"Sample {row} has {column[row].item()!r:.40}. " for row in odd)
             raise DataError(
                 f"The labels take {len(labels):,} values, from {labels[0]!r} to {labels[-1]!r}, "
-                f"but the network has {self.count} classes. Number them from 0 to "
+                f"but the network has {self.count} classes. {cell}Number them from 0 to "
                 f"{self.count - 1}, name the classes with {option('class_names')}, or leave out "
                 "labels that are not classes."
             )
@@ -149,16 +154,22 @@ class Decision:
     @property
     def rule(self) -> str:
         """The rule in words, such as "the smallest of outputs 0 to 4"."""
+        return self.rule_with(None)
+
+    def rule_with(self, output_names: Sequence[str] | None) -> str:
+        """The rule in words, with the outputs' names if they have any."""
+        names = [output_names[output] for output in self.outputs] if output_names else None
         if self.threshold is not None:
             side = "above" if self.direction == "largest" else "below"
             side = side if self.ties == "first" else f"at or {side}"
+            output = names[0] if names else f"output {self.outputs[0]}"
             return (
-                f"class {self.name_of(1)} where output {self.outputs[0]} is {side} "
+                f"class {self.name_of(1)} where {output} is {side} "
                 f"{self.threshold + 0.0:.12g}, and otherwise class {self.name_of(0)}"
             )
         first, last = self.outputs[0], self.outputs[-1]
         is_run = self.count == last - first + 1 > 2 and (np.diff(self.outputs) == 1).all()
-        listed = f"{first} to {last}" if is_run else _some(self.outputs)
+        listed = f"{first} to {last}" if is_run and not names else some_names(names or self.outputs)
         return f"the {self.direction} of outputs {listed}"
 
     @property
@@ -262,25 +273,3 @@ def _is_name(name: Any) -> bool:
     if isinstance(name, str):
         return not any("\ud800" <= character <= "\udfff" for character in name)
     return isinstance(name, int) or (isinstance(name, float) and math.isfinite(name))
-
-
-def _key(label: Name) -> Name:
-    """What labels are compared by: 1, 1.0, "1" and True are the same in a text table."""
-    if isinstance(label, str):
-        for parse in (int, float):
-            try:
-                number = parse(label)
-            except ValueError:
-                continue
-            is_plain = "_" not in label and abs(number) < math.inf
-            return _key(number) if is_plain else label
-        return {"true": 1, "false": 0}.get(label.lower(), unicodedata.normalize("NFC", label))
-    is_whole = isinstance(label, int) or (isinstance(label, float) and label.is_integer())
-    return int(label) if is_whole else label
-
-
-def _some(values: Sequence[Name] | None) -> str:
-    shown = [repr(value) for value in (values or ())[:_NAMES_SHOWN]]
-    rest = len(values or ()) - len(shown)
-    last = f"{rest:,} more" if rest else shown.pop()
-    return f"{', '.join(shown)} and {last}"

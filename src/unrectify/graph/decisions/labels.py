@@ -4,21 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from unrectify.graph.arrays import Rows, as_samples
+from unrectify.graph.arrays import Rows
+from unrectify.graph.data_sets import data_set
 from unrectify.graph.decisions.decision import NO_CLASSES
 from unrectify.graph.network import Network
 
 
 def labelled_samples(net: Network, samples: Any, labels: Any) -> tuple[Rows, np.ndarray | None]:
-    """The samples and one label for each.
-
-    A one-hot row gives its class's name. Its number could be taken for the name of another class.
-    """
-    rows, tags = as_samples(samples, labels, net.input_shape)
-    names = net.decision.names if net.decision else None
-    if tags is not None and names and tuple(np.shape(labels)) == (len(rows), len(names)):
-        tags = np.array(names)[tags]
-    return rows, tags
+    """The rows of a ``data_set``, and their labels if those are classes."""
+    data = data_set(net, samples, labels)
+    return data.rows, data.labels
 
 
 def true_classes(net: Network, labels: np.ndarray | None) -> tuple[np.ndarray | None, list[str]]:
