@@ -10,8 +10,8 @@ points = draw((2000, 20))
 net = ur.zoo.fusion_stack([[(draw((20, 20)), draw(20)) for _ in range(2)] for _ in range(5)])
 networks = {
     "Unscaled": net,
-    "Spectral norms": ur.stabilize(net),
-    "Frobenius norms": ur.stabilize(net, norm="frobenius"),
+    "Spectral norms": ur.stabilize(net, keep_decisions=False),
+    "Frobenius norms": ur.stabilize(net, norm="frobenius", keep_decisions=False),
 }
 
 figure = Figure((13, 3.6), layout="constrained")

@@ -28,8 +28,8 @@ from .graph.subgraphs import subgraph as subgraph
 from .level_stability.conditions import Stability as Stability
 from .level_stability.conditions import stability as stability
 from .level_stability.gains import level_gains as level_gains
-from .level_stability.rescaling import Stabilized as Stabilized
 from .level_stability.rescaling import stabilize as stabilize
+from .level_stability.result import Stabilized as Stabilized
 from .lipschitz_bounds.bracket import Bracket as Bracket
 from .lipschitz_bounds.region_slopes import region_constants as region_constants
 from .lipschitz_bounds.schedule import lipschitz as lipschitz

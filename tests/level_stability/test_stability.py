@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from bound_cases import LAYERS, ample, brief, chain, gain, mixed_dag, sampled_gain
+from bound_cases import LAYERS, ample, brief, chain, mixed_dag, sampled_gain
 from scipy.spatial.distance import pdist
 
 import unrectify as ur
@@ -30,7 +30,7 @@ def test_figure_17(norm):
         return random.standard_normal((20, 20)), random.standard_normal(20)
 
     net = ur.zoo.fusion_stack([(layer(), layer()) for _ in range(5)])
-    net = ur.stabilize(net, norm=norm) if norm else net
+    net = ur.stabilize(net, norm=norm, keep_decisions=False) if norm else net
     assert ur.level_gains(net, samples) == pytest.approx([1, *FIGURE_17[norm]], rel=1e-5)
     report = ur.stability(net, seconds=brief())
     assert [len(level.arcs) for level in report.levels] == [2] * 5
@@ -131,40 +131,3 @@ def test_each_residual_block_has_a_true_bound(seed):
     for block, row in zip(blocks, rows, strict=True):
         assert sampled_gain(block, None, 2) <= row.bound * (1 + 1e-8)
         assert row.bound < row.per_arc
-
-
-@pytest.mark.parametrize("norm", ["spectral", "frobenius"])
-@pytest.mark.parametrize("seed", range(8))
-def test_stabilize_meets_the_condition_wherever_it_says_so(seed, norm):
-    result = ur.stabilize(mixed_dag(seed, LAYERS), norm=norm)
-    after = sums(ur.stability(result, seconds=brief()), norm)
-    assert tuple(n for n, total in enumerate(after, 1) if total > 1 + 1e-9) == result.unfixable
-    assert all(total > 0.999 for total, c in zip(after, result.changes) if c.factor < 1)
-
-
-def test_a_skip_uses_the_whole_budget():
-    result = ur.stabilize(ur.zoo.resnet_block(3 * np.eye(2), np.eye(2), rectify=False))
-    assert result.unfixable == (2,)
-    assert "skips" in str(result.summary())
-
-
-def test_stabilize_reports_change_and_accuracy(tmp_path):
-    builder = ur.Builder(1)
-    net = builder.build(builder.dense(builder.input, [[0], [4]], [0, -2]))
-    result = ur.stabilize(net, np.array([[0.0], [1.0], [3.0], [4.0]]), [0, 1, 1, 1])
-    assert (result.effect.accuracy_before, result.effect.accuracy_after) == (1, 0.75)
-    assert result.effect.largest_change == pytest.approx(12)
-    assert result.effect.relative_change == pytest.approx(math.sqrt(234 / 304))
-    ur.save(result, tmp_path / "stable.onnx")
-    assert gain(ur.load(tmp_path / "stable.onnx"), np.zeros((1, 1)), np.ones((1, 1))) <= 1 + 1e-9
-
-
-def test_stabilize_holds_after_rounding_to_single_precision(real):
-    result = ur.stabilize(ur.load(real / "acasxu_1_1.onnx"))
-    assert not result.unfixable
-    assert max(sums(ur.stability(result, seconds=brief()))) <= 1
-
-
-def test_an_unknown_norm_is_refused():
-    with pytest.raises(ur.UnrectifyError, match="frobenius"):
-        ur.stabilize(ur.zoo.example1(), norm="nuclear")

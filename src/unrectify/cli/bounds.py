@@ -2,7 +2,9 @@
 
 import math
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
 
 import unrectify as ur
 from unrectify.cli.domain_options import NO_DOMAIN, DomainOptions, pick, vector
@@ -77,6 +79,7 @@ def stability(
     *,
     stabilize: Path | None = None,
     norm: Literal["spectral", "frobenius"] = "spectral",
+    keep_decisions: Annotated[bool, Parameter(negative="--no-keep-decisions")] = True,
     seconds: Seconds = 30,
 ) -> None:
     """Check the stability conditions level by level, and rescale weights to meet them.
@@ -84,6 +87,7 @@ def stability(
     Args:
         stabilize: Write a rescaled network to this ONNX file.
         norm: The norm of the weights whose sum at each level is scaled down to 1.
+        keep_decisions: Shrink biases and thresholds along, so that no class changes.
     """
     net, values = given.net, given.values
     given.check_outputs(stabilize=stabilize)
@@ -91,7 +95,7 @@ def stability(
     with working("Measuring norms"):
         summary = ur.stability(net, values, seconds).summary()
         if stabilize:
-            result = ur.stabilize(net, values, given.labels, norm)
+            result = ur.stabilize(net, values, given.labels, norm, keep_decisions=keep_decisions)
             ur.save(result, stabilize)
             rescaled = result.summary()
             rescaled.add("saved", "Saved", str(stabilize))

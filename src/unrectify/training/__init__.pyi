@@ -1,0 +1,1 @@
+from .stabilizing import stabilize as stabilize
