@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from unrectify.formats.onnx_import.arithmetic import MASKED
+from unrectify.formats.onnx_import.classical import IN_FLOAT32
 from unrectify.graph import ops
 from unrectify.graph.decisions.tails import mixes_nothing
 from unrectify.graph.network import Network, Node
@@ -32,10 +33,11 @@ def coarsest(precisions: Collection[str]) -> str:
 
 
 def precision_of(model: onnx.ModelProto, net: Network) -> str:
-    """The coarsest float type that the model takes or casts to."""
+    """The coarsest float type that the model takes, casts to or computes in."""
     types = [value.type.tensor_type.elem_type for value in model.graph.input]
     casts = (node for node in model.graph.node if node.op_type == "Cast")
     types += [a.i for node in casts for a in node.attribute if a.name == "to"]
+    types += [onnx.TensorProto.FLOAT for node in model.graph.node if node.op_type in IN_FLOAT32]
     return coarsest([net.precision, *(_SHORT_TYPES[t] for t in types if t in _SHORT_TYPES)])
 
 

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
+import onnx
 
+from unrectify.formats.onnx_import.ports import integer_inputs
 from unrectify.formats.onnx_import.reading import read_model
 from unrectify.formats.runtime_check import has_onnx_file, runner
 from unrectify.graph.network import Network
@@ -21,14 +23,26 @@ class Replay:
         if self.refusal or not has_onnx_file(self.net):
             return None
         try:
+            self._check_integers(point)
             (outputs,) = self._run(point[None])[1].values()
         except ModelError as error:
             self.refusal = str(error)
             return None
         return outputs[0].numpy()
 
+    def _check_integers(self, point: np.ndarray) -> None:
+        """Cut to an integer, it would be another input, and may be outside the domain."""
+        ports, integers = self.net.input_ports, integer_inputs(self._model)
+        for port, values in zip(ports, np.split(point, np.cumsum([p.size for p in ports]))):
+            if port.name in integers and (values % 1).any():
+                raise ModelError(f"The file takes only integers for {port.name!r}.")
+
+    @cached_property
+    def _model(self) -> onnx.ModelProto:
+        assert self.net.source
+        return read_model(self.net.source)
+
     @cached_property
     def _run(self) -> Callable:
-        assert self.net.source
         names = {len(self.net.nodes) - 1: [port.name for port in self.net.output_ports]}
-        return runner(read_model(self.net.source), self.net, names)
+        return runner(self._model, self.net, names)

@@ -120,7 +120,7 @@ def _chosen_rows(net: Network, samples: Any, count: int | None, seed: int) -> np
     random = np.random.default_rng(seed)
     if samples is None:
         return random.random((count or _RANDOM_INPUTS, net.input_size))
-    rows, _ = as_samples(samples, None, net.input_shape)
+    rows, _ = as_samples(samples, None, net.input_shape, net.input_names)
     count = count or min(max(_MULTIPLY_ADDS // net.cost, _RANDOM_INPUTS), _MOST_SAMPLES)
     chosen = np.sort(random.choice(len(rows), min(count, len(rows)), replace=False))
     return np.concatenate([finite_rows(rows[i : i + 1], i) for i in chosen])
@@ -143,6 +143,7 @@ def runner(
     asked = list(dict.fromkeys(name for parts in names.values() for name in parts))
     del model.graph.output[:]
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in asked)
+    _drop_zip_maps(model)
     _declare_shapes(model, net)
     kinds = {value.name: value.type.tensor_type.elem_type for value in model.graph.input}
     ends = np.cumsum([port.size for port in net.input_ports])[:-1]
@@ -168,6 +169,13 @@ def runner(
 def _joined(samples: list[dict[str, np.ndarray]], names: list[str]) -> Tensor:
     """One row for each sample, with these of its tensors end to end."""
     return as_tensor([np.concatenate([np.ravel(s[name]) for name in names]) for s in samples])
+
+
+def _drop_zip_maps(model: onnx.ModelProto) -> None:
+    """skl2onnx gives a float64 classifier a ZipMap that onnxruntime refuses. None is compared."""
+    for place in reversed(range(len(model.graph.node))):
+        if model.graph.node[place].op_type == "ZipMap":
+            del model.graph.node[place]
 
 
 def _declare_shapes(model: onnx.ModelProto, net: Network) -> None:

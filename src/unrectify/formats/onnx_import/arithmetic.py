@@ -11,14 +11,14 @@ import torch
 from unrectify.formats.onnx_import.registry import Constant, Site, UnsupportedError, lowers
 from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
-from unrectify.graph.draft import Operand, Value, check_size
+from unrectify.graph.draft import Draft, Operand, Value, check_size
 from unrectify.graph.node import ancestors
 
 # Stands in for the -inf of an attention mask. Its exponential is exactly zero too, and as a power
 # of two it is saved in float32 without rounding.
 MASKED = -(2.0**100)
 
-_REDUCTIONS = ("Sum", "Mean", "Max", "Min", "L1", "L2", "SumSquare", "LogSumExp")
+_REDUCTIONS = ("Sum", "Mean", "Prod", "Max", "Min", "L1", "L2", "SumSquare", "LogSumExp")
 
 
 def unmasked(values: Constant) -> Constant:
@@ -165,27 +165,6 @@ def gemm(
     return product if shift is None else plus(site, product, shift)
 
 
-@lowers("ai.onnx.ml.Scaler")
-def scaler(
-    site: Site, x: Value, *, offset: Sequence[float] = (0.0,), scale: Sequence[float] = (1.0,)
-) -> Value:
-    return site.draft.scale(site.draft.scale(x, shift=-np.array(offset)), np.array(scale))
-
-
-@lowers("ai.onnx.ml.LinearRegressor")
-def linear_regressor(
-    site: Site,
-    x: Value,
-    *,
-    coefficients: Sequence[float],
-    intercepts: Sequence[float] = (0.0,),
-    targets: int = 1,
-    post_transform: Literal["NONE"] = "NONE",
-) -> Value:
-    weight = as_tensor(np.reshape(coefficients, (targets, -1)))
-    return site.draft.node(ops.Dense(weight, bias=as_tensor(intercepts)), x)
-
-
 def resample(site: Site, x: Value, axis: int, index: np.ndarray, weight: np.ndarray) -> Value:
     """Weighted sums of the positions ``index`` along one axis."""
     check_size((x.size // x.shape[axis], *index.shape))
@@ -212,9 +191,11 @@ def sum_over(site: Site, x: Value, axes: Sequence[int], weight: float = 1.0) -> 
 def reduce_axes(site: Site, kind: str, x: Value, axes: Sequence[int]) -> Value:
     """Reduce over sorted axes, which stay with length 1."""
     draft, count = site.draft, math.prod(x.shape[axis] for axis in axes)
-    if kind in ("Max", "Min"):
+    if kind in ("Max", "Min", "Prod"):
         positions = np.moveaxis(x.positions(), axes, range(len(axes)))
         candidates = positions.reshape(count, *_reduced(x, axes))
+        if kind == "Prod":
+            return product_of(draft, x, candidates)
         return draft.maximum(x, candidates, 1 if kind == "Max" else -1)
     if kind == "LogSumExp":
         return _log_sum_exp(site, x, axes)
@@ -224,6 +205,16 @@ def reduce_axes(site: Site, kind: str, x: Value, axes: Sequence[int]) -> Value:
         x = draft.node(ops.Pointwise("power", 2.0), x)
     x = sum_over(site, x, axes, 1 / count if kind == "Mean" else 1.0)
     return draft.node(ops.Pointwise("power", 0.5), x) if kind == "L2" else x
+
+
+def product_of(draft: Draft, x: Value, factors: np.ndarray) -> Value:
+    """The product of ``x`` over the first axis of the flat ``factors``, where -1 stands for 1."""
+    while len(factors) > 1:
+        spare = np.full_like(factors[: len(factors) % 2], -1)
+        halves = np.split(np.concatenate([factors, spare]), 2)
+        x = draft.node(ops.Multiply(), *(draft.gather(x, half, 1.0) for half in halves))
+        factors = x.positions()
+    return draft.gather(x, factors[0], 1.0)
 
 
 def _log_sum_exp(site: Site, x: Value, axes: Sequence[int]) -> Value:

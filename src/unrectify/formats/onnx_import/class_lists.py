@@ -46,6 +46,10 @@ def is_relabeller(node: onnx.NodeProto) -> bool:
 def relabelled(node: onnx.NodeProto, tables: Sequence[Table | None], constant: Constants) -> Table:
     """The table of a node's output, given those of the inputs that are labels."""
     operation, attributes, first = full_name(node), attributes_of(node), tables[0]
+    if operation == "Equal" and first is not None and tables[1] is None:
+        listed = constant(node.input[1])
+        if listed.size > 1 and np.isin(first, listed).all():  # It is how torch spells one_hot.
+            return first
     if operation in _ELEMENTWISE:
         operands = [
             constant(name).reshape(()) if table is None else table

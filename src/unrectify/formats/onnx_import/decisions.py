@@ -8,8 +8,9 @@ import numpy as np
 import onnx
 
 from unrectify.formats.onnx_import.class_lists import Table, UnreadableError, as_labels, relabelled
+from unrectify.formats.onnx_import.classical import CLASSIFIERS
 from unrectify.formats.onnx_import.constants import evaluate, is_foldable
-from unrectify.formats.onnx_import.label_tails import COMPARISONS, LabelTail
+from unrectify.formats.onnx_import.label_tails import COMPARISONS, LabelTail, classifier_scores
 from unrectify.formats.onnx_import.registry import attributes_of, full_name
 from unrectify.formats.onnx_import.survey import needed
 from unrectify.formats.onnx_metadata import recorded_decision, records_decision
@@ -20,6 +21,7 @@ from unrectify.graph.network import Network
 from unrectify.support.errors import ModelError, first_line
 
 _ZIP_MAP = "ai.onnx.ml.ZipMap"
+_REGRESSORS = ("ai.onnx.ml.LinearRegressor", "ai.onnx.ml.SVMRegressor")
 _MAX_FOLDED_VALUES = 1 << 24
 
 
@@ -44,7 +46,7 @@ def with_file_decision(net: Network, file: Lowered, tail: LabelTail) -> Network:
         elif records_decision(file.model):
             decision = recorded_decision(file.model, net)
         elif _is_regressor(net, file):
-            raise UnreadableError("the file shows that it is a regressor")
+            decision, notes = None, ("The file shows that the network is a regressor.",)
         else:
             decision, notes = choosing.assumed_decision(net.nodes)
     except UnreadableError as reason:
@@ -63,7 +65,7 @@ def with_file_decision(net: Network, file: Lowered, tail: LabelTail) -> Network:
 def _is_regressor(net: Network, file: Lowered) -> bool:
     """skl2onnx gives every classifier a label tail or, failing that, probabilities."""
     nodes = needed(file.nodes, [value.name for value in file.model.graph.output])
-    has_regressor = any(full_name(node) == "ai.onnx.ml.LinearRegressor" for node in nodes)
+    has_regressor = any(full_name(node) in _REGRESSORS for node in nodes)
     is_classical = has_regressor or file.model.producer_name == "skl2onnx"
     return is_classical and not choosing.ends_in_probabilities(net.nodes)
 
@@ -107,6 +109,8 @@ class _TailReader:
     def _rule(self, node: onnx.NodeProto) -> Decision:
         if full_name(node) in COMPARISONS:
             return self._comparison(node)
+        if full_name(node) in CLASSIFIERS:
+            return self._classifier(node)
         attributes, shape = attributes_of(node), self.file.tensors[node.input[0]].shape
         outputs, operation = self._outputs(node.input[0]), full_name(node)
         unknown = set(attributes) - {"axis", "keepdims", "select_last_index"}
@@ -123,6 +127,15 @@ class _TailReader:
             "largest" if operation == "ArgMax" else "smallest",
             ties="last" if attributes.get("select_last_index") else "first",
         )
+
+    def _classifier(self, node: onnx.NodeProto) -> Decision:
+        name = classifier_scores(node, needed(self.file.nodes, self.tail.outputs))
+        outputs = tuple(self._outputs(name))
+        if len(outputs) != len(_class_list(node)):
+            raise UnreadableError(f"its {node.op_type} gives several labels for each input")
+        if node.op_type == "SVMClassifier":
+            return Decision(outputs, "smallest", ties="last")
+        return Decision(outputs)
 
     def _comparison(self, node: onnx.NodeProto) -> Decision:
         """Class 1 is where the comparison holds."""
@@ -150,6 +163,7 @@ class _TailReader:
         another is the label.
         """
         tables = {head.output[0]: np.arange(count) for head in heads}
+        tables |= {h.output[0]: _class_list(h) for h in heads if full_name(h) in CLASSIFIERS}
         reasons: list[Exception] = []
         shapes: set[str] = set()
         for node in needed(self.file.nodes, self.tail.labels):
@@ -192,6 +206,11 @@ class _TailReader:
         if self.folded > _MAX_FOLDED_VALUES:
             raise UnreadableError("its tail computes too many constants")
         return results
+
+
+def _class_list(classifier: onnx.NodeProto) -> Table:
+    attributes = attributes_of(classifier)
+    return as_labels(attributes.get("classlabels_strings") or attributes["classlabels_ints"])
 
 
 def _named(rule: Decision, table: Table) -> Decision:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import onnx
 
 from unrectify.formats.onnx_import.class_lists import is_relabeller
+from unrectify.formats.onnx_import.classical import CLASSIFIERS
 from unrectify.formats.onnx_import.registry import full_name
 from unrectify.formats.onnx_import.survey import LABELLERS, needed, values_read
 
@@ -40,10 +41,15 @@ def find_label_tail(
 ) -> LabelTail:
     nodes, heads = needed(nodes, outputs), []
     final = _only_relabelled(nodes, varying)
+    read = {*outputs, *(name for node in nodes for name in node.input)}
     scores: dict[str, list[str]] = {}
     for node in nodes:
         behind = [score for name in node.input for score in scores.get(name, ())]
         is_test = full_name(node) in COMPARISONS and node.output[0] in final
+        if not behind and full_name(node) in CLASSIFIERS and len(node.output) == 2:
+            scores[node.output[0]] = [classifier_scores(node, nodes)]
+            heads += [node] * (node.output[0] in read)
+            continue
         if not behind and (is_test or node.op_type in LABELLERS):
             behind = [name for name in node.input[: 2 if is_test else 1] if name in varying]
             heads += [node] * bool(behind)
@@ -52,6 +58,13 @@ def find_label_tail(
     kept = dict.fromkeys(score for name in outputs for score in scores.get(name, [name]))
     labels = tuple(name for name in outputs if name in scores)
     return LabelTail(tuple(heads), labels, tuple(kept if labels else outputs))
+
+
+def classifier_scores(classifier: onnx.NodeProto, nodes: Sequence[onnx.NodeProto]) -> str:
+    """The tensor that a classifier's label goes by. Dividing by a norm keeps the scores' order."""
+    scores = classifier.output[1]
+    norms = (n for n in nodes if full_name(n) == "ai.onnx.ml.Normalizer" and scores in n.input)
+    return next((norm.output[0] for norm in norms), scores)
 
 
 def _only_relabelled(nodes: Sequence[onnx.NodeProto], varying: set[str]) -> set[str]:

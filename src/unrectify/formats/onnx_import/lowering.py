@@ -13,6 +13,7 @@ from unrectify.formats.onnx_import import (  # noqa: F401  Importing them fills 
     activations,
     arithmetic,
     branches,
+    classical,
     einsum,
     normalizing,
     rearranging,
@@ -30,6 +31,7 @@ from unrectify.formats.onnx_import.obstacles import (
     refuse_stand_ins,
     unsupported,
 )
+from unrectify.formats.onnx_import.ports import input_notes, integer_inputs, names_of
 from unrectify.formats.onnx_import.registry import (
     LOWERINGS,
     Site,
@@ -45,7 +47,6 @@ from unrectify.support.errors import LimitError, ModelError, UnrectifyError, fir
 from unrectify.support.spelling import option
 
 _PRECISIONS = {onnx.TensorProto.DOUBLE: "float64", onnx.TensorProto.FLOAT16: "float16"}
-_FLOATS = (*_PRECISIONS, onnx.TensorProto.FLOAT, onnx.TensorProto.BFLOAT16)
 _MAX_COMPUTED_VALUES = 4 * MAX_TENSOR_VALUES
 
 
@@ -60,6 +61,7 @@ def lower(model: onnx.ModelProto, input_shape: Sequence[int] | None = None) -> N
         raise unsupported(obstacles.problems)
     outputs = graph.distinct_outputs()
     net = graph.finish(outputs)
+    net = net.with_names(outputs=names_of(net.output_ports))
     ends = [graph.tensors[name] for name in outputs]
     starts = dict(zip(ends, itertools.accumulate((end.size for end in ends), initial=0)))
     file = Lowered(model, graph.nodes, graph.opset, graph.varying, graph.tensors, starts)
@@ -99,7 +101,7 @@ class _Graph:
     """A model's graph, checked and in order, and the ``tensors`` that are lowered so far."""
 
     def __init__(self, model: onnx.ModelProto, input_shape: Sequence[int] | None) -> None:
-        graph = model.graph
+        self.model, graph = model, model.graph
         survey.check_intact(graph)
         self.opset = _opset_of(model)
         self.tensors: dict[str, Any] = {w.name: as_array(w) for w in graph.initializer}
@@ -116,7 +118,7 @@ class _Graph:
     def surveyed(self) -> list[tuple[onnx.NodeProto, list[str]]]:
         """The nodes that the outputs need, each with the objections to it."""
         nodes = survey.needed(self.nodes, self.tail.outputs)
-        integers = [name for name, kind in self.types.items() if kind not in _FLOATS]
+        integers = integer_inputs(self.model)
         return list(zip(nodes, survey.objections_to(nodes, self.opset, self.varying, integers)))
 
     def distinct_outputs(self) -> list[str]:
@@ -140,9 +142,9 @@ class _Graph:
             [Port(name, values[name].shape) for name in outputs],
             {name: value.index for name, value in values.items()},
             precision=_PRECISIONS.get(self.types[self.ports[0].name], "float32"),
-            notes=self.tail.notes,
+            notes=input_notes(self.model, survey.needed(self.nodes, outputs)) + self.tail.notes,
         )
-        return fuse(net)
+        return fuse(net).with_names(names_of(self.ports))
 
 
 def _opset_of(model: onnx.ModelProto) -> int:
@@ -234,7 +236,7 @@ def _lower_nodes(
                 f"The node {draft.scope!r} ({node.op_type}) is malformed: {first_line(error)}. "
                 "Check the input shape, or export the model again."
             ) from error
-        tensors.update((name, result) for name, result in zip(node.output, results) if name)
+        tensors.update((n, r) for n, r in zip(node.output, results) if n and r is not None)
         computed += sum(r.size for r in results if isinstance(r, np.ndarray) and r.flags.owndata)
         computed += sum(n.op.index.numel() for n in draft.nodes[earlier:] if hasattr(n.op, "index"))
         if computed > _MAX_COMPUTED_VALUES:

@@ -19,6 +19,8 @@ from unrectify.support.spelling import either
 class UnsupportedModelError(ModelError):
     """A model has nodes that cannot be lowered. Outputs that do not depend on them may load."""
 
+    problems: Sequence[tuple[str, str]] = ()
+
 
 @dataclass(frozen=True, eq=False)
 class StandIn(ops.Smooth):
@@ -53,18 +55,20 @@ class Obstacles:
 
 
 def unsupported(problems: Iterable[tuple[str, str]]) -> UnsupportedModelError:
-    places = defaultdict(list)
-    for problem, name in dict.fromkeys(problems):
+    places, problems = defaultdict(list), list(dict.fromkeys(problems))
+    for problem, name in problems:
         places[problem].append(name)
     lines = [
         f"\n  - {problem}, at {names[0]!r}" + (f" and {len(names) - 1} more" if names[1:] else "")
         for problem, names in places.items()
     ]
-    return UnsupportedModelError(
+    error = UnsupportedModelError(
         f"The model uses what unrectify does not support:{''.join(lines)}\n"
         "Export it without these, or choose outputs that do not depend on them, with "
         f"{either('outputs=', '--outputs or --node')}. docs/operations.md lists what works."
     )
+    error.problems = problems
+    return error
 
 
 def refuse_stand_ins(net: Network) -> None:

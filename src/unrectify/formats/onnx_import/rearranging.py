@@ -59,11 +59,6 @@ def scatter(
     return draft.gather(both, positions)
 
 
-@lowers("ai.onnx.ml.ArrayFeatureExtractor")
-def pick_columns(site: Site, x: Value, columns: Constant) -> Value:
-    return site.draft.gather(x, np.atleast_2d(x.positions())[..., columns.ravel()])
-
-
 @lowers("SequenceAt")
 def sequence_at(site: Site, sequence: Operand, position: Constant) -> Operand:
     return sequence[position.item()]  # type: ignore[index]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import onnx
 
+from unrectify.formats.onnx_import.classical import IN_FLOAT32
 from unrectify.formats.onnx_import.constants import is_foldable
 from unrectify.formats.onnx_import.rearranging import MOVERS, SHAPE_READERS
 from unrectify.formats.onnx_import.registry import objections
@@ -12,8 +13,16 @@ from unrectify.support.errors import ModelError
 
 LABELLERS = ("ArgMax", "ArgMin", "ZipMap")
 
-_EXACT_ON_INTEGERS = (*MOVERS, "Concat", "Identity", "Pad", "SequenceAt")
-_LEAVING_INTEGERS = ("Cast", "CastLike", *SHAPE_READERS)
+_EXACT_ON_INTEGERS = (
+    *MOVERS,
+    "Concat",
+    "Identity",
+    "Pad",
+    "SequenceAt",
+    "ArrayFeatureExtractor",
+    "Imputer",
+)
+_LEAVING_INTEGERS = ("Cast", "CastLike", *SHAPE_READERS, *IN_FLOAT32)
 
 
 def check_intact(graph: onnx.GraphProto) -> None:
