@@ -15,29 +15,15 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from unrectify.formats.agreement import coarsest, compare, node_values, precision_of
+from unrectify.formats.module_arguments import Arguments, is_mask, mapped, tensors_in
 from unrectify.graph import ops
 from unrectify.graph.network import Network, Node
 from unrectify.support.errors import ModelError
 
-# Tensors, and settings such as None or a number, which stay as they are.
-Arguments = tuple[Any, ...]
 _SATURATING = ("softmax", "sigmoid", "tanh")  # As torch names its functions.
 # How far, relative to a tensor's largest value, the size of the batch may move it.
 _ROUNDING = {torch.float16: 5e-2, torch.bfloat16: 2e-1}
 _FLOAT_ROUNDING = 1e-3
-
-
-def tensors_in(tree: Any) -> list[Tensor]:
-    return [x for x in torch.utils._pytree.tree_leaves(tree) if isinstance(x, Tensor)]
-
-
-def is_mask(x: Tensor) -> bool:
-    """Such an argument cannot vary continuously, so it is no input of the network."""
-    return x.dtype == torch.bool or bool(x.isinf().any())
-
-
-def mapped(function: Callable[[Tensor], Tensor], arguments: Arguments) -> Arguments:
-    return tuple(function(x) if isinstance(x, Tensor) else x for x in arguments)
 
 
 def jittered(examples: Arguments, draw: Callable[..., Tensor] = torch.rand) -> Arguments:
@@ -66,7 +52,7 @@ class Run(TorchFunctionMode):
         self.activations: list[tuple[str, Tensor, Tensor]] = []
         copies = mapped(torch.clone, arguments)
         with torch.no_grad(), self:
-            self.outputs = tensors_in(module(*copies))
+            self.outputs = tensors_in(module(*copies.positional, **copies.keywords))
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
@@ -84,8 +70,13 @@ class Run(TorchFunctionMode):
 
 def is_first_of(one: Run, batch: Run, size: int) -> bool:
     """Whether a call on one sample gave what the call on a batch gave for its first sample."""
-    outputs = list(zip(one.outputs, batch.outputs, strict=True))
-    if not all(many.shape[:1] == (size,) and y.shape == many[:1].shape for y, many in outputs):
+    outputs = [
+        (y, many)
+        for y, many in zip(one.outputs, batch.outputs, strict=True)
+        if not (y.is_floating_point() and y.equal(many))  # A constant has no batch axis.
+    ]
+    are_batches = (many.shape[:1] == (size,) and y.shape == many[:1].shape for y, many in outputs)
+    if not (outputs and all(are_batches)):
         return False
     inner = zip(one.seen, batch.seen) if len(one.seen) == len(batch.seen) else ()
     pairs = [*outputs, *((y, many) for y, many in inner if many.shape == (size, *y.shape[1:]))]
@@ -101,12 +92,16 @@ def _is_close(ours: Tensor, theirs: Tensor) -> bool:
 
 
 def check_agreement(
-    net: Network, model: onnx.ModelProto, module: torch.nn.Module, runs: list[Run]
+    net: Network, model: onnx.ModelProto, names: list[str], module: torch.nn.Module, runs: list[Run]
 ) -> list[str]:
-    """Refuse a network that is not the module's. The notes say what could not be compared."""
+    """Refuse a network that is not the module's. The notes say what could not be compared.
+
+    ``names`` has the exporter's name for each of the module's outputs.
+    """
     # ONNX stores attributes in float32, whatever the module's type.
     precision = coarsest(["float32", precision_of(model, net)])
-    names, compared = [value.name for value in model.graph.output], set[int]()
+    label_names = {value.name for value in model.graph.output} - net.tensors.keys()
+    compared = set[int]()
 
     def agrees(run: Run) -> bool:
         row = torch.cat([x.double().flatten() for x in _inputs(run)])[None]
@@ -119,7 +114,7 @@ def check_agreement(
         compared.update(index for index, y in theirs.items() if y.isfinite().any())
         if compare(net, row, theirs, precision, only_finite=True)[1]:
             return False
-        labels = [y for name, y in zip(names, run.outputs) if name not in net.tensors]
+        labels = [y for name, y in zip(names, run.outputs) if name in label_names]
         if theirs.keys() >= set(_ports(net)):  # The module's own scores break ties as it did.
             return _has_label(net, torch.cat([theirs[index] for index in _ports(net)], 1), labels)
         return _has_label(net, net.forward(row), labels)
@@ -146,7 +141,7 @@ def check_agreement(
 
 
 def _inputs(run: Run) -> list[Tensor]:
-    return [x for x in run.arguments if isinstance(x, Tensor) and not is_mask(x)]
+    return [x for x in tensors_in(run.arguments) if not is_mask(x)]
 
 
 def _counterparts(
@@ -174,8 +169,16 @@ def _counterparts(
             if _is_call_of(name, end.op) and x.numel() == end.size
             if result.flatten().equal(y.flatten())
         ]
+        if isinstance(end.op, ops.Softmax):
+            entering = [_shifted_to(ours[end.inputs[0]], x, end, end.op.axis) for x in entering]
         if entering:
             yield end.inputs[0], nearest(end.inputs[0], entering)
+
+
+def _shifted_to(ours: Tensor, theirs: Tensor, node: Node, axis: int) -> Tensor:
+    """A softmax ignores a shift of its logits, so loading may have left one out."""
+    ours, theirs = ours.reshape(node.shape), theirs.double().reshape(node.shape)
+    return theirs + (ours.amax(axis, keepdim=True) - theirs.amax(axis, keepdim=True))
 
 
 def _is_call_of(function: str, op: ops.Operation) -> bool:
@@ -200,4 +203,10 @@ def _has_label(net: Network, scores: Tensor, labels: list[Tensor]) -> bool:
         return True
     (number,) = decision.classes_of(scores.numpy())
     name = float(decision.names[number] if decision.names else number)
-    return any(y.numel() == 1 and math.isclose(y.item(), name, rel_tol=1e-6) for y in labels)
+    one_hot = [float(other == number) for other in range(decision.count)]
+    return any(
+        math.isclose(y.item(), name, rel_tol=1e-6)
+        if y.numel() == 1
+        else y.flatten().tolist() == one_hot
+        for y in labels
+    )

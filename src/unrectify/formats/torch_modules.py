@@ -1,6 +1,5 @@
 """torch modules, by way of ONNX, so that there is one importer."""
 
-import copy
 import dataclasses
 import threading
 from collections.abc import Iterator, Sequence
@@ -10,14 +9,27 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
-from torch import Tensor
 
 from unrectify.formats import module_check
-from unrectify.formats.module_check import Arguments, Run, is_mask, jittered, mapped
+from unrectify.formats.module_arguments import (
+    Arguments,
+    as_arguments,
+    input_keys,
+    is_mask,
+    key_of,
+    mapped,
+    tensors_in,
+    value_names,
+)
+from unrectify.formats.module_check import Run, jittered
+from unrectify.formats.module_copies import exportable_copy
+from unrectify.formats.module_distributions import exportable_distributions
+from unrectify.formats.onnx_import import survey
 from unrectify.formats.onnx_import.lowering import lower
 from unrectify.formats.quieting import quietly
+from unrectify.graph.names import distinct
 from unrectify.graph.network import Network
-from unrectify.support.errors import ModelError, first_line
+from unrectify.support.errors import ModelError, UnrectifyError, first_line
 
 # While torch traces a module, it patches every module's class and sets flags for all threads.
 _exporting = threading.RLock()
@@ -27,23 +39,34 @@ def lower_module(module: torch.nn.Module, example_input: Any) -> Network:
     if example_input is None:
         raise ModelError("A module needs an example input: unrectify.load(module, example_input).")
     # The exporter reports on matters of its own, such as torchvision being absent.
-    with _exporting, _without_autocast(), quietly():
-        try:
-            twin = _copy_of(module).cpu().eval()
-            examples, notes = _one_sample(twin, _as_arguments(twin, example_input))
-            runs = [Run(twin, jittered(examples))]
-            with suppress(Exception):  # The module may well reject inputs of either sign.
-                runs.append(Run(twin, jittered(examples, torch.randn)))
-            model = _exported(twin, examples)
-        except Exception as error:  # The module's own code runs here, and may raise anything.
-            raise ModelError(
-                f"The module cannot be exported: {first_line(error.__cause__ or error)}. Check the "
-                "example input's shape, and that the control flow does not depend on its values."
-            ) from error
-        notes += _hold_masks(model, examples)
+    with _exporting, _without_autocast(), quietly(), exportable_distributions():
+        twin, outputs = exportable_copy(module)
+        examples = as_arguments(twin, example_input)
+        _check_runs(twin, examples)
+        examples, notes = _one_sample(twin, examples)
+        runs = _runs_near(twin, examples)
+        paths, model = outputs.paths, _exported(twin, examples)
+        names = [value.name for value in model.graph.output]
+        keys = dict(zip(names, map(key_of, paths)))
+        notes += outputs.notes + _hold_masks(model, examples) + _drop_constants(model, keys)
         net = lower(model)
-        notes += module_check.check_agreement(net, model, twin, runs)
+        notes += module_check.check_agreement(net, model, names, twin, runs)
+    net = _named(net, input_keys(twin, examples), keys)
+    columns = [name for name in getattr(example_input, "columns", ()) if isinstance(name, str)]
+    if len(columns) == net.input_size:
+        net = net.with_names(distinct(columns))
     return dataclasses.replace(net, notes=(*net.notes, *notes))
+
+
+def _named(net: Network, inputs: list[str], keys: dict[str, str]) -> Network:
+    """With the names that keys give. ``keys`` has those of the outputs, by the exporter's names."""
+    by_node = {net.tensors[name]: key for name, key in keys.items() if name in net.tensors}
+    ends = [net.tensors[port.name] for port in net.output_ports]
+    aliases = {key: index for index, key in by_node.items() if key}
+    return dataclasses.replace(net, tensors={**net.tensors, **aliases}).with_names(
+        value_names(inputs, net.input_ports),
+        value_names([by_node.get(index, "") for index in ends], net.output_ports),
+    )
 
 
 @contextmanager
@@ -56,42 +79,29 @@ def _without_autocast() -> Iterator[None]:
         yield
 
 
-def _copy_of(module: torch.nn.Module) -> torch.nn.Module:
-    """A deep copy. Computed weights, as weight norm leaves them, only copy once detached."""
-    held = (value for part in module.modules() for value in vars(part).values())
-    computed = {id(t): t.detach() for t in held if isinstance(t, Tensor) and not t.is_leaf}
-    twin = copy.deepcopy(module, computed)
-    for part in twin.modules():
-        if isinstance(part, torch.nn.TransformerEncoder):
-            # This shortcut zeroes the padded tokens, which neither training nor the export does.
-            part.use_nested_tensor = False
-    return twin
+def _check_runs(module: torch.nn.Module, examples: Arguments) -> None:
+    try:
+        Run(module, examples)
+    except UnrectifyError:
+        raise
+    except Exception as error:  # The module's own code runs here, and may raise anything.
+        raise ModelError(
+            f"The module raises {type(error).__name__} on the example input: {first_line(error)}.",
+            remedy="Give an example that it runs on, in evaluation mode and on the CPU.",
+        ) from error
 
 
-def _as_arguments(module: torch.nn.Module, example: Any) -> Arguments:
-    is_several = isinstance(example, tuple | list) and any(hasattr(x, "shape") for x in example)
-    weights = (*module.parameters(), *module.buffers())
-    dtype = next((w.dtype for w in weights if w.is_floating_point()), None)
-
-    def converted(value: Any) -> Tensor:
-        if not hasattr(value, "shape"):  # torch would give a list the default dtype.
-            value = np.asarray(value)
-            value = value.astype(np.float32) if value.dtype.kind == "f" else value
-        x = torch.as_tensor(value).detach().cpu()
-        return x.to(dtype if x.is_floating_point() else None, copy=True).contiguous()
-
-    if not is_several:
-        return (converted(example),)
-    return tuple(converted(x) if hasattr(x, "shape") else x for x in example)
-
-
-def _given(arguments: Arguments) -> list[Tensor]:
-    return [x for x in arguments if isinstance(x, Tensor)]
+def _runs_near(module: torch.nn.Module, examples: Arguments) -> list[Run]:
+    runs = []
+    for draw in (torch.rand, torch.randn):
+        with suppress(Exception):  # The module may well reject inputs that are out of its range.
+            runs.append(Run(module, jittered(examples, draw)))
+    return runs or [Run(module, examples)]
 
 
 def _one_sample(module: torch.nn.Module, examples: Arguments) -> tuple[Arguments, list[str]]:
     """Cut an example batch down to one sample, if the first axis really is a batch."""
-    first = _given(examples)[0]
+    first = tensors_in(examples)[0]
     if first.ndim < 2 or len(first) == 1:
         return examples, []
 
@@ -114,9 +124,36 @@ def _exported(module: torch.nn.Module, examples: Arguments) -> onnx.ModelProto:
         aten.scalar_tensor.default: _scalar,
     }
     options: dict[str, Any] = {"dynamo": True, "optimize": False, "verbose": False}
-    program = torch.onnx.export(module, examples, custom_translation_table=translations, **options)
+    options |= {"custom_translation_table": translations, "kwargs": examples.keywords}
+    # Given no keyword arguments, the exporter takes a final dict for them.
+    arguments = examples.positional if examples.keywords else (*examples.positional, {})
+    try:
+        program = torch.onnx.export(module, arguments, **options)
+    except Exception as error:
+        try:  # The obstacle may reach no output, as a MultivariateNormal's Cholesky factor.
+            traced = torch.export.export(module, *examples)
+            traced.graph.eliminate_dead_code()
+            program = torch.onnx.export(traced, arguments, **options)
+        except Exception:
+            raise _export_failure(error) from error
     assert program is not None
     return program.model_proto
+
+
+def _export_failure(error: BaseException) -> ModelError:
+    """The exporter wraps the reason in errors of its own."""
+    while error.__cause__ and isinstance(error, torch.onnx.OnnxExporterError):
+        error = error.__cause__
+    if type(error).__name__ == "GuardOnDataDependentSymNode":
+        return ModelError(
+            "The module cannot be exported, because its control flow or a shape in it depends on "
+            "a tensor's values, as with if, assert, .item() or a mask as an index.",
+            remedy="Write that step with tensor operations, such as torch.where or clamp.",
+        )
+    return ModelError(
+        f"The module runs, but torch cannot export it to ONNX: {first_line(error)}.",
+        remedy="Write that step in another way, or load the layers before it.",
+    )
 
 
 def _adaptive_max_pool(x: Any, output_size: Sequence[int]) -> tuple[Any, Any]:
@@ -151,9 +188,27 @@ def _scalar(s: Any, dtype: Any = onnx.TensorProto.FLOAT, **placement: Any) -> An
 def _hold_masks(model: onnx.ModelProto, examples: Arguments) -> list[str]:
     """Turn the masks among the model's inputs into constants, with a note for each."""
     notes = []
-    for value, x in zip(model.graph.input, _given(examples)):
+    for value, x in zip(model.graph.input, tensors_in(examples)):
         if is_mask(x):
             array = (x.float() if x.dtype == torch.bfloat16 else x).numpy()
             model.graph.initializer.append(onnx.numpy_helper.from_array(array, value.name))
             notes.append(f"The mask {value.name!r} is held at the example's values.")
+    return notes
+
+
+def _drop_constants(model: onnx.ModelProto, keys: dict[str, str]) -> list[str]:
+    """Leave out the outputs that no input reaches, such as a policy's learned spread."""
+    graph = model.graph
+    inputs = {value.name for value in graph.input} - {weight.name for weight in graph.initializer}
+    varying = survey.variables(graph.node, inputs)
+    constant = [place for place, value in enumerate(graph.output) if value.name not in varying]
+    if len(constant) == len(graph.output):
+        remedy = "Compute them from the input with torch's operations, and not with NumPy's."
+        raise ModelError("None of the module's outputs depends on its input.", remedy=remedy)
+    notes = [
+        f"The output {keys.get(graph.output[place].name) or place!r} is constant, and was left out."
+        for place in constant
+    ]
+    for place in reversed(constant):
+        del graph.output[place]
     return notes
