@@ -14,6 +14,7 @@ from unrectify.formats.nnet import read_nnet
 from unrectify.formats.onnx_import.lowering import lower, lower_part
 from unrectify.formats.onnx_import.obstacles import UnsupportedModelError
 from unrectify.formats.onnx_import.reading import inlined, read_model
+from unrectify.formats.refusals import refusing
 from unrectify.formats.torch_modules import lower_module
 from unrectify.graph.decisions.choosing import DecisionSpec
 from unrectify.graph.decisions.decision import Name
@@ -23,7 +24,19 @@ from unrectify.support.errors import ModelError
 from unrectify.support.files import existing_file
 from unrectify.support.torch_modes import in_plain_torch
 
-_PICKLES = (".pt", ".pth", ".pt2", ".pkl", ".ckpt")
+_LOADING_A_MODULE = (
+    "  module.load_state_dict(torch.load(path, weights_only=True))\n"
+    "  net = unrectify.load(module, example_input)"
+)
+_LOADING_AN_ESTIMATOR = "  net = unrectify.load(joblib.load(path))"
+# For each kind of file that can run code, how its owner loads it.
+_PICKLES = {
+    **dict.fromkeys((".pt", ".pth", ".pt2", ".ckpt"), _LOADING_A_MODULE),
+    **dict.fromkeys((".joblib", ".sav"), _LOADING_AN_ESTIMATOR),
+    **dict.fromkeys(
+        (".pkl", ".pickle"), f"{_LOADING_AN_ESTIMATOR}\nor, for torch:\n{_LOADING_A_MODULE}"
+    ),
+}
 
 
 @in_plain_torch
@@ -39,11 +52,12 @@ def load(
     input_names: Iterable[str] | None = None,
     output_names: Iterable[str] | None = None,
 ) -> Network:
-    """Load ``source``: an ONNX file or model, a ``.nnet`` file, or a torch module.
+    """Load ``source``: an ONNX file or model, a ``.nnet`` file, a torch module or an estimator.
 
     A file whose name ends in ``.gz`` is unpacked.
 
-    A module needs an ``example_input``. ``input_shape`` fills in the axes that an ONNX model leaves
+    A module needs an ``example_input``: a tensor, or a tuple or dict of its arguments. A fitted
+    scikit-learn estimator needs none. ``input_shape`` fills in the axes that an ONNX model leaves
     open. ``normalize`` makes a ``.nnet`` network work in the raw units of its header.
 
     ``outputs`` keeps only what some named tensors or nodes, or some numbered flat outputs, depend
@@ -66,6 +80,19 @@ def _listed(outputs: Any) -> list[str] | list[int]:
         remedy = "Give the names of tensors or nodes, or else the numbers of flat outputs."
         raise ModelError(f"outputs is {outputs!r:.60}.", remedy=remedy)
     return chosen
+
+
+def _is_estimator(source: Any) -> bool:
+    """Without importing scikit-learn, which whoever holds an estimator has done."""
+    return any(kind.__module__ == "sklearn.base" for kind in type(source).__mro__)
+
+
+def _lower_estimator(estimator: Any, table: Any) -> Network:
+    remedy = "Install the extra: pip install 'unrectify[sklearn]'."
+    with refusing(ImportError, ModelError, "The estimator cannot be loaded", remedy):
+        from unrectify.formats.sklearn_import.lowering import lower_estimator
+
+        return lower_estimator(estimator, table)
 
 
 def _read(
@@ -94,19 +121,21 @@ def _read(
         if input_shape is not None:
             raise ModelError("A module's example input sets its shape. Leave input_shape out.")
         return part_of(lower_module(source, example_input))
+    if _is_estimator(source):
+        if input_shape is not None:
+            raise ModelError("An estimator's columns set its shape. Leave input_shape out.")
+        return part_of(_lower_estimator(source, example_input))
     if isinstance(source, onnx.ModelProto):
         return lowered(inlined(source))
     if path is None:
         raise ModelError(
             f"Cannot load a {type(source).__name__}. Give the path of an ONNX or .nnet file, "
-            "or a torch module with an example input."
+            "a torch module with an example input, or a fitted scikit-learn estimator."
         )
     if suffix in _PICKLES:
         raise ModelError(
             f"{path} is not opened, because such files can run code when loaded. If you trust it, "
-            "load the module yourself and pass it in:\n"
-            "  module.load_state_dict(torch.load(path, weights_only=True))\n"
-            "  net = unrectify.load(module, example_input)"
+            f"load the model yourself in Python and pass it in:\n{_PICKLES[suffix]}"
         )
     net = part_of(read_nnet(path, normalize)) if suffix == ".nnet" else lowered(read_model(path))
     return net if chosen else dataclasses.replace(net, source=path.absolute())

@@ -1,0 +1,1 @@
+"""Fitted scikit-learn estimators. Only ``loading`` imports this, and only when it is given one."""
