@@ -13,11 +13,11 @@ from unrectify.support.summary import Presentable
 
 NAMES = """
 Audit Boundary Box Bracket Builder Census Clause DataError Decision DomainError Everywhere
-Explanation InconsistencyError LimitError ModelError NearestChange Network NotPiecewiseLinearError
-OutputRange Partition Piece Polytope PrecisionError PredictionErrors Preimage Property SampledView
-Segment Slice Stability Stabilized UnrectifyError Verdict audit census certified_radius
-count_regions decision_boundary estimate_regions explain fit_domain inspect level_function
-level_gains level_set levels lipschitz load load_partition load_property load_samples
+Explanation InconsistencyError LimitError LocalModels ModelError NearestChange Network
+NotPiecewiseLinearError OutputRange Partition Piece Polytope PrecisionError PredictionErrors
+Preimage Property SampledView Segment Slice Stability Stabilized UnrectifyError Verdict audit census
+certified_radius count_regions decision_boundary estimate_regions explain fit_domain inspect
+level_function level_gains level_set levels lipschitz load load_partition load_property load_samples
 local_complexity nearest_change output_range partition piece_at prediction_errors preimage
 read_regions refinement_graph region_constants sample_view save stability stabilize stream_regions
 subgraph to_relu verify write_report zoo
@@ -54,6 +54,7 @@ def results(tmp_path_factory):
     made = [
         *(census, census[-1], audit, audit.findings[0]),
         ur.explain(net, x[0], seconds=Budget(steps=20)),
+        ur.explain(net, x),
         ur.inspect(net),
         ur.level_set(net, box),
         ur.lipschitz(net, seconds=Budget(steps=20)),

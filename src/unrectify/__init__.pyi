@@ -45,6 +45,7 @@ from .regions.storage.archives import load_partition as load_partition
 from .regions.storage.archives import read_regions as read_regions
 from .robustness.explanation import Explanation as Explanation
 from .robustness.explanation import explain as explain
+from .robustness.local_models import LocalModels as LocalModels
 from .robustness.nearest import certified_radius as certified_radius
 from .robustness.nearest import nearest_change as nearest_change
 from .robustness.result import NearestChange as NearestChange

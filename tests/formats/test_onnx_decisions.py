@@ -167,7 +167,7 @@ def test_a_rule_that_cannot_be_read_gives_no_classes_and_says_why(reason):
     model = g.model(*UNREADABLE[reason](g, g.layers(4)))
     net = ur.load(model)
     assert net.decision is None
-    with pytest.raises(ur.ModelError, match="no classes"):
+    with pytest.raises(ur.ModelError, match="makes no decision"):
         ur.certified_radius(net, X[0])
     assert reason in net.notes[-1]
     assert "decision=" in net.notes[-1]

@@ -27,7 +27,7 @@ def nearest(net, x, norm, steps=200, **options):
 
 def searched(net, x, norm, radius, batches, **options):
     """The search alone, with no witness to limit the ball that it might wrongly prove."""
-    contest, metric = Contest.of(net, "test"), Metric.of(net, norm, **options)
+    contest, metric = Contest.of(net), Metric.of(net, norm, **options)
     sample = Samples(contest, metric, x[None], contest.winners(contest.scores(x[None])))
     with np.errstate(all="ignore"):
         return try_radius(sample, radius, batches, Budget(), ONE_THREAD).proven

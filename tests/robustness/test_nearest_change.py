@@ -185,7 +185,7 @@ def test_each_pair_of_classes_has_a_global_constant(norm, dual, classes):
     random = np.random.default_rng(0)
     weight, scale = random.normal(size=(classes, 3)), np.array([2, 0, 0.1])
     net = chain([(weight, np.zeros(classes))])
-    contest, metric = Contest.of(net, "test"), Metric.of(net, norm, scale)
+    contest, metric = Contest.of(net), Metric.of(net, norm, scale)
     constants = pair_constants(contest, metric, np.arange(classes), Budget(steps=300))
     slopes = np.linalg.norm((weight[:, None] - weight) * scale, dual, 2)
     assert (slopes <= constants).all()
@@ -195,9 +195,7 @@ def test_each_pair_of_classes_has_a_global_constant(norm, dual, classes):
 
 def test_a_local_lipschitz_bound_ignores_what_is_steep_far_away():
     net = chain([([[1.0, 0], [1, 0]], [9, -5]), ([[1.0, 1000]], [-8])])
-    sample = Samples(
-        Contest.of(net, "test"), Metric.of(net, 2, [2, 0]), np.zeros((1, 2)), np.ones(1, int)
-    )
+    sample = Samples(Contest.of(net), Metric.of(net, 2, [2, 0]), np.zeros((1, 2)), np.ones(1, int))
     assert 0.1 < local_radius(sample, 0.001, 1, Budget(steps=200)) <= 0.5
 
 
@@ -251,7 +249,7 @@ def test_an_interruption_calls_off_running_jobs():
         ({"x": [math.nan, 1]}, "not finite"),
         ({"x": [1e308, 1e308]}, "outputs at sample 0 are not finite"),
         ({"x": np.empty((0, 2))}, "no samples"),
-        ({"net": PLANE.with_decision("none")}, "has no classes"),
+        ({"net": PLANE.with_decision("none")}, "makes no decision"),
     ],
 )
 def test_refusals(options, words):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from cyclopts import App, CycloptsError, MissingArgumentError, Parameter
 
-from unrectify.cli import bounds, data, mesh, overview, ranges, regions, robustness, verify
+from unrectify.cli import bounds, data, explain, mesh, overview, ranges, regions, robustness, verify
 from unrectify.cli.output import DONE, INTERRUPTED, REFUSED
 from unrectify.cli.streams import (
     drop_unwritten,
@@ -34,7 +34,7 @@ app = App(
 )
 _COMMANDS: tuple[Callable[..., int | None], ...] = (
     *(overview.inspect, regions.regions, mesh.mesh, verify.verify, ranges.range_),
-    *(robustness.robustness, bounds.explain, bounds.lipschitz, bounds.stability),
+    *(robustness.robustness, explain.explain, bounds.lipschitz, bounds.stability),
     *(data.census, data.audit, overview.report, overview.demo),
 )
 for position, command in enumerate(_COMMANDS):

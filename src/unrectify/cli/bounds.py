@@ -1,4 +1,4 @@
-"""``unrectify explain``, ``lipschitz`` and ``stability``."""
+"""``unrectify lipschitz`` and ``stability``."""
 
 import math
 from pathlib import Path
@@ -7,43 +7,10 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 import unrectify as ur
-from unrectify.cli.domain_options import NO_DOMAIN, DomainOptions, pick, vector
+from unrectify.cli.domain_options import NO_DOMAIN, DomainOptions
 from unrectify.cli.inputs import Inputs
-from unrectify.cli.options import NO_SEARCH, Numbers, Outputs, SearchOptions, Seconds, indices
+from unrectify.cli.options import NO_SEARCH, Outputs, SearchOptions, Seconds
 from unrectify.cli.output import working
-
-
-def explain(
-    given: Inputs,
-    *,
-    at: Numbers = None,
-    sample: int | None = None,
-    outputs: Outputs = None,
-    halfspaces: bool = False,
-    seconds: Seconds = 10,
-) -> None:
-    """Show the affine map at one input, how far it holds, and a certified radius.
-
-    Args:
-        at: The input: a list such as 0.5,-1, one number for all inputs, or a .npy file.
-        sample: Or its number in --data. The default is the first.
-        halfspaces: Also list the region's half-spaces, a·x <= b.
-    """
-    from unrectify.support.summary import Field, Status, Table
-
-    net, samples = given.net, given.samples
-    if (at is None) == (samples is None) or (at is not None and sample is not None):
-        raise ur.DataError("Name one input: with --at, or with --data and --sample.")
-    x = pick(samples, [sample or 0], "--sample") if at is None else vector(at, "--at", net)
-    with working("Explaining"):
-        result = ur.explain(net, x, indices(outputs, "--outputs"), seconds)
-        summary, piece = result.summary(), result.piece
-        if halfspaces:
-            columns = [Field("normal", "a", Status.EXACT), Field("bound", "b", Status.EXACT)]
-            summary.tables.append(Table("halfspaces", columns, list(zip(*piece.halfspaces()))))
-    for name in ("diagonals", "offsets", "contributions"):
-        summary.details[name] = getattr(piece, name)
-    given.present(summary)
 
 
 def lipschitz(

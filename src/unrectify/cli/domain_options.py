@@ -10,8 +10,8 @@ from cyclopts import Group, Parameter
 
 import unrectify as ur
 from unrectify.cli.options import Numbers, numbers
+from unrectify.cli.vectors import vector
 from unrectify.support.errors import DataError, DomainError
-from unrectify.support.files import existing_file
 
 if TYPE_CHECKING:
     import numpy as np
@@ -33,28 +33,6 @@ class Choice(NamedTuple):
     property: "ur.Property | None" = None
 
 
-def is_vector_file(text: str) -> bool:
-    return text.lower().endswith(".npy")
-
-
-def vector(text: str, option: str, net: "ur.Network") -> "np.ndarray":
-    """One input: a list of numbers, one number for all, or a .npy file."""
-    import numpy as np
-
-    from unrectify.formats.array_files import read_arrays
-    from unrectify.graph.arrays import as_point
-
-    if is_vector_file(text):
-        return as_point(read_arrays(existing_file(text, DomainError))[""], net.input_shape)
-    values = numbers(text, option)
-    if len(values) not in (1, net.input_size):
-        raise DomainError(
-            f"{option} has {len(values)} values, but the network takes {net.input_size}. "
-            "Give one for each input, or one for all."
-        )
-    return np.resize(values, net.input_size)
-
-
 def pick(samples: "Samples | None", chosen: list[int], option: str) -> "np.ndarray":
     if samples is None:
         raise DataError(f"{option} picks samples. Name their file with --data.")
@@ -67,7 +45,7 @@ def pick(samples: "Samples | None", chosen: list[int], option: str) -> "np.ndarr
 @dataclass(frozen=True)
 class DomainOptions:
     lower: Numbers = None
-    "A box's lower corner: a list such as -1,0, one number for all inputs, or a .npy file."
+    "A box's lower corner: a list such as -1,0 or age=18,mass=40, one number for all, or a .npy."
     upper: Numbers = None
     "Its upper corner. An axis where the two agree is fixed."
     vnnlib: Path | None = None
@@ -144,7 +122,7 @@ class DomainOptions:
 
         from unrectify.formats.polytopes import read_inequalities
 
-        parts = [read_inequalities(str(self.polytope), net.input_size)]
+        parts = [read_inequalities(str(self.polytope), net)]
         for sign, text, option in ((-1, self.lower, "--lower"), (1, self.upper, "--upper")):
             if text is not None:
                 ends = vector(text, option, net).ravel()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from cyclopts import Parameter
 
 import unrectify as ur
-from unrectify.cli.domain_options import NO_DOMAIN, DomainOptions, is_vector_file
+from unrectify.cli.domain_options import NO_DOMAIN, DomainOptions
 from unrectify.cli.options import (
     DataOptions,
     Json,
@@ -21,6 +21,7 @@ from unrectify.cli.options import (
     names,
 )
 from unrectify.cli.output import present
+from unrectify.cli.vectors import is_vector_file
 from unrectify.support import files, suffixes
 from unrectify.support.files import check_distinct, expanded, writable_file
 

@@ -18,7 +18,7 @@ def mesh(
     *,
     out: Annotated[Path | None, Parameter(alias="-o")] = None,
     picture: Path | None = None,
-    output: int | None = None,
+    output: Numbers = None,
     level: float | None = None,
     boundary: bool = False,
     view: Numbers = None,
@@ -35,7 +35,7 @@ def mesh(
     Args:
         out: Save a surface as .ply, .obj or .stl, or a curve as .svg or .csv.
         picture: Draw it to this .png, .svg or .pdf file.
-        output: The output whose level set to find. The default is 0.
+        output: The output whose level set to find, by name or number. The default is 0.
         level: Its level. The default is 0.
         boundary: Insist on the decision boundary.
         view: Where a surface is seen from: an azimuth and an elevation in degrees, such as -55,25.

@@ -21,7 +21,7 @@ def inspect(given: Inputs) -> None:
 
     The check uses some of the samples in --data or, without any, random inputs.
     """
-    given.present(ur.inspect(given.net, samples=given.values).summary())
+    given.present(ur.inspect(given.net, samples=given.values, labels=given.targets).summary())
 
 
 def report(

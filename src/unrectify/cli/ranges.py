@@ -1,11 +1,12 @@
 """``unrectify range``."""
 
 import dataclasses
+import functools
 
 import unrectify as ur
 from unrectify.cli.domain_options import HOW_TO_NAME, NO_DOMAIN, DomainOptions
 from unrectify.cli.inputs import Inputs
-from unrectify.cli.options import NO_SEARCH, Outputs, SearchOptions, Seconds, indices
+from unrectify.cli.options import NO_SEARCH, Outputs, SearchOptions, Seconds
 from unrectify.cli.output import working
 
 _NUMBERS_SHOWN = 100  # In the inputs that come nearest to one end of each output.
@@ -33,13 +34,15 @@ def range_(
             given.net, choice.domain, seconds=seconds, progress=progress, **settings
         )
     if outputs is not None:
-        found = dataclasses.replace(found, outputs=np.array(indices(outputs, "--outputs")))
+        found = dataclasses.replace(found, outputs=np.array(given.loading.chosen))
     summary = found.summary()
     summary.notes += where.box_only_notes(choice)
     if not given.as_json and found.lower_inputs.size > _NUMBERS_SHOWN:
         summary.notes.append("--json also gives the inputs that come nearest to each end.")
     elif not given.as_json:
-        for output, *points in zip(found.outputs, found.lower_inputs, found.upper_inputs):
+        titles = found.names or [f"y{output}" for output in found.outputs]
+        add = functools.partial(summary.add, every_digit=True, names=found.input_names)
+        for title, *points in zip(titles, found.lower_inputs, found.upper_inputs):
             for end, point in zip(("Lowest", "Highest"), points):
-                summary.add(f"{end}{output}", f"{end} y{output} found at", point, every_digit=True)
+                add(f"{end} {title}", f"{end} {title} found at", point)
     given.present(summary)

@@ -9,10 +9,12 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 import unrectify as ur
-from unrectify.cli.domain_options import pick, vector
+from unrectify.cli.domain_options import pick
 from unrectify.cli.inputs import Inputs
 from unrectify.cli.options import NO_SEARCH, Numbers, SearchOptions, indices
 from unrectify.cli.output import working
+from unrectify.cli.vectors import vector
+from unrectify.support.encoding import as_cell
 from unrectify.support.files import replacing
 
 
@@ -35,8 +37,8 @@ def robustness(
 
     Args:
         samples: The samples, which --data may name instead.
-        unit: Divide each input's change by this: a list such as 1,0.5,0, a .npy file, or std or
-            range for the samples' own. An input whose unit is 0 may not move.
+        unit: Divide each input's change by this: a list such as 1,0.5,0 or age=0, a .npy file, or
+            std or range for the samples' own. An input whose unit is 0 may not move.
         lower: The least valid input: one number, a list or a .npy file.
         upper: The largest valid input.
         rows: Study only these samples, such as 0,5,9.
@@ -56,8 +58,8 @@ def robustness(
     given.check_outputs(picture=out, table=table, witnesses=witnesses)
     net, values, labels = given.net, given.values, given.labels
     scale = None if unit is None else _units(unit, given)
-    low = None if lower is None else vector(lower, "--lower", net)
-    high = None if upper is None else vector(upper, "--upper", net)
+    low = None if lower is None else vector(lower, "--lower", net, -math.inf)
+    high = None if upper is None else vector(upper, "--upper", net, math.inf)
     notes: list[str] = []
     if (chosen := indices(rows, "--rows")) is not None:
         values = LazyRows(pick(given.samples, chosen, "--rows"), np.asarray)
@@ -76,7 +78,8 @@ def robustness(
     if table:
         lines = result.table(chosen)
         with replacing(table) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows([[column.key for column in lines.columns], *lines.rows])
+            cells = (map(as_cell, row) for row in lines.rows)
+            csv.writer(file).writerows([[column.key for column in lines.columns], *cells])
         summary.add("table", "Table", str(table))
     if witnesses:
         with replacing(witnesses) as scratch, scratch.open("wb") as array:
@@ -91,7 +94,7 @@ def _units(text: str, given: Inputs) -> Any:
     from unrectify.graph.arrays import finite_rows
 
     if text not in ("std", "range"):
-        return vector(text, "--unit", given.net)
+        return vector(text, "--unit", given.net, 1.0)
     values = finite_rows(given.values[:])
     spread = np.ptp(values, 0)
     return spread if text == "range" else np.where(spread > 0, values.std(0), 0)

@@ -8,6 +8,8 @@ import numpy as np
 
 from unrectify.domains.first_cell import FirstCell
 from unrectify.graph.arrays import as_numbers, check_layout, squeezed
+from unrectify.graph.columns import are_placeholders
+from unrectify.graph.frames import in_input_order, titles_of
 from unrectify.graph.names import Names
 from unrectify.graph.ops import Shape
 from unrectify.numerics.dyadic import Exact, as_exact
@@ -27,6 +29,7 @@ class Domain(ABC):
     layout: Shape
     axis_names: tuple[str, ...]
     defined_by: tuple[str, ...]  # The attributes that, given as arguments, make it again.
+    titles: Names | None = None  # Those of its points' values, where they came from a DataFrame.
     is_bounded = True  # Otherwise it has no unit coordinates, and no first cell.
 
     @property
@@ -69,11 +72,15 @@ class Domain(ABC):
         """The domain shrunk or grown about its centre, to ``factor`` times its width."""
         shift = (1 - factor) * self.first_cell.centre
         low, high = (self.middle + (shift + end) * self.half for end in (-factor, factor))
-        return self.spanning(low, high)
+        return self.spanning(low, high).titled(self.titles)
 
     def window(self, low: np.ndarray, high: np.ndarray) -> Self:
         """A domain of the same shape between the unit coordinates ``low`` and ``high``."""
-        return self.spanning(self.from_unit(low), self.from_unit(high))
+        return self.spanning(self.from_unit(low), self.from_unit(high)).titled(self.titles)
+
+    def titled(self, titles: Names | None) -> Self:
+        self.titles = titles
+        return self
 
     @property
     def dimension(self) -> int:
@@ -160,8 +167,16 @@ class Domain(ABC):
         return f"{type(self).__name__}({self.dimension}-D, input size {self.origin.size:,})"
 
 
+def titles_among(*points: Any) -> Names | None:
+    """The titles of the first point that has some, such as a row of a DataFrame."""
+    found = (titles_of(point) for point in points)
+    return next((tuple(own) for own in found if own and not are_placeholders(own)), None)
+
+
 def read_points(**given: Any) -> tuple[Shape, list[np.ndarray]]:
     """The layout that the named points share, and each as a flat vector."""
+    titles = titles_among(*given.values())
+    given = {name: in_input_order(point, titles) for name, point in given.items()}
     arrays = {n: as_numbers(v, n, DomainError).astype(np.float64) for n, v in given.items()}
     layout = max((squeezed(array.shape) for array in arrays.values()), key=len)
     first = next(iter(arrays))

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from unrectify.domains.base import Domain, read_points
+from unrectify.domains.base import Domain, read_points, titles_among
 from unrectify.graph.arrays import as_numbers
 from unrectify.graph.names import Names
 from unrectify.support.errors import DomainError
@@ -53,6 +53,7 @@ class Box(AxisDomain):
 
     def __init__(self, lower: Any, upper: Any) -> None:
         self.layout, (self.lower, self.upper) = read_points(lower=lower, upper=upper)
+        self.titles = titles_among(lower, upper)
         if (self.lower > self.upper).any():
             axis = int(np.argmax(self.lower > self.upper))
             raise DomainError(

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from unrectify.domains.domain import Domain
+from unrectify.domains.variables import Variables
 from unrectify.graph.arrays import as_numbers
 from unrectify.support.errors import DomainError
 
@@ -47,7 +48,10 @@ class Clause:
         )
 
     def __str__(self) -> str:
-        rows = [self._row_text(row) for row in range(min(len(self.offset), _ROWS_SHOWN))]
+        return self.text(Variables())
+
+    def text(self, variables: Variables) -> str:
+        rows = [self._row_text(row, variables) for row in range(len(self.offset[:_ROWS_SHOWN]))]
         if (rest := len(self.offset) - len(rows)) > 0:
             rows.append(f"{rest:,} more")
         return " and ".join(rows) or "every input"
@@ -55,13 +59,13 @@ class Clause:
     def __repr__(self) -> str:
         return f"Clause({self})"
 
-    def _row_text(self, row: int) -> str:
+    def _row_text(self, row: int, variables: Variables) -> str:
         """Terms stand on the side where they are positive, and the first variable on the left."""
         parts = {"y": self.matrix} | ({} if self.inputs is None else {"x": self.inputs})
         terms = [
-            (factors[row, index], f"{letter}{index}")
+            (factors[row, index], variables.written(letter, index))
             for letter, factors in parts.items()
-            for index in np.flatnonzero(factors[row])
+            for index in np.flatnonzero(factors[row]).tolist()
         ]
         sign = -1 if terms and terms[0][0] < 0 else 1
         left = _sum_text([(sign * factor, name) for factor, name in terms if sign * factor > 0])
@@ -90,9 +94,11 @@ class Trend:
             raise DomainError(f"A trend's sign cannot be {self.sign!r:.40}.", remedy=remedy)
 
     def __str__(self) -> str:
-        return (
-            f"y{self.output} never {'falls' if self.sign > 0 else 'rises'} as x{self.input} grows"
-        )
+        return self.text(Variables())
+
+    def text(self, variables: Variables) -> str:
+        output, cause = variables.written("y", self.output), variables.written("x", self.input)
+        return f"{output} never {'falls' if self.sign > 0 else 'rises'} as {cause} grows"
 
 
 @dataclass(frozen=True, eq=False)

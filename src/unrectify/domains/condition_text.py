@@ -7,9 +7,10 @@ from typing import Any
 from unrectify.domains.cases import Clause
 from unrectify.domains.formulas import Expander
 from unrectify.domains.inequalities import Assembler
+from unrectify.domains.variables import NUMBERED, Variables, place_of
+from unrectify.graph.network import Network
 from unrectify.support.errors import DomainError
 
-_VARIABLE = re.compile(r"([xy])_?([0-9]+)|([xy])\[([0-9]+)\]", re.IGNORECASE)
 _OPERATORS: dict[type, str] = {
     ast.And: "and",
     ast.Or: "or",
@@ -27,35 +28,41 @@ _OPERATORS: dict[type, str] = {
     ast.Eq: "=",
     ast.NotEq: "!=",
 }
-_REMEDY = "Compare sums of inputs x0, x1, … and outputs y0, y1, …, as in 'y0 <= 2*y1 + 1'."
 
 
-def clauses_of(text: str, inputs: int, outputs: int, holds: bool) -> tuple[list[Clause], list[str]]:
+def clauses_of(text: str, net: Network, holds: bool) -> tuple[list[Clause], list[str]]:
     """The clauses where a condition ``holds`` or fails, and notes on rounding. No code is run."""
+    variables, sizes = Variables.of(net), {"x": net.input_size, "y": net.output_size}
 
     def number_of(name: str) -> int:
-        if not (found := _VARIABLE.fullmatch(name)):
+        if not (found := NUMBERED.fullmatch(name)):
             raise ValueError(f"{name} is no variable")
-        letter, digits = filter(None, found.groups())
-        start, count = (0, inputs) if letter in "xX" else (inputs, outputs)
-        if int(digits) >= count:
-            raise ValueError(f"there is no {name}, since the last is {letter}{count - 1}")
-        return start + int(digits)
+        letter, index = place_of(found)
+        if index >= sizes[letter]:
+            raise ValueError(f"there is no {name}, since the last is {letter}{sizes[letter] - 1}")
+        return index if letter == "x" else net.input_size + index
+
+    def refusal(fault: str) -> DomainError:
+        example = variables.with_names("y0 <= 2*x0 + 1")
+        quotes = " A name with other signs than letters needs quotes." if variables else ""
+        remedy = f"Compare sums of inputs and outputs, by name or as x0, y0 and so on: {example}"
+        return DomainError(fault, remedy=f"{remedy}.{quotes}")
 
     if not isinstance(text, str):
-        raise DomainError(f"A {type(text).__name__} is no condition.", remedy=_REMEDY)
-    assembler = Assembler(inputs, outputs)
+        raise refusal(f"A {type(text).__name__} is no condition.")
+    assembler, code = Assembler(net.input_size, net.output_size), None
     try:
-        code = " ".join(text.replace("≤", "<=").replace("≥", ">=").replace("−", "-").split())
+        code = variables.with_numbers(text, sizes)
+        code = " ".join(code.replace("≤", "<=").replace("≥", ">=").replace("−", "-").split())
         code = re.sub("(?<![<>=!])=(?!=)", "==", code)
         formula = _prefix_form(ast.parse(code, mode="eval").body)
         clauses = [*map(assembler.clause, Expander(number_of).choices(formula, holds=holds))]
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        reason = error.msg if isinstance(error, SyntaxError) else error
-        cause = f"The condition {text!r:.80} cannot be read: {reason}."
-        raise DomainError(cause, remedy=_REMEDY) from error
+        reason = error.msg if isinstance(error, SyntaxError) else str(error)
+        reason = reason if code is None else variables.with_names(reason)
+        raise refusal(f"The condition {text!r:.80} cannot be read: {reason}.") from error
     if not clauses:
-        raise DomainError(f"The condition {text!r:.80} is always true.", remedy=_REMEDY)
+        raise refusal(f"The condition {text!r:.80} is always true.")
     return clauses, list(assembler.notes)
 
 

@@ -11,6 +11,8 @@ from unrectify.domains.polytope import unbounded_error
 from unrectify.domains.slices import Segment as Segment
 from unrectify.domains.slices import Slice as Slice
 from unrectify.graph.arrays import check_layout
+from unrectify.graph.columns import find_columns
+from unrectify.graph.names import some_names
 from unrectify.graph.network import Network, check_network
 from unrectify.support.errors import DomainError
 
@@ -23,6 +25,13 @@ def check_domain(net: Network, domain: Domain, *, may_be_unbounded: bool = False
     if not isinstance(domain, Domain):
         remedy = "Give a Segment, Slice, Box or Polytope."
         raise DomainError(f"A {type(domain).__name__} is no domain.", remedy=remedy)
+    names, titles = net.input_names, domain.titles
+    if names and titles and find_columns(names, titles) != [*range(len(titles))]:
+        raise DomainError(
+            f"The domain's points have the columns {some_names(titles)}, but the network's inputs "
+            f"are {some_names(names)}.",
+            remedy="Make it from those columns in that order, or from arrays.",
+        )
     check_layout(domain.layout or (1,), net.input_shape, DomainError)
     if not (domain.is_bounded or may_be_unbounded):
         raise unbounded_error(domain)

@@ -1,5 +1,6 @@
 """What a network must do on some domains."""
 
+import copy
 import dataclasses
 import math
 from collections.abc import Iterable, Sequence
@@ -15,7 +16,9 @@ from unrectify.domains.cases import Trend as Trend
 from unrectify.domains.condition_text import clauses_of
 from unrectify.domains.declaration import Declaration
 from unrectify.domains.domain import Domain, Point, check_domain
+from unrectify.domains.variables import Variables
 from unrectify.graph.decisions.decision import Name, required
+from unrectify.graph.frames import in_input_order
 from unrectify.graph.network import Network, check_network
 from unrectify.support.errors import DomainError
 from unrectify.support.spelling import either, option
@@ -32,13 +35,15 @@ class Property(Presentable):
     domain with its own clauses and trends, and ``a & b`` is the property that both hold.
 
     ``scope`` names the inputs that it is about, for results to quote. ``notes`` say where it
-    differs from what was written, and ``declaration`` is set if it comes from a file.
+    differs from what was written, and ``declaration`` is set if it comes from a file. ``variables``
+    has the names in which it is shown.
     """
 
     cases: tuple[Case, ...]
     scope: str
     notes: tuple[str, ...]
     declaration: Declaration | None
+    variables: Variables
 
     def __init__(
         self,
@@ -69,6 +74,7 @@ class Property(Presentable):
             scope=scope or _scope_of(cases),
             notes=tuple(dict.fromkeys(notes)),
             declaration=declaration,
+            variables=Variables(),
         )
         return prop
 
@@ -76,12 +82,13 @@ class Property(Presentable):
     def requires(cls, net: Network, domain: Any, condition: str) -> Self:
         """On ``domain``, ``net`` meets a linear ``condition``, such as ``"y0 > y1 + 0.5*x2"``.
 
-        The inputs are x0, x1, … and the outputs y0, y1, …. Comparisons may be chained, and joined
-        by ``and``, ``or`` and ``not``.
+        Inputs and outputs go by their names, or by x0, x1, … and y0, y1, …. Comparisons may be
+        chained, and joined by ``and``, ``or`` and ``not``.
         """
         domains = _domains(domain, net)
-        clauses, notes = clauses_of(condition, net.input_size, net.output_size, holds=False)
-        return cls.of_cases([Case(one, tuple(clauses)) for one in domains], notes=notes)
+        clauses, notes = clauses_of(condition, net, holds=False)
+        cases = [Case(one, tuple(clauses)) for one in domains]
+        return cls.of_cases(cases, notes=notes).in_terms_of(net)
 
     @classmethod
     def bounds(
@@ -92,7 +99,8 @@ class Property(Presentable):
         Each is one number for all outputs, or one for each. An infinite end is free.
         """
         domains = _domains(domain, net)
-        return cls(domains, requirements.outside_of(lower, upper, net.output_size))
+        low, high = (in_input_order(end, net.output_names, "output") for end in (lower, upper))
+        return cls(domains, requirements.outside_of(low, high, net.output_size)).in_terms_of(net)
 
     @classmethod
     def keeps_class(cls, net: Network, domain: Any, label: Name | None = None) -> Self:
@@ -112,7 +120,7 @@ class Property(Presentable):
         notes = list(decision.notes)
         if label is None and len(losses) == 1:
             notes.append(f"The class to keep is {decision.name_of(numbers[0])}, as at the centre.")
-        return cls.of_cases(cases, notes=notes)
+        return cls.of_cases(cases, notes=notes).in_terms_of(net)
 
     @classmethod
     def rises(cls, domain: Any, output: int, input: int) -> Self:
@@ -133,7 +141,15 @@ class Property(Presentable):
                 case = Case(case.domain, known.unsafe + case.unsafe, known.trends + case.trends)
             by_domain[case.domain] = case
         declaration = self.declaration or other.declaration
-        return Property.of_cases(by_domain.values(), None, self.notes + other.notes, declaration)
+        both = Property.of_cases(by_domain.values(), None, self.notes + other.notes, declaration)
+        vars(both)["variables"] = self.variables or other.variables
+        return both
+
+    def in_terms_of(self, net: Network) -> Self:
+        """The same property, shown with the names of the inputs and outputs of ``net``."""
+        prop = copy.copy(self)
+        vars(prop)["variables"] = Variables.of(net)
+        return prop
 
     @property
     def box(self) -> Any:
@@ -196,7 +212,8 @@ class Property(Presentable):
         if self.declaration:
             is_only_a_box = bool(self.cases) and not any(case.unsafe for case in self.cases)
             self.declaration.check_fits(net, with_outputs=not is_only_a_box)
-        for domain in {case.domain.layout: case.domain for case in self.cases}.values():
+        kinds = {(case.domain.layout, case.domain.titles): case.domain for case in self.cases}
+        for domain in kinds.values():
             check_domain(net, domain, may_be_unbounded=True)
         for count in _output_counts(self.cases) - {net.output_size}:
             raise DomainError(
@@ -224,7 +241,9 @@ class Property(Presentable):
         summary.add("domain", "Domain", only or self.scope.removeprefix("its "))
         summary.add("conditions", "Conditions", len(lines))
         columns = [Field("case", "Case"), Field("kind", "Kind"), Field("condition", "Condition")]
-        rows = [(number, kind, str(part)) for number, kind, part in lines[:_LINES_SHOWN]]
+        rows = [
+            (case, kind, part.text(self.variables)) for case, kind, part in lines[:_LINES_SHOWN]
+        ]
         start = 1 if only else 0
         summary.tables.append(Table("shown", columns[start:], [row[start:] for row in rows]))
         if len(lines) > len(rows):
@@ -244,7 +263,7 @@ def _domains(given: Any, net: Network | None = None) -> list[Domain]:
     elif isinstance(given, list | tuple) and all(isinstance(one, Domain) for one in given):
         domains = list(given)
     elif isinstance(given, Sequence | float | int) or hasattr(given, "shape"):
-        domains = [Point(given)]
+        domains = [Point(in_input_order(given, net.input_names) if net else given)]
     else:
         domains = []
     if not domains:

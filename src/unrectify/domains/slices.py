@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from unrectify.domains.base import Domain, read_points
+from unrectify.domains.base import Domain, read_points, titles_among
 from unrectify.graph.ops import Shape
 from unrectify.numerics.dyadic import Exact, as_exact
 from unrectify.support.errors import DomainError
@@ -30,6 +30,7 @@ class Segment(Domain):
 
     def __init__(self, a: Any, b: Any) -> None:
         self.layout, (self.a, self.b) = read_points(a=a, b=b)
+        self.titles = titles_among(a, b)
         if (self.a == self.b).all():
             raise DomainError("The two ends of the segment coincide. Give two different points.")
         self.origin, self.low, self.high = self.a, np.zeros(1), np.ones(1)
@@ -58,6 +59,7 @@ class Slice(Domain):
 
     def __init__(self, origin: Any, u: Any, v: Any, w: Any = None) -> None:
         self.layout, (self.origin, *directions) = _read(origin=origin, u=u, v=v, w=w)
+        self.titles = titles_among(origin, u, v, w)
         dimension = len(directions)
         _orthonormal(np.stack(directions), _DEPENDENT)
         self.u, self.v, self.w = (*directions, None)[:3]
@@ -77,7 +79,8 @@ class Slice(Domain):
         spots = moves @ axes.T
         middle = (spots.min(0) + spots.max(0)) / 2
         radius = (1 + margin) * np.ptp(spots, axis=0).max() / 2
-        return cls((points[0] + middle @ axes).reshape(layout), *(radius * axes))
+        origin = (points[0] + middle @ axes).reshape(layout)
+        return cls(origin, *(radius * axes)).titled(titles_among(a, b, c, d))
 
     @classmethod
     def around(cls, a: Any, b: Any, c: Any, radius: float, *, d: Any = None) -> Self:
@@ -89,7 +92,7 @@ class Slice(Domain):
             raise DomainError(f"The radius is {radius}. Give a positive one.")
         layout, (centre, *others) = _read(a=a, b=b, c=c, d=d)
         axes = _orthonormal(np.stack(others) - centre, _FLAT_POINTS)
-        return cls(centre.reshape(layout), *(radius * axes))
+        return cls(centre.reshape(layout), *(radius * axes)).titled(titles_among(a, b, c, d))
 
     @property
     def directions(self) -> np.ndarray:

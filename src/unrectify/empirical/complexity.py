@@ -66,7 +66,7 @@ def local_complexity(
     if not 0 < radius < np.inf:
         raise DomainError(f"The radius is {radius}. Give a positive one.")
     net = net.to("cpu")
-    points = finite_rows(as_samples(samples, None, net.input_shape)[0][:])
+    points = finite_rows(as_samples(samples, None, net.input_shape, net.input_names)[0][:])
     random = np.random.default_rng(0)
     is_whole_box = net.input_size <= MAX_DIMENSION
     corners = radius * random.choice([-1.0, 1.0], (min(_CORNERS, net.batch_size), net.input_size))

@@ -8,7 +8,7 @@ import onnx
 from onnx import helper
 
 from unrectify.formats.onnx_emitters import Emitter, piecewise_form
-from unrectify.formats.onnx_metadata import record_decision
+from unrectify.formats.onnx_metadata import record_decision, record_names
 from unrectify.graph import ops
 from unrectify.graph.draft import Draft, Value, derive
 from unrectify.graph.network import Network, Node, Port, check_network
@@ -30,7 +30,7 @@ def save(
 
     Inputs and outputs keep the source's precision and no weight is rounded: a node whose weights
     need more digits is computed in a wider type. An explicit ``precision`` rounds them all to it.
-    The decision goes into the file's metadata, where ``load`` finds it.
+    The decision and the names go into the file's metadata, where ``load`` finds them.
     """
     check_network(net)
     if precision not in (None, *_TYPES):
@@ -38,6 +38,7 @@ def save(
     writable_file(path, ONNX)
     model = _Exporter(net.to("cpu"), precision).model()
     record_decision(model, net)
+    record_names(model, net)
     size = sum(len(weight.raw_data) for weight in model.graph.initializer)
     if size > 0.99 * onnx.checker.MAXIMUM_PROTOBUF:  # The rest is for the nodes.
         remedy = "Save with a lower precision."

@@ -1,5 +1,6 @@
-"""A network's decision in the metadata of the ONNX file that it is saved to."""
+"""A network's decision and names in the metadata of the ONNX file that it is saved to."""
 
+import dataclasses
 import json
 
 import onnx
@@ -9,6 +10,7 @@ from unrectify.graph.network import Network
 from unrectify.support.errors import ModelError
 
 KEY, VERSION = "unrectify.decision", 1
+NAMES_KEY = "unrectify.names"
 
 
 def record_decision(model: onnx.ModelProto, net: Network) -> None:
@@ -35,3 +37,37 @@ def recorded_decision(model: onnx.ModelProto, net: Network) -> Decision | None:
     if outputs != [[port.name, port.size] for port in net.output_ports]:
         raise ModelError("The record is for other outputs.", remedy="Save the network again.")
     return restore_decision(description, net.output_size)
+
+
+def record_names(model: onnx.ModelProto, net: Network) -> None:
+    """Each side's names go with its ports, to tell when an editor has changed those."""
+    if not (net.input_names or net.output_names):
+        return
+    record: dict[str, object] = {"version": VERSION}
+    for side, values, ports, names in (
+        ("inputs", model.graph.input, net.input_ports, net.input_names),
+        ("outputs", model.graph.output, net.output_ports, net.output_names),
+    ):
+        listed = [[value.name, port.size] for value, port in zip(values, ports)]
+        record[side] = {"ports": listed, "names": names}
+    model.metadata_props.add(key=NAMES_KEY, value=json.dumps(record, separators=(",", ":")))
+
+
+def with_recorded_names(net: Network, model: onnx.ModelProto) -> Network:
+    """With the names that ``record_names`` wrote, or with a note on why they were left out."""
+    texts = [entry.value for entry in model.metadata_props if entry.key == NAMES_KEY]
+    for side, ports in (("inputs", net.input_ports), ("outputs", net.output_ports)) * bool(texts):
+        try:
+            record = json.loads(texts[0])
+            if record["version"] != VERSION:
+                fault = "is of a version that is not known"
+            elif record[side]["ports"] != [[port.name, port.size] for port in ports]:
+                fault = f"is for other {side}"
+            else:
+                net = net.with_names(**{side: record[side]["names"] or ()})
+                continue
+        except (ValueError, TypeError, KeyError, RecursionError, ModelError):
+            fault = "is damaged"
+        note = f"The names of the {side} were left out: the file's record of them {fault}."
+        net = dataclasses.replace(net, notes=(*net.notes, note))
+    return net

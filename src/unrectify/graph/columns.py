@@ -49,8 +49,10 @@ def find_columns(names: Sequence[str], titles: Sequence[str]) -> list[int | None
     return [found.get(index) for index in range(len(names))]
 
 
-def match_columns(names: Sequence[str], titles: Sequence[str], remedy: str) -> list[int]:
-    """The position of each input's column. One error lists those that are missing."""
+def match_columns(
+    names: Sequence[str], titles: Sequence[str], remedy: str, side: str = "input"
+) -> list[int]:
+    """The position of each name's column. One error lists those that are missing."""
     found = find_columns(names, titles)
     if missing := [name for name, position in zip(names, found) if position is None]:
         taken = set(found)
@@ -59,7 +61,7 @@ def match_columns(names: Sequence[str], titles: Sequence[str], remedy: str) -> l
         guesses = ", ".join(f"{near!r:.80} for {name!r:.80}" for name, near in pairs if near)
         others = f" Its other columns are {some_names(spare)}." if spare else ""
         raise DataError(
-            f"The table has no column for the input{'s' * (len(missing) > 1)} "
+            f"The table has no column for the {side}{'s' * (len(missing) > 1)} "
             f"{some_names(missing)}.{f' Did you mean {guesses}?' if guesses else others}",
             remedy=remedy,
         )

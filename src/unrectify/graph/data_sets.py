@@ -42,7 +42,8 @@ def data_set(net: Network, samples: Any, labels: Any = None) -> DataSet:
     titles, notes = frames.titles_of(samples), []
     names = samples.names if isinstance(samples, LazyRows) else None
     used = frames.input_positions(samples, net.input_names)
-    if titles is not None and (used or frames.is_frame(samples)):
+    is_row = hasattr(samples, "iloc") and len(titles or ()) == net.input_size > 1
+    if titles is not None and (used or is_row or frames.is_frame(samples)):
         if taken := _label_columns(samples, titles, labels):
             labels = frames.columns_at(samples, taken)
         others = [position for position in range(len(titles)) if position not in taken]

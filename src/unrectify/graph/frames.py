@@ -9,8 +9,6 @@ import numpy as np
 from unrectify.graph.columns import are_placeholders, find_columns, match_columns
 from unrectify.support.errors import DataError
 
-_REMEDY = "Add or rename it, or pass an array with the inputs in their order."
-
 
 def is_frame(values: Any) -> bool:
     return hasattr(values, "columns") and hasattr(values, "to_numpy")
@@ -25,19 +23,21 @@ def titles_of(values: Any) -> list[str] | None:
     return None
 
 
-def input_positions(values: Any, names: Sequence[str] | None) -> list[int] | None:
+def input_positions(
+    values: Any, names: Sequence[str] | None, side: str = "input"
+) -> list[int] | None:
     """Where the inputs with these ``names`` are among the titles, or None to take all in order."""
     if not names or (titles := titles_of(values)) is None:
         return None
     is_column = len(names) == 1 and hasattr(values, "iloc") and not is_frame(values)
     if (is_column or are_placeholders(titles)) and set(find_columns(names, titles)) == {None}:
         return None
-    return match_columns(names, titles, _REMEDY)
+    return match_columns(names, titles, f"Add or rename it, or pass an array of the {side}s.", side)
 
 
-def in_input_order(values: Any, names: Sequence[str] | None) -> Any:
+def in_input_order(values: Any, names: Sequence[str] | None, side: str = "input") -> Any:
     """Titled ``values`` as an array with the inputs of these ``names``. Others stay as they are."""
-    if (positions := input_positions(values, names)) is not None:
+    if (positions := input_positions(values, names, side)) is not None:
         return numbers_at(values, positions)
     return numbers_at(values, range(len(values.columns))) if is_frame(values) else values
 

@@ -2,12 +2,15 @@
 
 import dataclasses
 import math
-from collections.abc import Container
+from collections.abc import Container, Iterator, Mapping
+
+import numpy as np
 
 from unrectify.graph import ops
 from unrectify.graph.decisions.decision import Decision
 from unrectify.graph.decisions.pullback import pulled_back
-from unrectify.graph.decisions.tails import keeps_order, mixes_nothing
+from unrectify.graph.decisions.tails import Trail, keeps_order, mixes_nothing, trails
+from unrectify.graph.names import Names, distinct
 from unrectify.graph.network import Network, Node
 from unrectify.graph.subgraphs import subgraph
 from unrectify.support.errors import NotPiecewiseLinearError
@@ -52,6 +55,14 @@ def scores_of(net: Network) -> Network:
     """The network without its output activation, whatever comes before it."""
     tail = tail_of(net)
     return _without(net, tail) if tail else net
+
+
+def score_places(net: Network) -> np.ndarray:
+    """For each output, the one of ``scores_of`` that it comes from, or -1 if it is a constant."""
+    places = np.full(net.output_size, -1)
+    for trail, own in _trails(net, _read_by(net, tail_of(net))):
+        places[trail.members] = own
+    return places
 
 
 def deciding_nodes(net: Network) -> tuple[list[int], Decision | None]:
@@ -122,4 +133,28 @@ def _without(net: Network, tail: Container[int]) -> Network:
     """The values that the tail reads, with the decision stated on them."""
     starts = _read_by(net, tail)
     decision = pulled_back(net.nodes, net.decision, starts)
-    return dataclasses.replace(subgraph(net, list(starts)), decision=decision)
+    part = subgraph(net, list(starts))
+    names = _score_names(net, starts, part.output_size)
+    return dataclasses.replace(part, decision=decision, output_names=names)
+
+
+def _trails(net: Network, starts: Mapping[int, int]) -> Iterator[tuple[Trail, np.ndarray]]:
+    """The ways back from the outputs, each with the places of the scores that it ends at."""
+    for trail in trails(net.nodes, range(net.output_size), lambda node: node.index not in starts):
+        if trail.source is not None:
+            yield trail, starts[trail.source] + trail.positions
+
+
+def _score_names(net: Network, starts: Mapping[int, int], count: int) -> Names | None:
+    """A score is named after the last output that comes from it, as p is in 1 - p and p."""
+    if net.output_names is None:
+        return None
+    named = []
+    for trail, places in _trails(net, starts):
+        steps = [node.op for node, _ in trail.passed]
+        changing = [op for op in steps if keeps_order(op) or isinstance(op, ops.Scale)]
+        curves = [op.label for op in changing if keeps_order(op)] or ["scaling"]
+        ending = f" before {curves[-1]}" if changing else ""
+        named += [(output, at, ending) for output, at in zip(trail.members, places.tolist())]
+    names = {at: net.output_names[output] + ending for output, at, ending in sorted(named)}
+    return distinct(names.get(at, f"y{at}") for at in range(count))

@@ -8,7 +8,7 @@ import numpy as np
 from unrectify.graph.draft import Draft, derive
 from unrectify.graph.network import Network, Port
 from unrectify.graph.pruning import has_unread_curves
-from unrectify.graph.selection import with_outputs
+from unrectify.graph.selection import Outputs, with_outputs
 from unrectify.graph.structure import level_nodes
 from unrectify.support.errors import ModelError
 
@@ -17,12 +17,12 @@ def subgraph(
     net: Network,
     nodes: str | int | Sequence[str | int] = -1,
     *,
-    outputs: int | Sequence[int] | None = None,
+    outputs: Outputs = None,
 ) -> Network:
     """The part of ``net`` that computes ``nodes``, given by name or index and laid end to end.
 
-    ``outputs`` keeps only some of their flat values, by number. Only the output node keeps the
-    network's decision, if all outputs that compete are kept: an inner node has no classes.
+    ``outputs`` keeps only some of their flat values, by number or name. Only the output node keeps
+    the network's decision, if all outputs that compete are kept: an inner node has no classes.
     """
     keys = nodes if isinstance(nodes, list | tuple) else [nodes]
     ends = [net.node(key).index for key in keys]  # type: ignore[arg-type]
@@ -35,8 +35,10 @@ def subgraph(
 
 
 def chosen_part(net: Network, chosen: list[str] | list[int]) -> Network:
-    """The part that computes some named nodes, or some numbered outputs."""
-    if any(isinstance(key, str) for key in chosen):
+    """The part that computes some named nodes, or some named or numbered outputs."""
+    nodes = {*net.tensors, *(node.name for node in net.nodes)}
+    are_outputs = nodes.isdisjoint(chosen) and set(net.output_titles or ()).issuperset(chosen)
+    if any(isinstance(key, str) for key in chosen) and not are_outputs:
         return subgraph(net, chosen)
     return with_outputs(net, np.array(chosen))
 

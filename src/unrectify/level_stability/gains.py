@@ -28,7 +28,7 @@ def level_gains(net: Network, samples: Any) -> np.ndarray:
     Pairs are taken block by block, so memory does not grow with the number of samples.
     """
     check_network(net)
-    rows, _ = as_samples(samples, None, net.input_shape)
+    rows, _ = as_samples(samples, None, net.input_shape, net.input_names)
     members = level_nodes(net)
     wanted = {index for level in members for index in level}
     width = sum(net.nodes[index].size for index in wanted)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from unrectify.graph.names import Names
 from unrectify.support.summary import Presentable, Status, Summary
 
 EXACT_GAP = 1e-6
@@ -28,6 +29,7 @@ class Bracket(Presentable):
     is_global: bool
     obstacle: str | None = None
     notes: tuple[str, ...] = ()
+    input_names: Names | None = None
 
     @property
     def exact(self) -> bool:
@@ -48,8 +50,11 @@ class Bracket(Presentable):
         summary.add("paper", "Bound of Hwang and Tung, by levels", self.paper, Status.PROVEN, +1)
         is_listed = self.witness[0].size <= _LISTED_INPUTS
         if is_listed:
-            summary.add("witness_from", "From the input", self.witness[0], every_digit=True)
-            summary.add("witness_to", "To the input", self.witness[1], every_digit=True)
+            for end, point in zip(("from", "to"), self.witness):
+                label = f"{end.capitalize()} the input"
+                summary.add(
+                    f"witness_{end}", label, point, every_digit=True, names=self.input_names
+                )
         summary.details = {
             "exact": self.exact,
             "is_global": self.is_global,
@@ -57,6 +62,7 @@ class Bracket(Presentable):
             "obstacle": self.obstacle,
             "witness": self.witness,
         }
+        summary.name(self.input_names)
         summary.notes = list(self.notes)
         if not is_listed:
             summary.notes.append("The two inputs are too long to list. They are `witness` in JSON.")

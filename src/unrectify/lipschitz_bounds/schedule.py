@@ -231,4 +231,5 @@ def _bracket(task: Task) -> Bracket:
         task.domain is None,
         obstacle.name if obstacle else None,
         tuple(notes),
+        task.net.input_names,
     )

@@ -11,6 +11,8 @@ import torch
 
 from unrectify.domains.domain import Domain
 from unrectify.graph.arrays import as_numbers
+from unrectify.graph.frames import in_input_order
+from unrectify.graph.names import Names
 from unrectify.propagation.patterns import States, states_at
 from unrectify.regions import comparisons, ranges
 from unrectify.regions.arrays import RegionArrays
@@ -98,7 +100,9 @@ class Partition(RegionArrays, Presentable):
         return self.domain.from_unit(unit)[:, 0], maps[..., 0] * unit + maps[..., 1]
 
     def _as_rows(self, coordinates: Any) -> np.ndarray:
-        points = as_numbers(coordinates, "Coordinates", DomainError)
+        names = self.network.input_names
+        axes = self.domain.named_axes(names) if names else None
+        points = as_numbers(in_input_order(coordinates, axes), "Coordinates", DomainError)
         dimension = self.domain.dimension
         if dimension > 1 and points.shape[-1:] != (dimension,):
             raise DomainError(
@@ -181,7 +185,7 @@ class Partition(RegionArrays, Presentable):
 
     def summary(self) -> Summary:
         summary = Summary("Linear regions", notes=list(self.notes))
-        summary.add("domain", "Domain", repr(self.domain))
+        add_domain(summary, self.domain, self.network.input_names)
         add_volume(summary, self.domain, self.domain.volume)
         summary.add("regions", "Regions", len(self), Status.EXACT)
         summary.add("distinct_maps", "Distinct affine maps", self.distinct_maps, Status.EXACT)
@@ -195,7 +199,7 @@ class Partition(RegionArrays, Presentable):
         rows: list[list[Any]] = [[i, *ends] for i, ends in enumerate(zip(reach.lower, reach.upper))]
         shares = np.zeros(len(rows))
         if decision:
-            summary.add("decision", "Decision", decision.rule)
+            summary.add("decision", "Decision", decision.rule_with(self.network.output_names))
             summary.details["class_shares"] = self.class_shares
             summary.notes += decision.notes
             columns += [Field("class", "Class"), Field("share", "Its share", Status.EXACT)]
@@ -209,8 +213,17 @@ class Partition(RegionArrays, Presentable):
         if len(rows) > _OUTPUTS_SHOWN:
             rows = [rows[i] for i in np.sort(np.lexsort((reach.upper, shares))[-_OUTPUTS_SHOWN:])]
             summary.notes.append(f"The table has the leading {_OUTPUTS_SHOWN} outputs.")
-        summary.tables.append(Table("outputs", columns, rows))
+        table = Table("outputs", columns, rows)
+        summary.tables.append(table.with_names("output", self.network.output_names))
         return summary
+
+
+def add_domain(summary: Summary, domain: Domain, input_names: Names | None) -> None:
+    """The domain and, where its axes are inputs with names, those."""
+    summary.add("domain", "Domain", repr(domain))
+    summary.name(input_names)
+    if (axes := domain.named_axes(input_names)) != domain.axis_names:
+        summary.add("coordinate_names", "Its axes", axes)
 
 
 def add_volume(summary: Summary, domain: Domain, volume: float) -> None:

@@ -1,7 +1,7 @@
 """The affine piece at one input."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,7 +15,7 @@ from unrectify.graph import ops
 from unrectify.graph.arrays import as_point, as_tensor
 from unrectify.graph.network import Network, Node, check_network
 from unrectify.graph.ops import flat
-from unrectify.graph.selection import output_indices
+from unrectify.graph.selection import Outputs, output_indices
 from unrectify.propagation.patterns import EVALUATED, frozen_rules, states_at
 from unrectify.propagation.walkers import Rules, forward
 from unrectify.support.errors import LimitError, NotPiecewiseLinearError
@@ -85,7 +85,8 @@ class Piece(Presentable):
         rows = zip(shown, values, values - matrix @ self.x, np.linalg.norm(matrix, axis=1))
         labels = {"value": "Value", "offset": "Offset", "slope": "Length of the gradient"}
         columns = [Field("output", "Output"), *(Field(*f, Status.EXACT) for f in labels.items())]
-        summary.tables.append(Table("outputs", columns, list(rows)))
+        table = Table("outputs", columns, list(rows))
+        summary.tables.append(table.with_names("output", self.network.output_titles))
         if len(shown) < len(self.outputs):
             summary.notes.append(f"Only the first {len(shown)} outputs are shown.")
         return summary
@@ -260,10 +261,10 @@ def _irredundant(matrix: np.ndarray, slack: np.ndarray) -> np.ndarray:
 
 
 @in_plain_torch
-def piece_at(net: Network, x: Any, outputs: Sequence[int] | int | None = None) -> Piece:
+def piece_at(net: Network, x: Any, outputs: Outputs = None) -> Piece:
     """The affine map, and the region, of ``net`` at the input ``x``.
 
-    ``outputs`` picks flat output indices. By default the map has them all.
+    ``outputs`` picks flat outputs, by number or name. By default the map has them all.
     """
     check_network(net)
-    return Piece(net, as_point(x, net.input_shape), output_indices(net, outputs))
+    return Piece(net, as_point(x, net.input_shape, net.input_names), output_indices(net, outputs))

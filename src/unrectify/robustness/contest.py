@@ -11,7 +11,7 @@ import torch
 from unrectify.domains.properties import Clause
 from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
-from unrectify.graph.decisions.decision import Decision, required
+from unrectify.graph.decisions.decision import Decision, how_to_decide
 from unrectify.graph.decisions.tails import mixes_nothing, trails
 from unrectify.graph.draft import Draft, Value, derive
 from unrectify.graph.network import Network, Node
@@ -20,6 +20,8 @@ from unrectify.numerics.rounding import TINY, gamma
 from unrectify.propagation.point_bounds import bounds_at
 from unrectify.regions.proofs import rational
 from unrectify.support.budget import Budget, BudgetSpentError
+from unrectify.support.errors import ModelError
+from unrectify.support.spelling import either
 
 STRONGEST = -1  # As a rival: whichever other class has the largest score.
 _LEAD_ERROR = 1e-4  # The share of a lead that may be lost to its rounding.
@@ -40,11 +42,18 @@ class Contest:
     is_squashed: bool
 
     @classmethod
-    def of(cls, net: Network, what: str) -> "Contest":
-        required(net.decision, what)
+    def of(cls, net: Network) -> "Contest":
+        if net.decision is None:
+            bounds = either("lipschitz or output_range", "`unrectify lipschitz` or `range`")
+            raise ModelError(
+                "The network makes no decision that a change of its input could overturn.",
+                remedy=f"For a regressor, {bounds} bounds how far the outputs move. "
+                f"{how_to_decide()}",
+            )
         whole = net.to("cpu")
         part = deciding_part(whole)
-        decision = required(part.decision, what)
+        decision = part.decision
+        assert decision is not None
 
         def outputs(draft: Draft, values: list[Value]) -> list[Value]:
             source, places = _source(part, decision)

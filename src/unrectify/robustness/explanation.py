@@ -1,34 +1,30 @@
-"""All that can be said at one input: its piece, and a certified radius."""
+"""All that can be said at one input: its piece, its logit's linear model, and a radius."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from unrectify.graph.arrays import as_point
-from unrectify.graph.decisions.decision import NO_CLASSES, Decision, Name, required
-from unrectify.graph.network import Network, check_network
-from unrectify.graph.scores import deciding_part
+from unrectify.graph.data_sets import data_set
+from unrectify.graph.decisions.decision import Decision, Name
+from unrectify.graph.network import Network
+from unrectify.graph.selection import Outputs
 from unrectify.regions.piece import Boundary, Piece, piece_at
+from unrectify.robustness.local_models import ALL_OUTPUTS, LocalModels, local_models
 from unrectify.robustness.nearest import certified_radius
 from unrectify.support.budget import Budget
 from unrectify.support.errors import NotPiecewiseLinearError
 from unrectify.support.summary import Field, Presentable, Status, Summary, Table
 from unrectify.support.torch_modes import in_plain_torch
 
-_ALL_OUTPUTS = 16
 _CONTRIBUTIONS_SHOWN = 8
-
-
-def _class_at(net: Network, point: np.ndarray) -> int:
-    return int(required(net.decision, "class").classes_of(net(point[None]))[0])
 
 
 @dataclass(frozen=True, eq=False)
 class Explanation(Presentable):
-    """``boundary`` is None where smooth operations make the region curved.
+    """``piece`` maps the input to the outputs, and ``model`` to the logit, as a batch of one.
 
+    ``boundary`` is None where smooth operations make the region curved.
     ``top_class`` is the number of the class that the ``decision`` chooses. Both of them and
     ``certified_radius`` are None for a network without classes.
     """
@@ -39,6 +35,7 @@ class Explanation(Presentable):
     certified_radius: float | None
     notes: tuple[str, ...]
     decision: Decision | None
+    model: LocalModels
 
     @property
     def class_name(self) -> Name | None:
@@ -47,14 +44,17 @@ class Explanation(Presentable):
             return self.top_class
         return self.decision.names[self.top_class]
 
+    def to_frame(self, library: str = "pandas", *, values: str = "weights") -> Any:
+        """The ``model`` as a DataFrame."""
+        return self.model.to_frame(library, values=values)
+
     def summary(self) -> Summary:
-        piece = self.piece
-        summary = Summary(f"The {piece.kind} map at one input", notes=list(self.notes))
-        row = int(piece.value.argmax())
+        piece, net = self.piece, self.piece.network
+        summary = Summary(f"The {self.model.kind} map at one input", notes=list(self.notes))
+        summary.details = {"kind": piece.kind, "matrix": piece.matrix, "offset": piece.offset}
+        summary.name(net.input_names, net.output_titles)
         if self.decision and self.top_class is not None:
             self._add_class(summary, self.decision)
-            (own,) = np.nonzero(np.equal(piece.outputs, self.decision.output_of(self.top_class)))
-            row = int(own[0]) if len(own) else row
         if boundary := self.boundary:
             label = "ℓ2 distance to the region's edge"
             summary.add("radius", label, boundary.distance, boundary.status)
@@ -68,22 +68,37 @@ class Explanation(Presentable):
             Field("slope", "Length of the gradient", Status.EXACT),
         ]
         outputs = list(zip(piece.outputs, piece.value, piece.offset, slopes))
-        summary.tables.append(Table("outputs", columns, outputs))
-        parts = piece.contributions[row]
+        table = Table("outputs", columns, outputs)
+        summary.tables.append(table.with_names("output", net.output_titles))
+        self._add_model(summary)
+        return summary
+
+    def _add_model(self, summary: Summary) -> None:
+        """Of several models, the one of the class is shown, or else the one of largest value."""
+        model, size = self.model, len(self.piece.x)
+        logits, row = model.logit.ravel(), int(model.logit.argmax())
+        if self.decision and self.top_class is not None and len(logits) > 1:
+            (own,) = np.nonzero(self.piece.outputs == self.decision.output_of(self.top_class))
+            row = int(own[0]) if len(own) else row
+        name, weights = model.output_names[model.outputs.flat[row]], model.weights.reshape(-1, size)
+        parts = model.contributions.reshape(-1, size)[row]
+        summary.add("explained", "Linear model of", name)
+        summary.add("logit", "Its value", logits[row], Status.EXACT)
+        summary.add("intercept", "Its intercept", model.intercept.flat[row], Status.EXACT)
+        summary.details["weights"] = weights[row]
         columns = [
             Field("input", "Input"),
             Field("value", "Value"),
             Field("slope", "Slope", Status.EXACT),
-            Field("contribution", f"Adds to output {piece.outputs[row]}", Status.EXACT),
+            Field("contribution", f"Adds to {name}", Status.EXACT),
         ]
         largest = np.argsort(-np.abs(parts), kind="stable")[:_CONTRIBUTIONS_SHOWN]
-        rows = [(i, piece.x[i], piece.matrix[row, i], parts[i]) for i in largest]
-        summary.tables.append(Table("largest_contributions", columns, rows))
-        summary.details = {"kind": piece.kind, "matrix": piece.matrix, "offset": piece.offset}
-        return summary
+        rows = [(i, self.piece.x[i], weights[row, i], parts[i]) for i in largest]
+        table = Table("largest_contributions", columns, rows)
+        summary.tables.append(table.with_names("input", self.piece.network.input_names))
 
     def _add_class(self, summary: Summary, decision: Decision) -> None:
-        summary.add("decision", "Decision", decision.rule)
+        summary.add("decision", "Decision", decision.rule_with(self.piece.network.output_names))
         if decision.names is not None:
             summary.add("class_name", "Class", self.class_name, Status.EXACT)
         label = "Class" if decision.names is None else "Its number"
@@ -93,31 +108,30 @@ class Explanation(Presentable):
 
 
 @in_plain_torch
-def explain(
-    net: Network, x: Any, outputs: Sequence[int] | int | None = None, seconds: float | Budget = 10
-) -> Explanation:
-    """The piece of ``net`` at the input ``x``, its distance to the next region, and a radius.
+def explain(net: Network, x: Any, outputs: Outputs = None, seconds: float | Budget = 10) -> Any:
+    """The exact linear model of the logit of ``net`` around ``x``, one input or a batch.
 
-    Of a network with many outputs, the deciding one is explained unless ``outputs`` says
-    otherwise. ``seconds`` limits only the work on the certified radius.
+    A batch gives ``LocalModels``. One input gives an ``Explanation``, which also has its piece,
+    its distance to the next region, and a certified radius. ``seconds`` limits only the radius.
+
+    The logit is that of each sample's class, unless ``outputs`` lists numbers or names.
     """
-    check_network(net)
-    point = as_point(x, net.input_shape)
-    decision = net.decision
-    top = _class_at(deciding_part(net), point) if decision else None
-    if outputs is None and net.output_size > _ALL_OUTPUTS:
-        if decision and top is not None:
-            outputs = decision.output_of(top)
-        else:
-            outputs = int(net(point[None]).argmax())
-    piece, notes = piece_at(net, point, outputs), []
-    if piece.kind == "tangent":
-        notes.append("The network has smooth parts, so this map holds only to first order.")
+    data = data_set(net, x)
+    net, model = data.network, local_models(data.network, data.rows, outputs, data.notes)
+    if len(model) > 1:
+        return model
+    point, decision = model.x[0], net.decision
+    top = None if model.top_class is None else int(model.top_class[0])
+    if outputs is None and net.output_size > ALL_OUTPUTS:
+        outputs = decision.output_of(top or 0) if decision else int(net(model.x).argmax())
+    piece, assumed = piece_at(net, point, outputs), decision.notes if decision else ()
+    notes = [note for note in model.notes if note not in assumed]
+    if piece.kind != model.kind:
+        notes.append("The offsets and gradients of the outputs hold only to first order.")
     try:
         boundary = piece.boundary
     except NotPiecewiseLinearError as error:
         boundary = None
         notes.append(str(error))
-    notes += decision.notes if decision else [f"{NO_CLASSES}, so there is no radius."]
     radius = certified_radius(net, point, seconds) if decision else None
-    return Explanation(piece, top, boundary, radius, tuple(notes), decision)
+    return Explanation(piece, top, boundary, radius, (*notes, *assumed), decision, model)

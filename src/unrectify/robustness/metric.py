@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from unrectify.graph.arrays import as_numbers, check_layout
+from unrectify.graph.frames import in_input_order
 from unrectify.graph.network import Network
 from unrectify.lipschitz_bounds.metric import checked_norm
 from unrectify.numerics.rounding import gamma
@@ -49,7 +50,8 @@ class Metric:
         if not (low <= high).all():
             axis = int(np.argmin(low <= high))
             raise DataError(
-                f"The valid range of input {axis} is empty: from {low[axis]} to {high[axis]}.",
+                f"The valid range of {net.input_name(axis)} is empty: from {low[axis]} to "
+                f"{high[axis]}.",
                 remedy="Give the lower end first.",
             )
         if not (scale := np.where(low < high, scale, 0)).any():
@@ -134,7 +136,7 @@ def _ratios(above: np.ndarray, below: np.ndarray) -> np.ndarray:
 
 
 def _for_each_input(values: Any, name: str, net: Network) -> np.ndarray:
-    array = as_numbers(values, name).astype(np.float64)
+    array = as_numbers(in_input_order(values, net.input_names), name).astype(np.float64)
     if array.size == 1:
         return np.full(net.input_size, array.item())
     if array.size != net.input_size:

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from unrectify.graph.arrays import LazyRows, as_numbers, as_samples
-from unrectify.graph.decisions.labels import labelled_samples, true_classes
+from unrectify.graph.data_sets import data_set
+from unrectify.graph.decisions.labels import true_classes
+from unrectify.graph.frames import in_input_order
 from unrectify.graph.network import Network, check_network
 from unrectify.robustness.contest import Contest
 from unrectify.robustness.metric import Metric
@@ -46,34 +48,42 @@ def nearest_change(
     ``seconds`` covers all samples. The work runs on ``workers`` threads or on an ``executor``,
     keeps its open cells within ``max_memory`` bytes, and tells ``progress`` how it stands.
     """
-    check_network(net)
-    contest, budget = Contest.of(net, "nearest change of class"), Budget.of(seconds)
+    data = data_set(net, x, labels)
+    net, rows = data.network, data.rows
+    contest, budget = Contest.of(net), Budget.of(seconds)
     metric = Metric.of(net, norm, scale, bounds)
     if not max_memory > 0:
         name = either("max_memory", "--max-memory")
         raise UnrectifyError(f"{name} is {max_memory}.", remedy="Give a positive size.")
-    x = x if isinstance(x, LazyRows) else as_numbers(x)
-    rows, tags = labelled_samples(net, x, labels)
-    label, notes = true_classes(net, tags)
+    label, notes = true_classes(net, data.labels)
     with np.errstate(all="ignore"):
         schedule = Schedule(
             contest, metric, rows, Resources(workers, executor, max_memory), progress
         )
         schedule.run(budget, wants_witnesses=True)
     fields = _fields(schedule) | {"label": label}
-    is_batch = isinstance(x, LazyRows) or len(rows) > 1
-    if not (is_batch or (x.ndim > 1 and len(x) == 1 and x.shape != net.input_shape)):
+    if len(rows) == 1 and not _is_batch(x, net):
         fields = {key: _only_entry(values) for key, values in fields.items()}
         fields |= {"witness": None, "witness_class": None} if fields["upper"] == math.inf else {}
     assert net.decision
-    notes = [*dict.fromkeys([*notes, *net.decision.notes]), *_notes(schedule)]
+    notes = [*dict.fromkeys([*data.notes, *notes, *net.decision.notes]), *_notes(schedule)]
     return NearestChange(
         **fields,
         norm=metric.norm,
         is_scaled=scale is not None,
         decision=net.decision,
         notes=tuple(notes),
+        input_names=net.input_names,
+        output_names=net.output_names,
     )
+
+
+def _is_batch(x: Any, net: Network) -> bool:
+    """Whether a single sample came with an axis for the samples."""
+    if isinstance(x, LazyRows):
+        return True
+    shape = as_numbers(in_input_order(x, net.input_names)).shape
+    return len(shape) > 1 and shape[0] == 1 and shape != net.input_shape
 
 
 def _fields(schedule: Schedule) -> dict[str, Any]:
@@ -127,8 +137,8 @@ def certified_radius(
     ``workers`` threads, and more may prove larger radii.
     """
     check_network(net)
-    contest, budget = Contest.of(net, "certified radius"), Budget.of(seconds)
-    rows, _ = as_samples(x, None, net.input_shape)
+    contest, budget = Contest.of(net), Budget.of(seconds)
+    rows, _ = as_samples(x, None, net.input_shape, net.input_names)
     with np.errstate(all="ignore"):
         schedule = Schedule(contest, Metric.of(net), rows, Resources(workers))
         schedule.run(budget, wants_witnesses=False)

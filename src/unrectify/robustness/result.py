@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from unrectify.graph.decisions.decision import Decision
+from unrectify.graph.names import Names
 from unrectify.robustness.turns import EXACT_GAP
 from unrectify.support.late import late
 from unrectify.support.summary import Field, Presentable, Status, Summary, Table
@@ -36,6 +37,8 @@ class NearestChange(Presentable):
     is_scaled: bool
     decision: Decision
     notes: tuple[str, ...]
+    input_names: Names | None = None
+    output_names: Names | None = None
 
     plot = late(
         "views.robustness_plot:draw_robustness",
@@ -86,8 +89,9 @@ class NearestChange(Presentable):
     def summary(self, numbers: Sequence[int] | None = None) -> Summary:
         """``numbers`` are those of a batch's samples, if they are not counted from 0."""
         summary = Summary(f"Nearest change of class, {self.distance_name}", notes=list(self.notes))
-        summary.add("decision", "Decision", self.decision.rule)
+        summary.add("decision", "Decision", self.decision.rule_with(self.output_names))
         summary.details = {"norm": self.norm}
+        summary.name(self.input_names)
         if not np.ndim(self.lower):
             self._add_one(summary)
             return summary
@@ -138,7 +142,9 @@ class NearestChange(Presentable):
         summary.add("exact", "The two ends meet", self.exact)
         summary.add("witness_class", "The witness's class", self._name(self.witness_class))
         if self.witness is None or len(self.witness) <= _LISTED_INPUTS:
-            summary.add("witness", "Witness", self.witness, every_digit=True)
+            summary.add(
+                "witness", "Witness", self.witness, every_digit=True, names=self.input_names
+            )
         else:
             summary.details["witness"] = self.witness
 

@@ -8,6 +8,9 @@ import numpy as np
 
 from unrectify.domains.domain import Domain
 from unrectify.graph.decisions.decision import Decision
+from unrectify.graph.names import Names
+from unrectify.graph.network import Network
+from unrectify.regions.partition import add_domain
 from unrectify.shapes import topology
 from unrectify.support.late import late
 from unrectify.support.summary import Field, Presentable, Status, Summary, Table
@@ -27,6 +30,7 @@ class Boundary(Presentable):
     ``is_level`` holds, and class 1 is where the output is above the level.
     """
 
+    network: Network
     domain: Domain
     unit_vertices: np.ndarray
     faces: np.ndarray
@@ -41,6 +45,16 @@ class Boundary(Presentable):
     def __repr__(self) -> str:
         faces = _WORDS[self.domain.dimension][0].lower()
         return f"Boundary({len(self):,} {faces} in {self.domain!r})"
+
+    @property
+    def axis_names(self) -> Names:
+        return self.domain.named_axes(self.network.input_names)
+
+    @property
+    def output_name(self) -> str | None:
+        """That of a level set's output, if it has one."""
+        names = self.network.output_titles if self.is_level else None
+        return names[self.decision.outputs[0]] if names else None
 
     @cached_property
     def vertices(self) -> np.ndarray:
@@ -148,12 +162,14 @@ class Boundary(Presentable):
     def summary(self) -> Summary:
         summary, decision = Summary(self.title, notes=list(self.notes)), self.decision
         faces, measure, volume = _WORDS[self.domain.dimension]
-        summary.add("domain", "Domain", repr(self.domain))
+        add_domain(summary, self.domain, self.network.input_names)
         if self.is_level:
             summary.add("output", "Output", decision.outputs[0])
+            if self.output_name:
+                summary.add("output_name", "Its name", self.output_name)
             summary.add("level", "Level", decision.threshold)
         else:
-            summary.add("decision", "Decision", decision.rule)
+            summary.add("decision", "Decision", decision.rule_with(self.network.output_names))
         facts: list[tuple[str, str, object]] = [
             ("vertices", "Vertices", len(self.unit_vertices)),
             ("faces", faces, len(self)),

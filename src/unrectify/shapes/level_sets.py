@@ -6,6 +6,7 @@ import numbers
 from concurrent.futures import Executor
 
 from unrectify.domains.domain import Domain, check_domain
+from unrectify.graph.columns import index_of
 from unrectify.graph.decisions.decision import Decision, required
 from unrectify.graph.network import Network
 from unrectify.graph.scores import linear_part
@@ -25,7 +26,7 @@ from unrectify.support.torch_modes import in_plain_torch
 def level_set(
     net: Network,
     domain: Domain,
-    output: int = 0,
+    output: int | str = 0,
     level: float = 0.0,
     workers: int | None = None,
     executor: Executor | None = None,
@@ -43,7 +44,7 @@ def level_set(
     in ``partition``.
     """
     check_shape_domain(net, domain)
-    size = net.output_size
+    size, output = net.output_size, index_of(output, net.output_titles, "output")
     if not (isinstance(output, numbers.Integral) and -size <= output < size):
         name = either("output", "--output")
         raise UnrectifyError(f"{name} is {output!r}. Give a whole number from 0 to {size - 1}.")
@@ -60,7 +61,7 @@ def level_set(
             f"softmax, use {either('decision_boundary', '--boundary')}.",
         )
     resources = Resources(workers, executor, device, max_memory, Budget.of(seconds), progress)
-    return _boundary(linear, domain, decision, True, resources)
+    return _boundary(net, linear, domain, decision, True, resources)
 
 
 @in_plain_torch
@@ -89,7 +90,7 @@ def decision_boundary(
             remedy=f"Set another rule with {option('decision')}.",
         )
     resources = Resources(workers, executor, device, max_memory, Budget.of(seconds), progress)
-    return _boundary(linear, domain, decision, False, resources)
+    return _boundary(net, linear, domain, decision, False, resources)
 
 
 def check_shape_domain(net: Network, domain: Domain) -> None:
@@ -104,7 +105,12 @@ def check_shape_domain(net: Network, domain: Domain) -> None:
 
 
 def _boundary(
-    linear: Network, domain: Domain, decision: Decision, is_level: bool, resources: Resources
+    net: Network,
+    linear: Network,
+    domain: Domain,
+    decision: Decision,
+    is_level: bool,
+    resources: Resources,
 ) -> Boundary:
     """``decision`` is the user's rule, and ``linear`` has it restated on its own outputs."""
     mesh, slack = stitched(find_crossing(linear, domain, resources), resources.budget)
@@ -118,5 +124,5 @@ def _boundary(
         what = "The output does not cross the level" if is_level else "The class does not change"
         notes += (f"{what} inside the domain.",)
     sides = decision.precedence[mesh.sides]
-    found = Boundary(domain, mesh.points, mesh.faces, sides, decision, is_level, notes)
+    found = Boundary(net, domain, mesh.points, mesh.faces, sides, decision, is_level, notes)
     return found.facing_outwards()

@@ -1,14 +1,18 @@
 """Writing a surface as PLY, OBJ or STL, and a curve as SVG or CSV. All keep every digit."""
 
 import csv
+import io
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 
+from unrectify.graph.names import distinct
 from unrectify.shapes.boundary import Boundary
 from unrectify.shapes.topology import chains
+from unrectify.support.encoding import as_cell
 from unrectify.support.errors import UnrectifyError
 from unrectify.support.files import PathLike, is_stream, replacing, writable_file
 from unrectify.support.suffixes import CURVE, SURFACE
@@ -48,7 +52,24 @@ def _write_surface(boundary: Boundary, path: Path, kind: str) -> None:
     lengths = np.hypot.reduce(normals, axis=1, keepdims=True)
     data = {"facet_normals": [normals / np.where(lengths > 0, lengths, 1)]}
     cells = [("triangle", boundary.faces.astype(np.int32))]
-    getattr(meshio, kind).write(path, meshio.Mesh(boundary.vertices, cells, cell_data=data))
+    mesh = meshio.Mesh(boundary.vertices, cells, cell_data=data)
+    if kind == "stl" or not (names := _names(boundary)):
+        getattr(meshio, kind).write(path, mesh)
+    elif kind == "obj":
+        meshio.obj.write(text := io.StringIO(), mesh)
+        path.write_text(f"# {names}\n{text.getvalue()}", encoding="ascii")
+    else:
+        meshio.ply.write(content := io.BytesIO(), mesh)
+        # Some readers end the header wherever they find that word.
+        comment = "\ncomment " + names.replace("end_header", "end\\u005fheader") + "\nelement"
+        path.write_bytes(content.getvalue().replace(b"\nelement", comment.encode(), 1))
+
+
+def _names(boundary: Boundary) -> str | None:
+    """The names of the axes and of a level set's output as one line of JSON, if there are any."""
+    if boundary.axis_names == boundary.domain.axis_names and not boundary.output_name:
+        return None
+    return json.dumps({"axes": boundary.axis_names, "output": boundary.output_name})
 
 
 def _curves(boundary: Boundary) -> Iterator[tuple[list[list[float]], list[str]]]:
@@ -65,10 +86,10 @@ def _curves(boundary: Boundary) -> Iterator[tuple[list[list[float]], list[str]]]
 
 def _write_csv(boundary: Boundary, path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(["curve", *boundary.domain.axis_names, "left", "right"])
+        writer, axes = csv.writer(file), distinct(boundary.axis_names, ["curve", "left", "right"])
+        writer.writerow(["curve", *map(as_cell, axes), "left", "right"])
         for number, (points, names) in enumerate(_curves(boundary)):
-            writer.writerows([number, *point, *names] for point in points)
+            writer.writerows([number, *point, *map(as_cell, names)] for point in points)
 
 
 def _write_svg(boundary: Boundary, path: Path) -> None:
@@ -79,6 +100,8 @@ def _write_svg(boundary: Boundary, path: Path) -> None:
     size = {"width": f"{width / pixel:g}", "height": f"{height / pixel:g}"}
     view = {"viewBox": f"{left} {-top} {width} {height}"}
     root = ElementTree.Element("svg", {"xmlns": "http://www.w3.org/2000/svg"} | size | view)
+    if names := _names(boundary):
+        ElementTree.SubElement(root, "desc").text = names
     pen = {"fill": "none", "stroke": "black", "stroke-width": f"{_STROKE_PIXELS * pixel:g}"}
     group = ElementTree.SubElement(root, "g", pen | {"transform": "scale(1 -1)"})
     for points, _ in _curves(boundary):

@@ -13,7 +13,7 @@ from unrectify.domains.domain import Domain, check_domain
 from unrectify.graph.network import Network
 from unrectify.graph.scores import linear_part
 from unrectify.regions.enumeration.scheduling import Resources
-from unrectify.regions.partition import Partition, Region, add_volume
+from unrectify.regions.partition import Partition, Region, add_domain, add_volume
 from unrectify.regions.partitioning import MAX_MEMORY, MAX_REGIONS, Progress
 from unrectify.shapes.targets import Target, read_target
 from unrectify.shapes.winning import winning_part
@@ -95,7 +95,7 @@ class Preimage(Presentable):
 
     def summary(self) -> Summary:
         summary = Summary("Preimage", notes=[*self.target.notes, *self.cells.notes])
-        summary.add("domain", "Domain", repr(self.domain))
+        add_domain(summary, self.domain, self.network.input_names)
         summary.add("target", "Target", self.target.text)
         summary.add("polytopes", "Polytopes", len(self))
         if self.domain.is_bounded:

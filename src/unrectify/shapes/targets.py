@@ -14,6 +14,7 @@ from unrectify.domains.cases import Clause, tuple_of
 from unrectify.domains.condition_text import clauses_of
 from unrectify.domains.domain import Domain
 from unrectify.domains.properties import Property
+from unrectify.domains.variables import Variables
 from unrectify.graph.builder import Builder
 from unrectify.graph.decisions.decision import required
 from unrectify.graph.network import Network
@@ -51,11 +52,12 @@ class Target(NamedTuple):
 def read_target(net: Network, domain: Domain, target: Any) -> Target:
     names = net.decision.names or () if net.decision else ()
     if isinstance(target, str) and target not in names and set(target) & set(_COMPARISONS):
-        clauses, notes = clauses_of(target, net.input_size, net.output_size, holds=True)
+        clauses, notes = clauses_of(target, net, holds=True)
         return Target(_of_clauses(net, domain, clauses), target, notes=tuple(notes))
     if isinstance(target, Clause | list | tuple):
         given = tuple_of(Clause, target, "target")
-        return Target(_of_clauses(net, domain, given), " or ".join(map(str, given)))
+        text = " or ".join(clause.text(Variables.of(net)) for clause in given)
+        return Target(_of_clauses(net, domain, given), text)
     own = required(net.decision, "class to find the inputs of")
     number, scores = requirements.class_number(own, target), linear_part(deciding_part(net))[0]
     decision = required(scores.decision, "classes in terms of its linear part")

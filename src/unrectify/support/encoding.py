@@ -1,6 +1,7 @@
 """Text that is safe to print, whatever it holds and wherever it goes."""
 
 from contextlib import suppress
+from typing import Any
 
 _PLAINER = {"ℓ": "l", "∞": "inf", "×": "x", "·": "*", "…": "...", "≤": "<=", "≥": ">=", "²": "^2"}
 _PLAINER |= dict.fromkeys("–−─", "-")
@@ -11,8 +12,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def as_cell(text: str) -> str:
-    """The text for a CSV file, with a quote before what a spreadsheet would run as a formula."""
+def as_cell(value: Any) -> Any:
+    """The value for a CSV file. Text that a spreadsheet would run as a formula gets a quote."""
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
     with suppress(ValueError):
         float(text)
         return text

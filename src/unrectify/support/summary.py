@@ -1,7 +1,7 @@
 """What a result says about itself, as plain data that every view can render."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -47,7 +47,7 @@ class Table:
         """One row for each record, from the attributes that the columns' keys name."""
         return cls(key, columns, [[getattr(r, c.key) for c in columns] for r in records])
 
-    def with_names(self, key: str, names: Sequence[str] | None) -> "Table":
+    def with_names(self, key: str, names: Sequence[str] | Mapping[int, str] | None) -> "Table":
         """With a column after the numbers in ``key`` that has their ``names``, if there are any."""
         if not names:
             return self

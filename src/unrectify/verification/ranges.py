@@ -15,10 +15,11 @@ from unrectify.domains.domain import Domain, check_domain
 from unrectify.graph import ops
 from unrectify.graph.decisions.tails import Line
 from unrectify.graph.draft import Draft, Value, derive
+from unrectify.graph.names import Names
 from unrectify.graph.network import Network
 from unrectify.graph.node import Unit
 from unrectify.graph.scores import tail_of
-from unrectify.graph.selection import output_indices
+from unrectify.graph.selection import Outputs, output_indices
 from unrectify.propagation.intervals import output_bounds
 from unrectify.search.driver import MAX_MEMORY, Progress, Resources
 from unrectify.search.problem import Part, Problem
@@ -42,6 +43,7 @@ class OutputRange(Presentable):
     """Each of the ``outputs`` is proven to stay from ``lower`` to ``upper``.
 
     It is ``lowest`` at its row of ``lower_inputs``, and ``highest`` at its row of ``upper_inputs``.
+    ``names`` are those of these outputs, if they have any.
     """
 
     outputs: np.ndarray
@@ -52,6 +54,8 @@ class OutputRange(Presentable):
     lower_inputs: np.ndarray
     upper_inputs: np.ndarray
     notes: tuple[str, ...] = ()
+    input_names: Names | None = None
+    names: Names | None = None
 
     @property
     def exact_outputs(self) -> np.ndarray:
@@ -77,7 +81,9 @@ class OutputRange(Presentable):
             Field("exact", "Exact"),
         ]
         values = self.outputs, self.lower, self.lowest, self.highest, self.upper, self.exact_outputs
-        summary.tables.append(Table("ranges", columns, list(zip(*(v.tolist() for v in values)))))
+        table = Table("ranges", columns, list(zip(*(v.tolist() for v in values))))
+        summary.tables.append(table.with_names("output", dict(zip(values[0], self.names or ()))))
+        summary.name(self.input_names)
         return summary
 
     def __repr__(self) -> str:
@@ -94,7 +100,7 @@ def output_range(
     net: Network,
     domain: Domain,
     *,
-    outputs: Sequence[int] | int | None = None,
+    outputs: Outputs = None,
     seconds: float | Budget = 60,
     workers: int | None = None,
     executor: Executor | None = None,
@@ -118,7 +124,10 @@ def output_range(
         ends[:, number] = source.mapped(*([-1, 1] * extremes.bounds[sides]))
         points[:, number] = extremes.points[sides[:: source.direction]]
     reached = np.stack([net(rows)[np.arange(len(chosen)), chosen] for rows in points])
-    result = OutputRange(chosen, *ends, *reached, *points)
+    names = tuple(titles[output] for output in chosen) if (titles := net.output_titles) else None
+    result = replace(
+        OutputRange(chosen, *ends, *reached, *points), input_names=net.input_names, names=names
+    )
     if result.exact:
         return result
     note = "Rounding keeps some proven ends from meeting the values that were found."

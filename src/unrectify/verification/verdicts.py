@@ -67,11 +67,13 @@ class Verdict(Presentable):
         if self.holds is False:
             exactly = functools.partial(summary.add, status=Status.EXACT, every_digit=True)
             points, outputs = np.atleast_2d(self.counterexample, self.outputs)  # type: ignore
-            exactly("counterexample", "Counterexample", points[0])
-            exactly("counterexample_outputs", "Its outputs", outputs[0])
+            inputs, titles = self.network.input_names, self.network.output_titles
+            summary.name(inputs, titles)
+            exactly("counterexample", "Counterexample", points[0], names=inputs)
+            exactly("counterexample_outputs", "Its outputs", outputs[0], names=titles)
             if len(points) > 1:
-                exactly("second_input", "With the larger input", points[1])
-                exactly("second_outputs", "Its outputs", outputs[1])
+                exactly("second_input", "With the larger input", points[1], names=inputs)
+                exactly("second_outputs", "Its outputs", outputs[1], names=titles)
             if self.replayed is not None:
                 summary.add("replayed", "Violates it in onnxruntime", self.replayed, Status.EXACT)
         elif self.holds is None:

@@ -22,14 +22,17 @@ _LIBRARIES = ("pandas", "polars")
 def as_frame(
     result: Partition | Preimage, library: str = "pandas", *, distances: bool = True
 ) -> Any:
+    return frame_library(library).DataFrame(columns_of(result, distances))
+
+
+def frame_library(library: str) -> Any:
     if library not in _LIBRARIES:
         raise UnrectifyError(f"library is {library!r}. Give 'pandas' or 'polars'.")
     try:
-        frames = importlib.import_module(library)
+        return importlib.import_module(library)
     except ImportError as error:
-        remedy = f"Run `pip install {library}`, or write a file with export."
+        remedy = f"Run `pip install {library}`."
         raise UnrectifyError(f"A DataFrame needs {library}.", remedy=remedy) from error
-    return frames.DataFrame(columns_of(result, distances))
 
 
 @in_plain_torch
@@ -39,7 +42,7 @@ def columns_of(result: Partition | Preimage, distances: bool) -> Columns:
     if (classes := classes_of(result)) is not None:
         columns |= classes
     columns |= {"volume": regions.volumes, "input_volume": regions.input_volumes}
-    names = (f"centre_{name}" for name in regions.domain.axis_names)
+    names = (f"centre_{name}" for name in regions.domain.named_axes(result.network.input_names))
     columns |= dict(zip(names, np.ascontiguousarray(regions.centres.T)))
     has_maps = not isinstance(result, Preimage) or result.has_maps
     if not regions.domain.is_bounded:

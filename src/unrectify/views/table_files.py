@@ -1,6 +1,7 @@
 """Regions as files: a flat table, or the piecewise-affine table that control toolboxes read."""
 
 import csv
+import functools
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from unrectify.graph.network import Network
 from unrectify.regions.partition import Partition
 from unrectify.shapes.preimages import Preimage
 from unrectify.support.encoding import as_cell
@@ -17,7 +19,7 @@ from unrectify.support.suffixes import REGION_TABLE
 from unrectify.support.summary import strict_json
 from unrectify.views.region_table import Columns, classes_of, columns_of
 
-_ROWS_AT_ONCE = 1 << 16
+_CELLS_AT_ONCE = 1 << 19
 _MAT_BYTES = 2**31  # The most in one variable of a level 5 MAT-file.
 _MAT_CELL_BYTES = 64  # The header of each array in a cell array.
 
@@ -32,16 +34,24 @@ def export(result: Partition | Preimage, path: PathLike, *, distances: bool = Tr
         write(scratch, content)
 
 
+def save_csv(path: PathLike, columns: Columns) -> None:
+    with replacing(path) as scratch:
+        _write_csv(scratch, columns)
+
+
 def _write_csv(path: Path, columns: Columns) -> None:
-    if "class_name" in columns:
-        names, places = np.unique(columns["class_name"].astype(str), return_inverse=True)
-        columns["class_name"] = np.array([*map(as_cell, names.tolist())], object)[places]
+    cell = functools.cache(as_cell)
+
+    def cells(values: np.ndarray) -> list[Any]:
+        listed = values.tolist()
+        return listed if values.dtype != object else [*map(cell, listed)]
+
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
-        writer.writerow(columns)
-        for start in range(0, len(columns["region"]), _ROWS_AT_ONCE):
-            parts = (values[start : start + _ROWS_AT_ONCE].tolist() for values in columns.values())
-            writer.writerows(zip(*parts))
+        writer.writerow(map(as_cell, columns))
+        step = max(1, _CELLS_AT_ONCE // len(columns))
+        for start in range(0, len(next(iter(columns.values()))), step):
+            writer.writerows(zip(*(cells(own[start : start + step]) for own in columns.values())))
 
 
 def _write_parquet(path: Path, columns: Columns) -> None:
@@ -73,7 +83,23 @@ def _affine_table(result: Partition | Preimage) -> dict[str, Any]:
         "notes": " ".join(regions.notes),
     }
     classes = classes_of(result) or {}
-    return table | {key: classes[key] for key in ("class", "mixed") if key in classes}
+    return (
+        table
+        | _names(result.network, regions)
+        | {key: classes[key] for key in ("class", "mixed") if key in classes}
+    )
+
+
+def _names(net: Network, regions: Any) -> dict[str, np.ndarray]:
+    """Those that there are. Arrays of objects become cell arrays in a .mat file."""
+    decision, axes = net.decision, regions.domain.named_axes(net.input_names)
+    names = {
+        "input_names": net.input_names,
+        "coordinate_names": net.input_names and axes,
+        "output_names": regions.network.output_titles,
+        "class_names": decision and decision.names and [*map(str, decision.names)],
+    }
+    return {key: np.array(own, object) for key, own in names.items() if own}
 
 
 def _write_mat(path: Path, table: dict[str, Any]) -> None:

@@ -7,7 +7,9 @@ from typing import Any
 
 from unrectify.formats.runtime_check import RuntimeCheck, check_against_runtime
 from unrectify.graph import ops
+from unrectify.graph.data_sets import data_set
 from unrectify.graph.network import Network, Node, check_network
+from unrectify.graph.prediction_errors import PredictionErrors, errors_on
 from unrectify.graph.refinement import refinement_graph
 from unrectify.graph.scores import scores_of
 from unrectify.graph.structure import is_piecewise_linear, levels
@@ -21,22 +23,32 @@ from unrectify.support.torch_modes import in_plain_torch
 
 @dataclass(frozen=True, eq=False)
 class Inspection(Presentable):
-    """``violations`` says which nodes have no global Lipschitz bound."""
+    """``violations`` names the nodes with no global Lipschitz bound. A regressor has ``errors``."""
 
     network: Network
     violations: tuple[str, ...]
     check: RuntimeCheck | None
     notes: tuple[str, ...]
+    errors: PredictionErrors | None = None
 
     def summary(self) -> Summary:
         net, level = self.network, levels(self.network)
         summary = Summary("Network", notes=[*net.notes, *self.violations, *self.notes])
         summary.add("inputs", "Inputs", net.input_size)
+        if net.input_names:
+            summary.add("input_names", "Their names", net.input_names)
         summary.add("outputs", "Outputs", net.output_size)
-        summary.add("decision", "Decision", net.decision.rule if net.decision else None)
-        if net.decision:
+        if net.output_names:
+            summary.add("output_names", "Their names", net.output_names)
+        summary.details |= {"input_names": net.input_names, "output_names": net.output_names}
+        if net.decision is None:
+            summary.details["decision"] = None
+        else:
+            summary.add("decision", "Decision", net.decision.rule_with(net.output_names))
             summary.notes += net.decision.notes
             summary.add("classes", "Classes", net.decision.count)
+            if net.decision.names:
+                summary.add("class_names", "Their names", net.decision.names)
             summary.details["class_names"] = net.decision.names
         summary.add("parameters", "Parameters", sum(map(_PARAMETERS, net.nodes)))
         summary.add("precision", "Precision", net.precision)
@@ -55,6 +67,8 @@ class Inspection(Presentable):
             figures = level[node.index], _PARAMETERS(node)
             rows.append((node.name, node.op.label, node.op.kind, shape, *figures, reads))
         summary.tables.append(Table("layers", [Field(key, key.capitalize()) for key in keys], rows))
+        if self.errors:
+            self.errors.add_to(summary)
         return summary
 
 
@@ -89,14 +103,19 @@ def violations_of(net: Network) -> tuple[str, ...]:
 
 
 @in_plain_torch
-def inspect(net: Network, seed: int = 0, *, samples: Any = None) -> Inspection:
+def inspect(net: Network, seed: int = 0, *, samples: Any = None, labels: Any = None) -> Inspection:
     """The layer table of ``net`` and, for an ONNX file, its largest difference from onnxruntime.
 
     The two are compared on some of ``samples`` or, without any, on random inputs from ``seed``.
+    ``labels`` that are a regressor's targets give its errors on all the samples.
     """
     check_network(net)
+    notes, errors, check = list[str](), None, None
+    if samples is not None:
+        data = data_set(net, samples, labels)
+        net, samples, notes, errors = data.network, data.rows, [*data.notes], errors_on(data)
     try:
         check = check_against_runtime(net, seed=seed, samples=samples)
     except ModelError as error:
-        return Inspection(net, violations_of(net), None, (str(error),))
-    return Inspection(net, violations_of(net), check, ())
+        notes.append(str(error))
+    return Inspection(net, violations_of(net), check, tuple(notes), errors)

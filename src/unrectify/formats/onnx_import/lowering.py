@@ -39,6 +39,7 @@ from unrectify.formats.onnx_import.registry import (
     attributes_of,
     full_name,
 )
+from unrectify.formats.onnx_metadata import with_recorded_names
 from unrectify.graph.draft import MAX_TENSOR_VALUES, Draft, Value
 from unrectify.graph.network import Network, Port
 from unrectify.graph.ops import Shape
@@ -65,7 +66,7 @@ def lower(model: onnx.ModelProto, input_shape: Sequence[int] | None = None) -> N
     ends = [graph.tensors[name] for name in outputs]
     starts = dict(zip(ends, itertools.accumulate((end.size for end in ends), initial=0)))
     file = Lowered(model, graph.nodes, graph.opset, graph.varying, graph.tensors, starts)
-    return with_file_decision(net, file, graph.tail)
+    return with_recorded_names(with_file_decision(net, file, graph.tail), model)
 
 
 def lower_part(

@@ -15,7 +15,7 @@ from unrectify.domains.polytope import unbounded_error
 from unrectify.graph.arrays import as_tensor
 from unrectify.propagation.zeros import NEARLY_TIED, TOLERANCE
 from unrectify.regions.geometry.cells import Cells
-from unrectify.regions.partition import Partition, Region
+from unrectify.regions.partition import Partition, Region, add_domain
 from unrectify.regions.ranges import Extremes
 from unrectify.regions.unbounded.chart import Chart
 from unrectify.regions.unbounded.cones import Cone
@@ -140,7 +140,7 @@ class UnboundedPartition(Partition):
 
     def summary(self) -> Summary:
         summary = Summary("Linear regions", notes=list(self.notes))
-        summary.add("domain", "Domain", repr(self.domain))
+        add_domain(summary, self.domain, self.network.input_names)
         summary.add("regions", "Regions", len(self), Status.EXACT)
         summary.add("bounded", "Bounded regions", int(self.is_bounded.sum()), Status.EXACT)
         summary.add("distinct_maps", "Distinct affine maps", self.distinct_maps, Status.EXACT)
@@ -148,7 +148,8 @@ class UnboundedPartition(Partition):
         summary.details["output_range"] = {k: v for k, v in vars(reach).items() if k != "domain"}
         ends = Field("lower", "Least", Status.EXACT), Field("upper", "Largest", Status.EXACT)
         rows = [*zip(range(_OUTPUTS_SHOWN), reach.lower, reach.upper)]
-        summary.tables.append(Table("outputs", [Field("output", "Output"), *ends], rows))
+        table = Table("outputs", [Field("output", "Output"), *ends], rows)
+        summary.tables.append(table.with_names("output", self.network.output_titles))
         if len(reach.lower) > len(rows):
             summary.notes.append(f"The table has the first {len(rows)} outputs.")
         return summary
