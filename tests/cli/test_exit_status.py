@@ -139,10 +139,10 @@ def test_the_report_tells_the_global_constant_from_the_domains():
     report = ur.write_report(
         net, "r.json", prop=ur.load_property("p.vnnlib"), seconds=Budget(steps=10**4)
     )
-    said = {f.section: f.text for f in report.findings}
+    said = {s.key: s.statements[0].text for s in report.sections if s.statements}
     assert report.holds is True
-    assert said["local_lipschitz"].startswith("Within the domain, its ℓ2 Lipschitz constant is 1")
-    assert said["lipschitz"].startswith("Globally, over all inputs, its ℓ2 Lipschitz constant is 7")
+    assert said["local_lipschitz"].startswith("On the property's box, the output moves at most 1")
+    assert said["lipschitz"].startswith("Over all inputs, the output moves at most 7")
 
 
 def test_borrowing_only_the_box_says_so(command):

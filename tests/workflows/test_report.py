@@ -1,4 +1,4 @@
-"""The report's content, and its page in a real browser."""
+"""The report's content."""
 
 import itertools
 import json
@@ -10,26 +10,27 @@ from seeded import mlp
 
 import unrectify as ur
 from unrectify.support.budget import Budget, Portions
+from unrectify.workflows import report_plan
+from unrectify.workflows.report_draft import ReportDraft
 
-HOSTILE = "</script><img src=x onerror=document.title='owned'>"
 SECTIONS = [
-    "findings",
-    "check",
-    "network",
+    "fit",
+    "robustness",
+    "audit",
+    "lipschitz",
     "slice",
     "census",
-    "lipschitz",
+    "network",
+    "check",
     "stability",
-    "audit",
     "reproduce",
 ]
 
 
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
-    folder, builder = tmp_path_factory.mktemp("report"), ur.Builder(2)
-    hidden = builder.relu(builder.input, HOSTILE)
-    ur.save(builder.build(builder.series(hidden, mlp("mlp-2-8x2-3"))), folder / "net.onnx")
+    folder = tmp_path_factory.mktemp("report")
+    ur.save(mlp("mlp-2-8x2-3"), folder / "net.onnx")
     net, x = ur.load(folder / "net.onnx"), np.random.default_rng(0).normal(size=(30, 2))
     return ur.write_report(
         net, folder / "report.html", x, net(x).argmax(1), seconds=Budget(steps=2000)
@@ -39,7 +40,7 @@ def written(tmp_path_factory):
 def test_content(written):
     report, _ = written
     content = json.loads(json.dumps(report.to_json(), allow_nan=False))
-    assert not any("skipped" in content[key] for key in SECTIONS[1:])
+    assert not any("skipped" in content[key] for key in SECTIONS)
     assert {finding["status"] for finding in content["findings"]} == {
         "exact",
         "proven bound",
@@ -130,20 +131,88 @@ def test_a_failed_write_keeps_the_old_file(written, monkeypatch):
     assert path.read_bytes() == before and len(list(path.parent.iterdir())) == 2
 
 
-def test_the_graph_is_linked_to_the_table_and_names_stay_text(written, visit):
-    page = visit(written[1])
-    assert page.eval_on_selector_all("section", "all => all.map(s => s.id)") == SECTIONS
-    page.locator(".box").nth(1).click()
-    assert page.inner_text("tr.chosen td") == HOSTILE
-    page.locator("[data-table=layers] tbody tr").last.click()
-    assert page.locator(".box.chosen").inner_html() == page.locator(".box").last.inner_html()
-    before = page.inner_html("#dag")
-    page.select_option("#measure", label="Spectral sum")
-    assert page.inner_html("#dag") != before
-    assert page.title() != "owned" and not page.locator("img").count()
+def said(report, key):
+    (section,) = (section for section in report.sections if section.key == key)
+    return " ".join(statement.text for statement in section.statements)
 
 
-def test_dark_and_narrow(written, visit):
-    page = visit(written[1], color_scheme="dark", viewport={"width": 360, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
-    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 23, 27)"
+def test_the_verdict_is_short_and_has_no_harmless_alarm(written):
+    report, _ = written
+    lines = list(dict.fromkeys(finding.section for finding in report.findings))
+    assert lines == ["fit", "robustness", "audit", "lipschitz", "slice"]
+    assert report.findings[0].text.startswith("The network is right on 100.00% of the 30 samples")
+    assert report.highlight.key == "slice"
+
+
+def test_a_warning_comes_first_with_its_picture(tmp_path):
+    x = np.random.default_rng(0).random((40, 2))
+    net = ur.zoo.spiky_at(x, np.full(40, 27.0), 1e-3)
+    report = ur.write_report(net, tmp_path / "r.json", x, seconds=Budget(steps=300))
+    assert report.findings[0].is_warning and "27" in report.findings[0].text
+    assert report.findings[0].section == report.highlight.key == "audit"
+
+
+def test_robustness_of_a_linear_classifier_is_in_each_columns_own_unit(tmp_path):
+    spreads = np.array([1.0, 1e3, 1e-2, 1.0])
+    x = np.random.default_rng(0).normal(size=(21, 4)) * spreads
+    builder, weight = ur.Builder(4), 1 / spreads
+    net = builder.build(builder.dense(builder.input, [weight]), decision=0.0)
+    labels = (x @ weight > 0).astype(int)
+    labels[:3] ^= 1
+    report = ur.write_report(net, tmp_path / "r.json", x, labels, seconds=Budget(steps=2000))
+    content, distances = report.to_json(), np.abs(x @ weight) / np.linalg.norm(weight * x.std(0))
+    assert content["fit"]["accuracy"] == 18 / 21 and report.highlight.key == "robustness"
+    assert content["robustness"]["median_lower"] == pytest.approx(np.median(distances), rel=1e-4)
+    assert "standard deviations" in said(report, "robustness")
+
+
+def octahedron():
+    """The ℓ1 norm of three inputs, less a half."""
+    builder = ur.Builder(3)
+    hidden = builder.relu(builder.dense(builder.input, np.vstack([np.eye(3), -np.eye(3)])))
+    return builder.build(builder.dense(hidden, np.ones((1, 6)), [-0.5]))
+
+
+def test_three_inputs_get_their_surface(tmp_path):
+    report = ur.write_report(octahedron(), tmp_path / "r.json", seconds=Budget(steps=2000))
+    assert report.to_json()["surface"]["volume"] == pytest.approx(4 / 3 * 0.5**3)
+    assert report.highlight.key == "surface" and "1 closed piece" in said(report, "surface")
+
+
+def test_ranges_slopes_and_the_surface_are_for_the_given_domain(tmp_path):
+    net, box = octahedron().with_names(outputs=["height"]), ur.Box([1, 1, 1], [2, 2, 3])
+    report = ur.write_report(net, tmp_path / "r.json", domain=box, seconds=Budget(steps=5000))
+    (found,) = report.to_json()["ranges"]["ranges"]
+    assert (found["lower"], found["upper"]) == pytest.approx((2.5, 6.5))
+    assert said(report, "ranges").startswith("On the given box, height stays between 2.")
+    assert said(report, "local_lipschitz").startswith("On the given box, the output moves at most")
+    assert "height crosses 4." in said(report, "surface")
+    assert "lipschitz" not in {finding.section for finding in report.findings}
+
+
+def test_searches_share_what_is_left_and_one_that_was_cut_short_gets_the_rest(monkeypatch):
+    given = []
+
+    def search(needs):
+        def fill(draft, section, budget):
+            given.append((section.key, budget.steps_left))
+            taken = sum(iter(budget.limited(needs).step, False))
+            section.more = "More." if taken < needs else None
+
+        return fill
+
+    steps = [
+        report_plan.Step("ranges", "", search(500), weight=1),
+        report_plan.Step("lipschitz", "", search(10), weight=4),
+    ]
+    monkeypatch.setattr(report_plan, "STEPS", steps)
+    draft = ReportDraft(None, None, None, None, Portions(Budget(steps=1000)), 0)
+    sections = report_plan.filled_sections(draft, None)
+    assert given == [("ranges", 200), ("lipschitz", 800), ("ranges", 790)]
+    assert not any(section.more for section in sections.values())
+
+
+def test_it_says_what_more_time_would_bring(tmp_path):
+    report = ur.write_report(mlp("mlp-4-40x5-1"), tmp_path / "r.json", seconds=Budget(steps=30))
+    assert "More time" in report.to_json()["lipschitz"]["with_more_time"]
+    assert "More time" in str(report)

@@ -96,7 +96,7 @@ def regions(
     zoom = where.zoom * (1.0 if domain is whole else _width(domain) / _width(whole))
     if picture and zoom != 1 and not sampled:
         picture["title"] = f"zoomed to {zoom:.3g} of the domain's width"
-    found = holds = verdict = None
+    found = decided = verdict = None
     with resources.opened() as settings:
         settings |= limits
         with working("Finding regions") as progress, _refusals_after(zoom):
@@ -121,7 +121,7 @@ def regions(
         if prop:
             with working("Deciding the property"):
                 where_to_run = {key: settings.get(key) for key in ("workers", "executor")}
-                holds, verdict = answer(
+                decided, verdict = answer(
                     net, prop, Budget.of(_VERDICT_SECONDS), found, **where_to_run
                 )
     if picture:
@@ -131,7 +131,7 @@ def regions(
     if where.vnnlib and not prop:
         summary.notes.append(f"{where.vnnlib} has no condition on the outputs: it is only a box.")
     given.present(summary, property=verdict)
-    return status_of(holds) if prop else DONE
+    return status_of(decided.holds) if decided else DONE
 
 
 def _width(domain: "Domain") -> float:

@@ -9,9 +9,11 @@ from unrectify.graph import ops
 from unrectify.graph.network import Network, Node
 from unrectify.graph.structure import arcs, levels
 
-WIDTH, HEIGHT = 176, 34
-_COLUMN, _ROW, _MARGIN, _GUTTER = 192, 48, 64, 44
-_LETTERS = 26
+_WIDTH, _HEIGHT = 200, 36
+_COLUMN, _ROW, _MARGIN, _GUTTER = 216, 50, 64, 44
+_TOP = 7  # From the top of a row to its boxes.
+_LETTERS = 30
+_OPERATION_LETTERS = 24  # The rest of that line is for the measure's value.
 
 
 def _only_moves(op: ops.Operation) -> bool:
@@ -24,6 +26,8 @@ class Box:
     level: int
     x: float
     y: float
+    width = _WIDTH
+    height = _HEIGHT
 
     @property
     def name(self) -> str:
@@ -34,18 +38,32 @@ class Box:
     def operations(self) -> str:
         shown = [node for node in self.nodes if not _only_moves(node.op)] or self.nodes[-1:]
         text = " → ".join(node.op.label for node in shown)
-        return text if len(text) <= _LETTERS + 4 else f"{text[: _LETTERS + 3]}…"
+        return text if len(text) <= _OPERATION_LETTERS else f"{text[: _OPERATION_LETTERS - 1]}…"
+
+
+@dataclass(frozen=True)
+class Strip:
+    """One row of boxes, with the SVG paths of the ``edges`` that touch it.
+
+    Each is a drawing of its own, so that a printed page can end between any two. ``level`` is set
+    on the first strip of a level.
+    """
+
+    top: float
+    level: int | None
+    boxes: list[Box]
+    edges: list[str]
+    height = _ROW
 
 
 @dataclass(frozen=True)
 class Layout:
-    """``edges`` are SVG paths, and ``levels`` gives each level's height on the page."""
-
-    boxes: list[Box]
-    edges: list[str]
-    levels: dict[int, float]
+    strips: list[Strip]
     width: float
-    height: float
+
+    @property
+    def boxes(self) -> list[Box]:
+        return [box for strip in self.strips for box in strip.boxes]
 
 
 def lay_out(net: Network) -> Layout:
@@ -63,24 +81,28 @@ def lay_out(net: Network) -> Layout:
         rows[level[index], len(net.nodes[index].inputs) > 1].append(index)
     columns = max(map(len, rows.values()))
     boxes: dict[int, Box] = {}
-    heights: dict[int, float] = {}
+    strips: list[Strip] = []
     for number, key in enumerate(sorted(rows)):
         members = sorted(
             rows[key], key=lambda i: sum(boxes[s].x for s in sources[i]) / max(1, len(sources[i]))
         )
-        heights.setdefault(key[0], number * _ROW + 4)
         for place, index in enumerate(members):
             x = _MARGIN + (place + (columns - len(members)) / 2) * _COLUMN
-            boxes[index] = Box(groups[index], key[0], x, number * _ROW + 4)
-    edges = [_path(boxes[start], boxes[end]) for end in sources for start in sources[end]]
-    width = _MARGIN + columns * _COLUMN + _GUTTER
-    return Layout(list(boxes.values()), edges, heights, width, len(rows) * _ROW)
+            boxes[index] = Box(groups[index], key[0], x, number * _ROW + _TOP)
+        is_first = not strips or strips[-1].boxes[0].level != key[0]
+        own = [boxes[index] for index in members]
+        strips.append(Strip(number * _ROW, key[0] if is_first else None, own, []))
+    for end, starts in sources.items():
+        for a, b in ((boxes[start], boxes[end]) for start in starts):
+            for strip in strips[int(a.y // _ROW) : int(b.y // _ROW) + 1]:
+                strip.edges.append(_path(a, b))
+    return Layout(strips, _MARGIN + columns * _COLUMN + _GUTTER)
 
 
 def _path(a: Box, b: Box) -> str:
     """Straight down to the next row, and otherwise in a bow past the rows between."""
     if b.y - a.y <= _ROW:
-        return f"M{a.x + WIDTH / 2},{a.y + HEIGHT} L{b.x + WIDTH / 2},{b.y}"
-    bow = max(a.x, b.x) + WIDTH + min(_GUTTER, 22 * math.sqrt((b.y - a.y) / _ROW)) * 1.2
-    start, end = a.y + HEIGHT / 2, b.y + HEIGHT / 2
-    return f"M{a.x + WIDTH},{start} C{bow:.0f},{start} {bow:.0f},{end} {b.x + WIDTH},{end}"
+        return f"M{a.x + _WIDTH / 2},{a.y + _HEIGHT} L{b.x + _WIDTH / 2},{b.y}"
+    bow = max(a.x, b.x) + _WIDTH + min(_GUTTER, 22 * math.sqrt((b.y - a.y) / _ROW)) * 1.2
+    start, end = a.y + _HEIGHT / 2, b.y + _HEIGHT / 2
+    return f"M{a.x + _WIDTH},{start} C{bow:.0f},{start} {bow:.0f},{end} {b.x + _WIDTH},{end}"

@@ -1,11 +1,23 @@
 """HTML, by templates that escape everything they are given."""
 
 import functools
+import re
 
 import jinja2
+from markupsafe import Markup
 
 from unrectify.support.summary import Presentable
 from unrectify.views.wording import is_numeric, show, show_as
+
+# A browser may end a line at the minus of an exponent.
+_WITH_EXPONENT = re.compile(r"(-?\d[\d.]*e[-+]\d+)")
+
+
+def prose(value: object) -> Markup:
+    """The ``value`` as escaped text, in which no number can be broken across lines."""
+    parts = _WITH_EXPONENT.split(show(value))
+    whole = Markup('<span class="whole">{}</span>')
+    return Markup().join(whole.format(part) if i % 2 else part for i, part in enumerate(parts))
 
 
 @functools.cache
@@ -17,7 +29,7 @@ def templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"show": show, "show_as": show_as}
+    environment.filters |= {"show": show, "show_as": show_as, "prose": prose}
     environment.tests["numeric"] = is_numeric
     return environment
 

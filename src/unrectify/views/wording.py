@@ -10,7 +10,7 @@ from unrectify.graph.decisions.decision import Decision
 from unrectify.support.encoding import printable
 from unrectify.support.summary import Field
 
-_DIGITS = 6
+_DIGITS, _BRIEF_DIGITS = 6, 4
 _ITEMS_SHOWN = 8
 _ROUNDING = {-1: decimal.ROUND_FLOOR, 0: decimal.ROUND_HALF_EVEN, 1: decimal.ROUND_CEILING}
 _LONGEST_NAME = 32
@@ -43,6 +43,15 @@ def show(value: Any, side: int = 0) -> str:
         items = [str(item) if type(item) is int else show(item) for item in value[:_ITEMS_SHOWN]]
         return ", ".join(items + rest) or "none"
     return printable(str(value))
+
+
+def brief(value: float, side: int = 0) -> str:
+    """A number for a sentence or a label: four digits, rounded as in ``show``."""
+    if isinstance(value, int | np.integer) or not math.isfinite(value):
+        return show(value)
+    context = decimal.Context(_BRIEF_DIGITS, _ROUNDING[side])
+    rounded = float(context.create_decimal(repr(float(value)))) + 0.0
+    return f"{rounded:,.0f}" if 1e3 <= abs(rounded) < 1e9 else f"{rounded:.{_BRIEF_DIGITS}g}"
 
 
 def show_as(value: Any, field: Field) -> str:

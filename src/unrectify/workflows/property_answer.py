@@ -10,6 +10,7 @@ from unrectify.regions.partition import Partition
 from unrectify.support.budget import Budget, BudgetSpentError
 from unrectify.support.summary import Status, Summary
 from unrectify.verification.shares import share_on, violating_share
+from unrectify.verification.verdicts import Verdict
 from unrectify.workflows.verifying import verify
 
 _SHARE_OF_TIME = 0.25  # For the regions that a violating share needs.
@@ -17,8 +18,8 @@ _SHARE_OF_TIME = 0.25  # For the regions that a violating share needs.
 
 def answer(
     net: Network, prop: Property, budget: Budget, regions: Partition | None = None, **options: Any
-) -> tuple[bool | None, Summary]:
-    """Whether the property holds, or None if undecided, and a summary.
+) -> tuple[Verdict, Summary]:
+    """The verdict and its summary.
 
     ``regions`` may be those of any domain. The ``options`` are ``workers`` and ``executor``.
     """
@@ -32,7 +33,7 @@ def answer(
                 share = violating_share(net, prop.cases, budget.share(_SHARE_OF_TIME), **options)
     if share is not None:
         summary.add("violating_share", "Share that violates it", share, Status.EXACT)
-    return verdict.holds, summary
+    return verdict, summary
 
 
 def _suffice(regions: Partition, net: Network, prop: Property) -> bool:

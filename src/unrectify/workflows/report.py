@@ -22,22 +22,10 @@ from unrectify.support.summary import Summary
 from unrectify.support.torch_modes import in_plain_torch
 from unrectify.verification.verdicts import check_decidable
 from unrectify.views.report_content import Report, Section
-from unrectify.workflows import report_sections
 from unrectify.workflows.report_draft import ReportDraft
-from unrectify.workflows.report_slice import slice_section
+from unrectify.workflows.report_plan import filled_sections, findings_of, most_telling
 
 _PACKAGES = ("unrectify", "torch", "numpy", "numba", "onnx", "onnxruntime")
-_SECTIONS = (
-    ("property", "Property", report_sections.property_section),
-    ("check", "Check against onnxruntime", report_sections.check_section),
-    ("network", "Network", report_sections.network_section),
-    ("slice", "Slice", slice_section),
-    ("census", "Census", report_sections.census_section),
-    ("lipschitz", "Global Lipschitz constant", report_sections.lipschitz_section),
-    ("local_lipschitz", "Local Lipschitz constant", report_sections.local_lipschitz_section),
-    ("stability", "Stability", report_sections.stability_section),
-    ("audit", "Audit", report_sections.audit_section),
-)
 
 
 @in_plain_torch
@@ -58,11 +46,13 @@ def write_report(
 ) -> Report:
     """Write a report on ``net`` to ``path``: one offline HTML file, or JSON if it ends in .json.
 
-    The census and the audit need ``samples``, and use any ``labels``. ``domain`` is what is drawn.
-    ``prop`` is decided on its whole box, which is also the default domain, and the result's
-    ``holds`` is the verdict. The analyses share about ``seconds``, and ``seed`` sets their random
-    choices. ``title`` heads the page. ``command`` and the hashes of ``files`` are recorded so that
-    it can be reproduced. ``progress`` is called with the heading of each section as it starts.
+    The census and the audit need ``samples``, and the fit and the robustness need their ``labels``
+    too. ``domain`` is what is drawn, and where ranges and slopes are found. ``prop`` is decided on
+    its whole box, which is also the default domain, and the result's ``holds`` is the verdict.
+
+    The analyses share about ``seconds``, and ``seed`` sets their random choices. ``title`` heads
+    the page. ``command`` and the hashes of ``files`` are recorded so that it can be reproduced.
+    ``progress`` is called with the heading of each section as it starts.
     """
     check_network(net)
     sources = [net.source, *weight_files(net.source)] if net.source else []
@@ -80,26 +70,24 @@ def write_report(
         check_domain(net, domain)
     rows, tags = (None, None) if samples is None else labelled_samples(net, samples, labels)
     draft = ReportDraft(net, rows, tags, domain, portions, seed, prop)
-    sections = []
-    applies = {"property": prop is not None, "local_lipschitz": domain is not None}
-    for key, heading, fill in (entry for entry in _SECTIONS if applies.get(entry[0], True)):
-        sections.append(section := Section(key, heading))
-        if progress:
-            progress(heading)
-        try:
-            fill(draft, section)
-        except UnrectifyError as error:
-            section.reason = str(error)
+    draft.where = _words_for(domain, prop)
+    filled = filled_sections(draft, progress)
     hashed = [*dict.fromkeys(file.resolve() for file in inputs if file.is_file())]
     record = _provenance(hashed, seed, portions, command)
-    sections.append(Section("reproduce", record.title, record))
-    findings = sorted(draft.findings, key=lambda f: (f.section != "property", not f.is_warning))
+    sections = [*filled.values(), Section("reproduce", record.title, summary=record)]
     heading = title or f"What {net.source.name if net.source else 'this network'} computes"
-    report = Report(heading, net, findings, sections, draft.measures, draft.holds)
+    findings, highlight = findings_of(filled), most_telling(draft, sections)
+    report = Report(heading, net, findings, sections, draft.measures, draft.holds, highlight)
     text = json.dumps(report.to_json(), allow_nan=False) if is_json else report.to_html()
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
     return report
+
+
+def _words_for(domain: Domain | None, prop: Property | None) -> str:
+    is_the_propertys = prop is not None and [domain] == [case.domain for case in prop.cases]
+    owner = "the property's" if is_the_propertys else "the given"
+    return f"{owner} {type(domain).__name__.lower()}" if domain else ""
 
 
 def _provenance(files: Sequence[Path], seed: int, limit: Portions, command: str | None) -> Summary:

@@ -15,27 +15,28 @@ from unrectify.support.spelling import either
 from unrectify.support.summary import Status
 from unrectify.views.report_content import Measure, Section, Statement
 
-# A property comes first. The other shares are of the budget that it leaves.
+# The most that each part may take. A property comes first, and the other shares are of the budget
+# that it leaves. The searches of ``report_plan.py`` divide all that is left after these.
 SHARES = {
     "property": 0.6,
     "exact slice": 0.12,
     "sampled slice": 0.25,
-    "lipschitz": 0.25,
-    "lipschitz, one of two": 0.125,
-    "stability": 0.12,
-    "audit": 0.25,
+    "surface": 0.35,
+    "stability": 0.04,
+    "audit": 0.2,
     # These cannot stop midway, so they get as many samples or regions as their share can evaluate.
     "check": 0.008,
     "regions drawn": 0.04,
     "stages": 0.12,
-    "census": 0.04,
+    "fit": 0.05,
+    "census": 0.03,
     "gains": 0.0012,
 }
 
 
 @dataclass
 class ReportDraft:
-    """Sections add to the ``findings``, and to the ``measures`` that colour the graph."""
+    """``where`` has words for the ``domain``. Sections add ``measures``, to colour the graph by."""
 
     net: Network
     rows: Rows | None
@@ -44,15 +45,16 @@ class ReportDraft:
     portions: Portions
     seed: int
     prop: Property | None = None
+    where: str = ""
     holds: bool | None = None
+    counterexample: np.ndarray | None = None
     global_bound: float = math.inf  # On the Lipschitz constant.
-    findings: list[Statement] = field(default_factory=list)
     measures: list[Measure] = field(default_factory=list)
 
     def say(
         self, section: Section, text: str, status: Status | None, is_warning: bool = False
     ) -> None:
-        self.findings.append(Statement(text, status, section.key, is_warning))
+        section.statements.append(Statement(text, status, section.key, is_warning))
 
     def budget(self, part: str) -> Budget:
         return self.portions.take(SHARES[part])

@@ -1,5 +1,6 @@
 """The report's slice: exact if it fits the page, and otherwise sampled with an exact inset."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from unrectify.regions.sampling import sample_view
 from unrectify.support import errors
 from unrectify.support.spelling import either
 from unrectify.support.summary import Status
-from unrectify.views.report_content import Measure, Section
+from unrectify.views.report_content import Measure, Picture, Section
 from unrectify.views.slice_data import exact_data, sampled_data
 from unrectify.views.wording import counted
 from unrectify.workflows.default_domain import default_domain
@@ -47,7 +48,9 @@ def slice_section(draft: ReportDraft, section: Section) -> None:
         section.summary, decision = regions.summary(), regions.network.decision
         section.slices.append(_with_stages(draft, regions, marks))
         if domain.dimension == 1:
-            section.plotted, section.plot_options = regions, {"samples": marks}
+            caption = "The outputs along the segment. They are straight between two kinks."
+            draw = partial(regions.plot, samples=marks)
+            section.pictures.append(Picture(draw, caption, Status.EXACT))
         count = counted(len(regions), "linear region")
         maps = counted(regions.distinct_maps, "distinct map")
         draft.say(section, f"On {where} it has {count}, with {maps}.", Status.EXACT)

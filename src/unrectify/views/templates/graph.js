@@ -1,52 +1,67 @@
 // Colours the graph by a measure, and links its boxes with the rows of the layer table.
 (function () {
-  const dag = document.getElementById("dag");
-  if (!dag) return;
-  const boxes = [...dag.querySelectorAll(".box")];
-  const table = document.querySelector('[data-table="layers"]');
-  const rows = [...table.tBodies[0].rows];
-  const rowsOf = (box) => box.dataset.rows.split(" ").map((index) => rows[index]);
+  const graph = document.getElementById("graph");
+  if (!graph) return;
+  const shadings = JSON.parse(graph.querySelector("script").textContent);
   const select = document.getElementById("measure");
+  const boxes = [...graph.querySelectorAll(".box")];
+  const rows = [...document.querySelector('[data-table="layers"]').tBodies[0].rows];
+  const rowsOf = (box) => box.dataset.rows.split(" ").map((index) => rows[index]);
+  const boxOf = new Map(boxes.flatMap((box) => rowsOf(box).map((row) => [row, box])));
 
   function colour() {
-    const measure = data.measures[select.value];
-    if (!measure) return;
-    const finite = measure.values.filter((value) => typeof value === "number");
-    const [least, most] = [Math.min(...finite), Math.max(...finite)];
-    const span = Math.log1p(most) - Math.log1p(least) || 1;
+    const chosen = select.selectedIndex;
+    graph.querySelectorAll(".scale").forEach((scale, i) => (scale.hidden = i !== chosen));
     boxes.forEach((box, i) => {
-      const value = measure.values[i];
-      const share = typeof value === "number" ? (Math.log1p(value) - Math.log1p(least)) / span : 1;
-      const title = box.querySelector("title");
-      box.dataset.name ??= title.textContent;
-      box.querySelector("rect").style.fill = value === null ? "" : `rgba(240, 120, 20, ${0.08 + 0.62 * share})`;
-      title.textContent = box.dataset.name + (value === null ? "" : `\n${measure.label}: ${brief(value)}`);
+      const shade = shadings[chosen][i];
+      box.classList.toggle("shaded", shade !== null);
+      box.querySelector("rect").style.fill = shade?.colour ?? "";
+      box.querySelector(".value").textContent = shade?.text ?? "";
     });
-    const range = finite.length ? `from ${brief(least)} (faint) to ${brief(most)} (strong), ` : "";
-    document.getElementById("scale").textContent = range + measure.status;
   }
 
   function choose(box) {
     document.querySelectorAll(".chosen").forEach((element) => element.classList.remove("chosen"));
     [box, ...rowsOf(box)].forEach((element) => element.classList.add("chosen"));
-    table.parentElement.scrollTop = rowsOf(box)[0].offsetTop - 80;
   }
 
-  data.measures.forEach((measure, i) => select.add(new Option(measure.label, i)));
-  select.addEventListener("change", colour);
-  for (const box of boxes) {
-    const reveal = () => {
-      choose(box);
-      rowsOf(box)[0].scrollIntoView({ block: "nearest" });
-    };
-    box.addEventListener("click", reveal);
-    box.addEventListener("keydown", (event) => event.key === "Enter" && reveal());
-    for (const row of rowsOf(box)) {
-      row.addEventListener("click", () => {
-        choose(box);
-        box.scrollIntoView({ block: "center", inline: "center" });
-      });
-    }
+  function goTo(element) {
+    element.focus({ preventScroll: true });
+    element.scrollIntoView({ block: "center", inline: "nearest" });
   }
-  colour();
+
+  // The items are one stop for the Tab key. Arrows move among them, and Enter acts as a click.
+  function makeNavigable(items, activate) {
+    let current = items[0];
+    items.forEach((item, i) => {
+      item.tabIndex = item === current ? 0 : -1;
+      item.addEventListener("focusin", () => {
+        current.tabIndex = -1;
+        current = item;
+        current.tabIndex = 0;
+      });
+      item.addEventListener("click", () => activate(item));
+      item.addEventListener("keydown", (event) => {
+        const target = { ArrowUp: i - 1, ArrowDown: i + 1, Home: 0, End: items.length - 1 }[event.key];
+        if (event.key === "Enter" || event.key === " ") activate(item);
+        else if (target !== undefined) items[target]?.focus();
+        else return;
+        event.preventDefault();
+      });
+    });
+  }
+
+  makeNavigable(boxes, (box) => {
+    choose(box);
+    goTo(rowsOf(box).at(-1)); // The box is named after its last node.
+  });
+  makeNavigable(rows, (row) => {
+    choose(boxOf.get(row));
+    goTo(boxOf.get(row));
+  });
+  if (select) {
+    select.addEventListener("change", colour);
+    addEventListener("pageshow", colour); // After Back, the browser may have set the control.
+    colour();
+  }
 })();

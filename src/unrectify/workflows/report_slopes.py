@@ -1,0 +1,87 @@
+"""The report's sections on how fast the outputs can change."""
+
+import math
+from dataclasses import replace
+
+from unrectify.graph.scores import scores_of
+from unrectify.graph.structure import levels
+from unrectify.level_stability.conditions import stability
+from unrectify.lipschitz_bounds.bracket import Bracket
+from unrectify.lipschitz_bounds.schedule import lipschitz
+from unrectify.support.budget import Budget
+from unrectify.support.spelling import either
+from unrectify.support.summary import Status
+from unrectify.views.report_content import Measure, Section
+from unrectify.views.wording import brief
+from unrectify.workflows.report_draft import ReportDraft
+
+_GAIN_SAMPLES = 500
+_SLOPE = (
+    "The steepest slope is the Lipschitz constant: the largest distance between the outputs of two "
+    "inputs, divided by the distance between those inputs. Both distances are Euclidean (ℓ2)."
+)
+
+
+def global_section(draft: ReportDraft, section: Section, budget: Budget) -> None:
+    bracket = lipschitz(draft.net, seconds=budget)
+    draft.global_bound = min(draft.global_bound, bracket.upper)
+    _tell_bracket(draft, section, bracket, "over all inputs")
+
+
+def local_section(draft: ReportDraft, section: Section, budget: Budget) -> None:
+    bracket = lipschitz(draft.net, draft.domain, seconds=budget)
+    if bracket.lower <= draft.global_bound < bracket.upper:  # A short search can end above it.
+        bracket = replace(bracket, upper=draft.global_bound, method="the global bound")
+    _tell_bracket(draft, section, bracket, f"on {draft.where}")
+
+
+def _tell_bracket(draft: ReportDraft, section: Section, bracket: Bracket, where: str) -> None:
+    section.method, section.summary = _SLOPE, bracket.summary()
+    section.json_only = ("paper",)
+    if scores_of(draft.net) is not draft.net:
+        section.summary.notes.append("These figures include the output activation.")
+    lower, upper = brief(bracket.lower, -1), brief(bracket.upper, +1)
+    opening = f"{where[0].upper()}{where[1:]},"
+    limit = f"{opening} the output moves at most {upper} times as far as the input"
+    if bracket.exact:
+        draft.say(section, f"{limit}, and somewhere it does so.", Status.EXACT)
+        return
+    if bracket.upper < math.inf:
+        draft.say(section, f"{limit}.", Status.PROVEN)
+        command = either("unrectify.lipschitz", "`unrectify lipschitz`")
+        section.more = (
+            f"More time could narrow the slope {where}, which lies between {lower} and {upper}. "
+            f"{command} gives all its time to that."
+        )
+    else:
+        cause = f", because of the node {bracket.obstacle!r}" if bracket.obstacle else ""
+        text = f"{opening} no limit is proven on how fast the output changes{cause}."
+        draft.say(section, text, None)
+    draft.say(section, f"The steepest slope that was found is {lower}.", Status.SAMPLED)
+
+
+def stability_section(draft: ReportDraft, section: Section) -> None:
+    net, rows = draft.net, None
+    if draft.rows is not None:
+        rows = draft.samples[draft.choose(draft.affordable("gains", _GAIN_SAMPLES))]
+        rows = rows if (rows != rows[0]).any() else None
+    result = stability(net, rows, draft.budget("stability"))
+    section.method = (
+        "This shows where in the network a change of the input can grow. A level is one step of "
+        "depth in the graph above. Most trained networks amplify at most levels, and that is no "
+        "fault: the slope of the whole network is what counts."
+    )
+    section.summary = result.summary()
+    section.json_only = ("uniform", "stable_from", "frobenius_stable_from", "weights")
+    if draft.domain:
+        section.summary.notes.append("These bounds are global: they do not use the domain.")
+    if rows is not None:
+        section.summary.notes.append(f"Gains are over the pairs of {len(rows):,} samples.")
+    by_name = {node.name: result.levels[n - 1] for node, n in zip(net.nodes, levels(net)) if n}
+    labels = {
+        "per_arc": "Quick bound on the slope up to this level",
+        "spectral_sum": "Amplification by this level's weights",
+    }
+    for key, label in labels.items():
+        values = {name: getattr(level, key) for name, level in by_name.items()}
+        draft.measures.append(Measure(label, Status.PROVEN, values))
