@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import time
 
 import numpy as np
@@ -114,7 +115,7 @@ def test_accuracy_follows_the_decision_and_its_names(tmp_path):
             net, tmp_path / "r.json", x, labels, seconds=Budget(steps=50)
         ).to_json()
         assert content["census"]["accuracy"] == 1
-    assert any("the smallest of" in finding["text"] for finding in content["findings"])
+    assert "the smallest of" in content["fit"]["statements"][1]["text"]
 
 
 def test_a_failed_write_keeps_the_old_file(written, monkeypatch):
@@ -164,6 +165,19 @@ def test_robustness_of_a_linear_classifier_is_in_each_columns_own_unit(tmp_path)
     assert content["fit"]["accuracy"] == 18 / 21 and report.highlight.key == "robustness"
     assert content["robustness"]["median_lower"] == pytest.approx(np.median(distances), rel=1e-4)
     assert "standard deviations" in said(report, "robustness")
+
+
+def test_a_regressor_gets_its_error_in_the_tables_terms_and_no_classes(tmp_path):
+    pandas = pytest.importorskip("pandas")
+    net, x = mlp("mlp-4-8x2-1"), np.random.default_rng(0).normal(size=(25, 4))
+    table = pandas.DataFrame(x, columns=["age", "mass", "dose", "pulse"])
+    table["price"] = net(x)[:, 0] + 0.05 * (np.arange(25) == 7)
+    path = tmp_path / "r.html"
+    report = ur.write_report(net, path, table, "price", seconds=Budget(steps=100))
+    assert "price has a root-mean-square error of 0.01 " in said(report, "fit")
+    assert "is 0.05, at sample 7." in said(report, "fit") and report.highlight.key == "fit"
+    words = re.sub(r"<(script|style).*?</\1>|<[^>]*>", " ", path.read_text(), flags=re.DOTALL)
+    assert "True price" in words and not re.findall(r".{0,40}[cC]lass.{0,40}", words)
 
 
 def octahedron():

@@ -48,7 +48,7 @@ def report(
             dataclasses.replace(given.net, notes=given.notes),
             out,
             given.values,
-            given.labels,
+            given.targets,
             domain=domain,
             prop=prop,
             seconds=seconds,

@@ -1,5 +1,7 @@
 """A counterexample: where it lies in the property's domain, and what the network gives there."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -13,9 +15,9 @@ from unrectify.views.wording import brief
 _ROWS = 12  # The most inputs, or outputs, that get a row each.
 _ROW_INCHES = 0.42
 _DOMAIN_COLOUR = "#9ecae1"
-_POINT = {"marker": "o", "color": "tab:red", "linestyle": "", "clip_on": False}
-_SECOND = {"marker": "D", "color": "tab:orange", "linestyle": "", "clip_on": False}
-_CENTRE = {"marker": "o", "color": "#2171b5", "linestyle": "", "fillstyle": "none"}
+_POINT: Any = {"marker": "o", "color": "tab:red", "linestyle": "", "clip_on": False}
+_SECOND: Any = {"marker": "D", "color": "tab:orange", "linestyle": "", "clip_on": False}
+_CENTRE: Any = {"marker": "o", "color": "#2171b5", "linestyle": "", "fillstyle": "none"}
 
 
 def draw_counterexample(verdict: Verdict) -> Figure:
@@ -81,7 +83,7 @@ def _draw_few_inputs(axes: Axes, net: Network, domain: Domain | None, points: np
 def _draw_many_inputs(axes: Axes, domain: Domain | None, point: np.ndarray) -> None:
     places = np.arange(len(point))
     if domain:
-        band = {"color": _DOMAIN_COLOUR, "step": "mid", "rasterized": True}
+        band: Any = {"color": _DOMAIN_COLOUR, "step": "mid", "rasterized": True}
         axes.fill_between(places, *domain.bounds(), **band, label="range in the domain")
     axes.plot(places, point, **_POINT, markersize=1.5, rasterized=True)
     axes.set(title="Inputs", xlabel="Number of the input", ylabel="Value")

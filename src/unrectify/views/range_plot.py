@@ -1,5 +1,7 @@
 """Each output's proven range, around the values that were found."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -19,7 +21,7 @@ def draw_ranges(ranges: OutputRange, net: Network) -> Figure:
     reach = _FARTHEST * (most - least or abs(most) or 1)
     lower, upper = np.maximum(ranges.lower, least - reach), np.minimum(ranges.upper, most + reach)
     axes.barh(rows, upper - lower, 0.7, lower, color="#9ecae1", label="proven range")
-    found = {"color": "#2171b5", "edgecolor": "#2171b5", "label": "values found"}
+    found: Any = {"color": "#2171b5", "edgecolor": "#2171b5", "label": "values found"}
     axes.barh(rows, ranges.highest - ranges.lowest, 0.3, ranges.lowest, **found)
     for drawn, true, marker in (lower, ranges.lower, "<"), (upper, ranges.upper, ">"):
         if (is_cut := drawn != true).any():

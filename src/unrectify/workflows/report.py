@@ -12,7 +12,7 @@ from typing import Any
 from unrectify.domains.domain import Domain, check_domain
 from unrectify.domains.properties import Property
 from unrectify.formats.onnx_import.reading import weight_files
-from unrectify.graph.decisions.labels import labelled_samples
+from unrectify.graph.data_sets import data_set
 from unrectify.graph.network import Network, check_network
 from unrectify.support.budget import UNLIMITED, Budget, Portions
 from unrectify.support.errors import UnrectifyError
@@ -68,16 +68,16 @@ def write_report(
             domain = prop.box if prop.box.is_bounded else None
     if domain is not None:
         check_domain(net, domain)
-    rows, tags = (None, None) if samples is None else labelled_samples(net, samples, labels)
-    draft = ReportDraft(net, rows, tags, domain, portions, seed, prop)
-    draft.where = _words_for(domain, prop)
+    draft = ReportDraft(net, None, None, domain, portions, seed, prop, _words_for(domain, prop))
+    if samples is not None:
+        draft.take(data_set(net, samples, labels))
     filled = filled_sections(draft, progress)
     hashed = [*dict.fromkeys(file.resolve() for file in inputs if file.is_file())]
     record = _provenance(hashed, seed, portions, command)
     sections = [*filled.values(), Section("reproduce", record.title, summary=record)]
     heading = title or f"What {net.source.name if net.source else 'this network'} computes"
     findings, highlight = findings_of(filled), most_telling(draft, sections)
-    report = Report(heading, net, findings, sections, draft.measures, draft.holds, highlight)
+    report = Report(heading, draft.net, findings, sections, draft.measures, draft.holds, highlight)
     text = json.dumps(report.to_json(), allow_nan=False) if is_json else report.to_html()
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")

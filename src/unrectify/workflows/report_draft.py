@@ -1,13 +1,14 @@
 """What the sections of a report share while it is being written."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from unrectify.domains.domain import Domain
 from unrectify.domains.properties import Property
 from unrectify.graph.arrays import Rows
+from unrectify.graph.data_sets import DataSet
 from unrectify.graph.network import Network
 from unrectify.support.budget import Budget, Portions
 from unrectify.support.errors import DataError
@@ -46,10 +47,17 @@ class ReportDraft:
     seed: int
     prop: Property | None = None
     where: str = ""
+    targets: np.ndarray | None = None  # A regressor has these in place of labels.
     holds: bool | None = None
     counterexample: np.ndarray | None = None
     global_bound: float = math.inf  # On the Lipschitz constant.
     measures: list[Measure] = field(default_factory=list)
+
+    def take(self, data: DataSet) -> None:
+        """From here on, the network is in the terms of the ``data``."""
+        notes = tuple(dict.fromkeys([*data.network.notes, *data.notes]))
+        self.net = replace(data.network, notes=notes)
+        self.rows, self.labels, self.targets = data.rows, data.labels, data.targets
 
     def say(
         self, section: Section, text: str, status: Status | None, is_warning: bool = False

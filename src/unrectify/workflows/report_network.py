@@ -26,7 +26,9 @@ def network_section(draft: ReportDraft, section: Section) -> None:
         text += f" It has {counted(units, 'unit')} with a kink, such as ReLUs."
     draft.say(section, text, Status.EXACT)
     if net.decision and not net.decision.assumed:
-        draft.say(section, f"Its decision is {net.decision.rule}.", Status.EXACT)
+        draft.say(
+            section, f"Its decision is {net.decision.rule_with(net.output_names)}.", Status.EXACT
+        )
 
 
 def check_section(draft: ReportDraft, section: Section) -> None:

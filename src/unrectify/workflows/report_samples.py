@@ -1,6 +1,8 @@
 """The report's sections on the samples: the fit, robustness, the audit and the census."""
 
 import math
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -8,6 +10,7 @@ from unrectify.empirical.audit.auditing import audit
 from unrectify.empirical.census.counting import census
 from unrectify.graph.arrays import finite_rows
 from unrectify.graph.decisions.labels import true_classes
+from unrectify.graph.prediction_errors import prediction_errors
 from unrectify.robustness.nearest import nearest_change
 from unrectify.support.budget import Budget
 from unrectify.support.errors import DataError
@@ -27,7 +30,7 @@ _SPREAD_SAMPLES = 10_000
 
 
 def has_labels(draft: ReportDraft) -> bool:
-    return draft.labels is not None and draft.net.decision is not None
+    return draft.targets is not None or (draft.labels is not None and bool(draft.net.decision))
 
 
 def has_true_classes(draft: ReportDraft) -> bool:
@@ -52,10 +55,37 @@ def _extent(draft: ReportDraft, chosen: np.ndarray) -> str:
 
 
 def fit_section(draft: ReportDraft, section: Section) -> None:
+    most = batch_length(draft.net.input_size, STORED_VALUES)
+    tell = _tell_accuracy if draft.targets is None else _tell_errors
+    tell(draft, section, draft.choose(draft.affordable("fit", most)))
+
+
+def _tell_errors(draft: ReportDraft, section: Section, chosen: np.ndarray) -> None:
+    from unrectify.views.error_plot import draw_errors
+
+    assert draft.targets is not None
+    net = draft.net
+    errors = prediction_errors(net, draft.samples[chosen], draft.targets[chosen])
+    section.summary = replace(errors, worst_sample=chosen[errors.worst_sample]).summary()
+    worst = int(np.nan_to_num(errors.r_squared, nan=math.inf).argmin())
+    fit, largest = errors.r_squared[worst], brief(errors.largest_error[worst])
+    which = ", which fits worst," if net.output_size > 1 else ""
+    text = (
+        f"On {_extent(draft, chosen)}, {net.output_name(worst)}{which} has a root-mean-square "
+        f"error of {brief(errors.rmse[worst])}{'' if np.isnan(fit) else f' (R² = {fit:.3f})'}. "
+        f"Its largest error is {largest}, at sample {chosen[errors.worst_sample[worst]]}."
+    )
+    if is_poor := bool(fit <= 0):
+        text += " That is no better than always giving the mean: check the preprocessing."
+    draft.say(section, text, Status.EXACT, is_poor)
+    caption = "The network's output against the true value, for each sample."
+    section.pictures.append(Picture(partial(draw_errors, errors, net), caption, Status.EXACT))
+
+
+def _tell_accuracy(draft: ReportDraft, section: Section, chosen: np.ndarray) -> None:
     net, decision = draft.net, draft.net.decision
     classes, notes = true_classes(net, draft.labels)
     assert decision and classes is not None
-    chosen = draft.choose(draft.affordable("fit", batch_length(net.input_size, STORED_VALUES)))
     classes = classes[chosen]
     is_right = decision.classes_of(net(draft.samples[chosen])) == classes
     accuracy = float(is_right.mean())
@@ -65,13 +95,14 @@ def fit_section(draft: ReportDraft, section: Section) -> None:
     counts, right = np.bincount(classes), np.bincount(classes, is_right)
     columns = [Field("class", "True class"), Field("samples", "Samples")]
     columns.append(Field("accuracy", "Accuracy", Status.EXACT))
-    rows = [(decision.name_of(k), counts[k], right[k] / counts[k]) for k in np.flatnonzero(counts)]
+    rows = [(decision.name_of(k), n, right[k] / n) for k, n in enumerate(counts.tolist()) if n]
     summary.tables.append(Table("classes", columns, rows))
     is_poor = accuracy < _NEAR_CHANCE / decision.count
     hint = " That is near chance: check the preprocessing and the decision." if is_poor else ""
-    basis = f". Its class is {'assumed to be ' * decision.assumed}{decision.rule}"
+    basis = ", if its decision is as assumed" if decision.assumed else ""
     text = f"The network is right on {accuracy:.2%} of {_extent(draft, chosen)}{basis}.{hint}"
     draft.say(section, text, Status.EXACT, is_poor)
+    draft.say(section, f"Its decision is {decision.rule_with(net.output_names)}.", None)
 
 
 def robustness_section(draft: ReportDraft, section: Section, budget: Budget) -> None:
