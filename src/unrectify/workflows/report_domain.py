@@ -45,9 +45,10 @@ def property_section(draft: ReportDraft, section: Section) -> None:
     )
     draft.holds = verdict.holds
     section.method = "The property holds if no input of its domain meets an unsafe condition."
-    section.summary.tables += draft.prop.summary().tables
+    prop = draft.prop.in_terms_of(draft.net)
+    section.summary.tables += prop.summary().tables
     text, status = _VERDICTS[verdict.holds]
-    text = text.format(draft.prop.scope) + _demand(draft.prop)
+    text = text.format(draft.prop.scope) + _demand(prop)
     draft.say(section, text, status, is_warning=not verdict.holds)
     if verdict.timed_out:
         command = either("unrectify.verify", "`unrectify verify`")
@@ -62,8 +63,9 @@ def property_section(draft: ReportDraft, section: Section) -> None:
 
 def _demand(prop: Property) -> str:
     """A sentence on what the property asks, where that is one short condition."""
-    demands = {f"no input gives {clause}" for case in prop.cases for clause in case.unsafe}
-    demands |= {str(trend) for case in prop.cases for trend in case.trends}
+    clauses = {clause for case in prop.cases for clause in case.unsafe}
+    demands = {f"no input gives {clause.text(prop.variables)}" for clause in clauses}
+    demands |= {trend.text(prop.variables) for case in prop.cases for trend in case.trends}
     if len(demands) == 1 and len(demand := demands.pop()) <= _LONGEST_DEMAND:
         return f" It asks that {demand}."
     return ""
