@@ -17,6 +17,7 @@ def rows(net, text):
     ("text", "numbered"),
     [
         ("petal width (cm) <= 2e1*lambda", "x0 <= 20*x1"),
+        ("petal_width <= 2", "x0 <= 2"),
         ("petal_width_cm ≤ P(setosa) and not (Lambda > y1)", "x0 <= y0 and x1 <= y1"),
         ("""'a-b' - `lambda` >= 1.e0 or "P(setosa)" = x[0]""", "y1 - x1 >= 1 or y0 = x0"),
     ],

@@ -145,3 +145,8 @@ def test_a_word_among_targets_is_named(table):
     path = labelled(table, "1.5 kg", (0.25, 0.75), "target")
     with pytest.raises(ur.DataError, match=r"Line 8 has the label '1\.5 kg'"):
         ur.load_samples(path, network(1, decision="none"))
+
+
+def test_one_slip_among_two_classes_shows_no_regressor(table):
+    with pytest.raises(ur.DataError, match="Line 8 has the label 11"):
+        ur.load_samples(labelled(table, 11, (0, 1)), network(1))

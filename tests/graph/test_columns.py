@@ -11,6 +11,7 @@ from unrectify.graph.columns import are_placeholders, find_columns, match_column
     [
         ("petal width", "\ufeff Petal  WIDTH "),
         ("café", "cafe\u0301"),
+        ("mass (kg)", "mass \uff08kg\uff09"),
         ("sepal_length__cm_", "sepal length (cm)"),
         ("sepal length (cm)", "sepal_length_cm"),
         ("_1st_floor", "1st floor"),

@@ -71,13 +71,22 @@ class Inputs:
         return output_indices(self.net, names(text, option)).tolist()
 
     @cached_property
+    def loaded(self) -> "ur.Network":
+        return self.loading.load(self.model)
+
+    @cached_property
     def net(self) -> "ur.Network":
         """With the names of the samples' columns, where it has none of its own."""
-        return self.samples.network if self.samples else self.loading.load(self.model)
+        if self.samples is None:
+            return self.loaded
+        if self.loading.node is None and self.loading.chosen is None:
+            return self.samples.network
+        # The column of labels or targets need not be that of a part's output.
+        return self.samples.network.with_names(outputs=self.loaded.output_names or ())
 
     @cached_property
     def samples(self) -> "Samples | None":
-        return self.data.load(lambda: self.loading.load(self.model))
+        return self.data.load(self.loaded)
 
     def require_samples(self) -> None:
         if self.samples is None:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -115,14 +115,14 @@ class DataOptions:
     header: Annotated[bool | None, Parameter(negative="--no-header")] = None
     "Whether a table's first row holds names, where that is ambiguous."
 
-    def load(self, network: Callable[[], "ur.Network"]) -> "Samples | None":
+    def load(self, net: "ur.Network") -> "Samples | None":
         if self.data is None:
             if self != DataOptions():
                 raise DataError("The options for samples need a file. Name it with --data.")
             return None
         return ur.load_samples(
             self.data,
-            network(),
+            net,
             labels=self.labels,
             columns=names(self.columns, "--columns"),
             key=self.key,

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from unrectify.graph.columns import find_columns
+from unrectify.graph.columns import find_typed
 from unrectify.graph.names import Names, near_match
 from unrectify.graph.network import Network
 
@@ -49,10 +49,10 @@ class Variables:
                 both = " or ".join(f"{letter}[{index}]" for letter, index in places)
                 raise ValueError(f"an input and an output are named {name!r}. Write {both}")
             numbered = None if found["quoted"] else NUMBERED.fullmatch(name)
-            if not places and (numbered or found[0].endswith(")")):
-                return found[0] if numbered else self._unknown(name, "is not linear, or")
+            if not places and numbered:
+                return found[0]
             if not places:
-                return self._unknown(name, "is")
+                raise ValueError(self._unknown(name))
             letter, index = place_of(numbered) if numbered else places[0]
             if (letter, index) != places[0] and index < sizes[letter]:
                 other = f"{letter}{index}" if name.endswith("]") else f"{letter}[{index}]"
@@ -72,13 +72,14 @@ class Variables:
         """The input and the output with this name. One that is spelled the same stands alone."""
         sides = {"x": self.inputs or (), "y": self.outputs or ()}
         same = [(letter, names.index(name)) for letter, names in sides.items() if name in names]
-        found = ((letter, find_columns([name], names)[0]) for letter, names in sides.items())
+        found = ((letter, find_typed(name, names)) for letter, names in sides.items())
         return same or [(letter, index) for letter, index in found if index is not None]
 
-    def _unknown(self, name: str, verb: str) -> str:
+    def _unknown(self, name: str) -> str:
         near = near_match(name, [*(self.inputs or ()), *(self.outputs or ())])
+        verb = "is not linear, or" if name.endswith(")") else "is"
         hint = f", though {near!r:.80} is" if near else ""
-        raise ValueError(f"{name!r:.80} {verb} no input or output{hint}")
+        return f"{name!r:.80} {verb} no input or output{hint}"
 
 
 def place_of(numbered: re.Match[str]) -> tuple[str, int]:

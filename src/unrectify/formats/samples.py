@@ -24,7 +24,7 @@ from unrectify.graph.data_sets import (
     data_set,
     with_labels,
 )
-from unrectify.graph.decisions.spellings import stray_rows
+from unrectify.graph.decisions.spellings import are_slips, stray_rows
 from unrectify.graph.names import split_names
 from unrectify.graph.network import Network, check_network
 from unrectify.graph.ops import Shape
@@ -35,7 +35,6 @@ from unrectify.support.spelling import either, option
 _TEXT_TABLES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
 _IMAGE_VALUES = 64
 _PROBED_VALUES = 1 << 17
-_SLIPS = 0.05  # Up to this share of labels that fit no class are slips, and no other kind of label.
 
 Numbers = float | Sequence[float]
 
@@ -132,7 +131,7 @@ def _labelled(bare: DataSet, split: Split, table: Table | None, notes: list[str]
     decision = data.network.decision
     names, count = (decision.names, decision.count) if decision else (None, 0)
     strays = stray_rows(data.labels, names, count)
-    if 0 < len(strays) <= max(1, _SLIPS * len(tags)) < len(tags) / 2:
+    if are_slips(strays, len(tags)):
         row = int(strays[0])
         raise DataError(
             f"{table.place(row) if table else f'Sample {row}'} has the label "
@@ -140,8 +139,11 @@ def _labelled(bare: DataSet, split: Split, table: Table | None, notes: list[str]
             remedy="Correct it, or drop the row.",
         )
     if split.guess and (len(strays) or not (names or are_classes(data.labels))):
-        why = "they are not the network's classes" if count else "they are no numbers"
-        notes.append(f"{split.guess} labels, and left out: {why}.")
+        why = "the network makes no decision, and they are no target for each output"
+        if count:
+            odd = "".join(f", such as {label!r:.40}" for label in tags[strays[:1]].tolist())
+            why = f"they are not all the network's classes{odd}"
+        notes.append(f"{split.guess} labels, but left out: {why}.")
         return bare
     notes += [f"{split.guess} labels."] if split.guess else []
     return data

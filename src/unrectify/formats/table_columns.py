@@ -52,7 +52,9 @@ def split_table(
     if columns is not None:
         inputs = _chosen_inputs(table, net, filled, columns)
     elif net.input_names and _has_names(table, net.input_names, rest):
-        remedy = f"Add or rename it, or list the inputs' columns in order with {option('columns')}."
+        remedy = (
+            f"Add or rename columns, or list those of the inputs in order with {option('columns')}."
+        )
         inputs = [rest[at] for at in match_columns(net.input_names, table.titles(rest), remedy)]
     else:
         inputs = _inputs_in_order(table, net, rest, bool(tags), labels is not None)

@@ -12,6 +12,7 @@ from unrectify.support.spelling import option
 _GAP = re.compile(r"((?:[^\w+]|_)+)")  # skl2onnx keeps a plus sign in a name.
 # What pandas, polars and a column of lists call columns that nobody has named.
 _PLACEHOLDER = re.compile(r"(column_|Unnamed: )?\d+|.*\[\d+\]", re.DOTALL)
+_UNIT = re.compile(r" [(\[][^()\[\]]*[)\]]$|__[^_]+_$")  # As in "width (cm)" and "width__cm_".
 _LISTED = 5
 
 
@@ -68,11 +69,19 @@ def match_columns(
     return [position for position in found if position is not None]
 
 
+def find_typed(word: str, names: Sequence[str]) -> int | None:
+    """The position of the name that a user typed, perhaps without the unit at its end."""
+    (index,) = find_columns([word], names)
+    if index is None:
+        (index,) = find_columns([word], [_UNIT.sub("", name) for name in names])
+    return index
+
+
 def index_of(key: str | int, names: Sequence[str] | None, side: str) -> int:
     """The number of the "input" or "output" that has this name, or is numbered so as text."""
     if not isinstance(key, str):
         return key
-    if (index := find_columns([key], names or ())[0]) is not None:
+    if (index := find_typed(key, names or ())) is not None:
         return index
     if re.fullmatch("-?[0-9]{1,18}", key.strip()):
         return int(key)
@@ -130,7 +139,7 @@ def _tidy(title: str) -> str:
 
 
 def _folded(title: str) -> str:
-    return _tidy(title).casefold()
+    return unicodedata.normalize("NFKC", _tidy(title)).casefold()
 
 
 def _words(title: str) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from unrectify.graph import frames
 from unrectify.graph.arrays import LazyRows, Rows, as_numbers, as_samples
 from unrectify.graph.columns import find_columns, left_out, names_from, order_of_chosen
 from unrectify.graph.decisions.choosing import ends_in_probabilities
-from unrectify.graph.decisions.spellings import respelled
+from unrectify.graph.decisions.spellings import are_slips, respelled, stray_rows
 from unrectify.graph.names import near_match
 from unrectify.graph.network import Network, check_network
 from unrectify.support.errors import DataError
@@ -91,10 +91,14 @@ def _are_targets(net: Network, values: np.ndarray) -> bool:
         return False
     if values.shape[1] > 1:
         return not (np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all())
-    if net.decision is None or not np.array_equal(values, np.round(values), equal_nan=True):
-        return True
-    is_many = len(np.unique(values[np.isfinite(values)])) > net.decision.count
-    return net.output_size == 1 and is_many and not ends_in_probabilities(net.nodes)
+    column = values[np.isfinite(values)]
+    if net.decision and are_slips(stray_rows(column, None, net.decision.count), len(column)):
+        return False
+    if not np.array_equal(column, np.round(column)):
+        return not (net.decision and net.output_size > 1 and ends_in_probabilities(net.nodes))
+    if net.output_size > 1 or (net.decision and len(np.unique(column)) <= net.decision.count):
+        return False
+    return not ends_in_probabilities(net.nodes)
 
 
 def _with_targets(data: DataSet, values: np.ndarray, titles: list[str] | None) -> DataSet:
@@ -104,20 +108,13 @@ def _with_targets(data: DataSet, values: np.ndarray, titles: list[str] | None) -
             f"The target of sample {is_finite.argmin()} is not finite.",
             remedy="Fill it in, or remove the sample.",
         )
-    fits = values.shape[1] == net.output_size
-    if (
-        net.decision
-        and not fits
-        and (ends_in_probabilities(net.nodes) or _are_mostly_whole(values))
-    ):
-        return dataclasses.replace(data, labels=as_samples(data.rows, values, net.input_shape)[1])
     if net.decision:
         net = net.with_decision("none")
         notes.append(
             "The targets are measurements, so the network was taken as a regressor. If it is none, "
             f"set {option('decision')}."
         )
-    if not fits:
+    if values.shape[1] != net.output_size:
         notes.append(
             f"The targets were left out: each sample has {values.shape[1]:,}, but the network's "
             f"outputs are {net.output_size:,}. Give a column for each output."
@@ -126,11 +123,6 @@ def _with_targets(data: DataSet, values: np.ndarray, titles: list[str] | None) -
     if net.output_names is None and titles and titles[0].lower() not in LABEL_NAMES:
         net = net.with_names(outputs=names_from(titles, "y"))
     return DataSet(net, data.rows, None, values.astype(np.float64), tuple(notes))
-
-
-def _are_mostly_whole(values: np.ndarray) -> bool:
-    """Whether one column holds class numbers with a few slips among them."""
-    return values.shape[1] == 1 and bool((values == np.round(values)).mean() > 0.5)
 
 
 def _class_names(net: Network, values: np.ndarray) -> list[str] | None:

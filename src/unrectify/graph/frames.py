@@ -32,7 +32,9 @@ def input_positions(
     is_column = len(names) == 1 and hasattr(values, "iloc") and not is_frame(values)
     if (is_column or are_placeholders(titles)) and set(find_columns(names, titles)) == {None}:
         return None
-    return match_columns(names, titles, f"Add or rename it, or pass an array of the {side}s.", side)
+    return match_columns(
+        names, titles, f"Add or rename columns, or pass an array of the {side}s.", side
+    )
 
 
 def in_input_order(values: Any, names: Sequence[str] | None, side: str = "input") -> Any:
@@ -78,6 +80,6 @@ def _as_numbers(column: np.ndarray, title: str) -> np.ndarray:
                 continue
         raise DataError(
             f"The column {title!r:.80} holds {str(cell)!r:.40}, which is no number.",
-            remedy="Convert the column to numbers, or fill it in.",
+            remedy="Convert it to numbers, fill it in, or leave it out.",
         )
     return column.astype(np.float64)

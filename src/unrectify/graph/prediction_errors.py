@@ -1,6 +1,6 @@
 """How far a regressor's outputs are from the targets of a data set."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -70,6 +70,8 @@ def prediction_errors(net: Network, samples: Any, targets: Any) -> PredictionErr
     """
     check_network(net)
     data = data_set(net.with_decision("none"), samples, targets)
+    if data.labels is not None and data.labels.dtype.kind in "biuf" and net.output_size == 1:
+        data = replace(data, targets=data.labels[:, None].astype(np.float64))
     if (errors := errors_on(data)) is None:
         raise DataError(
             "The targets do not fit the network.",

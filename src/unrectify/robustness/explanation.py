@@ -8,6 +8,7 @@ import numpy as np
 from unrectify.graph.data_sets import data_set
 from unrectify.graph.decisions.decision import Decision, Name
 from unrectify.graph.network import Network
+from unrectify.graph.scores import tail_of
 from unrectify.graph.selection import Outputs
 from unrectify.regions.piece import Boundary, Piece, piece_at
 from unrectify.robustness.local_models import ALL_OUTPUTS, LocalModels, local_models
@@ -82,7 +83,8 @@ class Explanation(Presentable):
             row = int(own[0]) if len(own) else row
         name, weights = model.output_names[model.outputs.flat[row]], model.weights.reshape(-1, size)
         parts = model.contributions.reshape(-1, size)[row]
-        summary.add("explained", "Linear model of", name)
+        what = "logit" if tail_of(self.piece.network) else "output"
+        summary.add("explained", f"Linear model of the {what}", name)
         summary.add("logit", "Its value", logits[row], Status.EXACT)
         summary.add("intercept", "Its intercept", model.intercept.flat[row], Status.EXACT)
         summary.details["weights"] = weights[row]

@@ -9,6 +9,8 @@ import numpy as np
 
 Name = int | float | str
 _RARE = 0.1  # A spelling with at most this share of another's samples is a slip.
+_STRAY = 0.05  # More labels than this share that fit no class show another kind of column.
+_FEWEST_LABELS = 5  # Fewer cannot show what is usual.
 _SLIPS_SHOWN = 3
 
 
@@ -31,7 +33,8 @@ def loose_key(label: Name) -> Name:
     """The same for words that differ only in case, in spaces or by a full stop at the end."""
     if not isinstance(label, str):
         return label_key(label)
-    return label_key(" ".join(label.casefold().split()).rstrip(". "))
+    words = unicodedata.normalize("NFKC", label).casefold().split()
+    return label_key(" ".join(words).rstrip(". "))
 
 
 def respelled(
@@ -85,3 +88,8 @@ def stray_rows(labels: np.ndarray, names: Sequence[Name] | None, count: int) -> 
     if names is not None and 2 * uses[is_known].sum() > len(labels):
         return np.flatnonzero(~is_known[places])
     return np.flatnonzero(np.isin(places, np.lexsort([~is_known, -uses])[count:]))
+
+
+def are_slips(strays: np.ndarray, count: int) -> bool:
+    """Whether there are ``stray_rows``, but so few among ``count`` that they must be mistakes."""
+    return count >= _FEWEST_LABELS and 0 < len(strays) <= max(1, _STRAY * count)
