@@ -29,6 +29,12 @@ def test_the_example_of_a_property(capsys):
     assert re.search("Holds on its box +yes", capsys.readouterr().out)
 
 
+def test_the_example_of_names(capsys):
+    page = (ROOT / "docs" / "names.md").read_text(encoding="utf-8")
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], {})
+    assert re.search(r"price +0\.5 .*Holds on its box +yes", capsys.readouterr().out, re.DOTALL)
+
+
 def test_the_analysis_in_the_architecture_is_short_and_right():
     page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
     (code,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)

@@ -70,6 +70,7 @@ def test_one_input_keeps_the_piece_of_the_outputs_beside_the_model_of_the_logit(
     net = network(softmax)
     explanation = ur.explain(net, X[0], seconds=Budget(steps=1))
     np.testing.assert_allclose(explanation.piece.value, net(X[0]))
+    np.testing.assert_allclose(explanation.weights, ur.explain(net, X[:2]).weights[:1])
     shown = explanation.summary().to_json()
     np.testing.assert_allclose(shown["weights"], WEIGHTS[0, LOGITS[0].argmax()])
     total = sum(row["contribution"] for row in shown["largest_contributions"])

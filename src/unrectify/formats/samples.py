@@ -25,6 +25,7 @@ from unrectify.graph.data_sets import (
     with_labels,
 )
 from unrectify.graph.decisions.spellings import are_slips, stray_rows
+from unrectify.graph.frames import in_input_order
 from unrectify.graph.names import split_names
 from unrectify.graph.network import Network, check_network
 from unrectify.graph.ops import Shape
@@ -93,6 +94,8 @@ def load_samples(
         tags, titles = _labels_from_file(source, net, len(raw), notes)
         split, table = replace(split, labels=tags, label_titles=titles), None
     _check_scale(raw, scale, notes)
+    names = net.input_names or split.input_names
+    mean, std = (in_input_order(values, names) for values in (mean, std))
     shift = _by_channel(either("mean", "--mean"), mean, raw.shape[1:], net.input_shape)
     spread = _by_channel(either("std", "--std"), std, raw.shape[1:], net.input_shape)
     if not (spread > 0).all():
@@ -103,7 +106,7 @@ def load_samples(
         values = np.divide(rows, divisor, dtype=np.float64).reshape(-1, net.input_size)
         return values if is_plain else (values - shift) / spread
 
-    values = LazyRows(raw, prepare, net.input_names or split.input_names)
+    values = LazyRows(raw, prepare, names)
     data = _labelled(data_set(net, values), split, table, notes)
     found = data.labels if data.targets is None else data.targets
     if found is not None:

@@ -68,7 +68,7 @@ def split_table(
         guess = f"The {subject.format(listed(table.titles(tags)))} taken as the"
     notes += left_out(table.titles([position for position in spare if position not in tags]))
     return Split(
-        table.finite(inputs),
+        table.finite(inputs, [note for note in net.notes if note.startswith("The imputer")]),
         table.labels(tags) if tags else None,
         guess,
         names_from(table.titles(inputs), "x") if table.has_header else None,

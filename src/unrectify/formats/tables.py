@@ -1,5 +1,6 @@
 """A table as it was read, and the checks of its cells."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,8 +60,8 @@ class Table:
             raise DataError(f"{self.place(row)} has no label. Fill it in, or drop the row.")
         return self.column(positions[0])
 
-    def finite(self, positions: list[int]) -> np.ndarray:
-        """These columns, which must hold only numbers."""
+    def finite(self, positions: list[int], remarks: Sequence[str] = ()) -> np.ndarray:
+        """These columns, which must hold only numbers. The ``remarks`` follow a refusal."""
         run = slice(positions[0], positions[0] + len(positions))  # A view saves a copy.
         values = self.numbers[:, run if positions == [*range(run.start, run.stop)] else positions]
         if (is_finite := np.isfinite(values)).all():
@@ -70,7 +71,8 @@ class Table:
         raise DataError(
             f"{self.place(row)} has {repr(cell[:40]) if cell else 'an empty cell'} in the column "
             f"{self.names[positions[column]]!r}. Write plain numbers like 1234.5, with one decimal "
-            "mark throughout, or drop the row."
+            "mark throughout, or drop the row.",
+            remedy=" ".join(remarks),
         )
 
 

@@ -1,6 +1,7 @@
 """All that can be said at one input: its piece, its logit's linear model, and a radius."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,12 @@ class Explanation(Presentable):
     notes: tuple[str, ...]
     decision: Decision | None
     model: LocalModels
+
+    # So that code for batches also works on a batch of one.
+    weights = property(attrgetter("model.weights"))
+    contributions = property(attrgetter("model.contributions"))
+    logit = property(attrgetter("model.logit"))
+    intercept = property(attrgetter("model.intercept"))
 
     @property
     def class_name(self) -> Name | None:
