@@ -162,7 +162,11 @@ def _titled(labels: Any) -> tuple[np.ndarray | None, list[str] | None]:
             return frames.numbers_at(labels, range(len(titles))), titles
         values = frames.column_at(labels, 0)
     else:
-        values = as_numbers(labels) if isinstance(labels, Tensor) else np.asarray(labels)
+        try:
+            values = as_numbers(labels) if isinstance(labels, Tensor) else np.asarray(labels)
+        except ValueError as error:
+            remedy = "Give equally many for each sample."
+            raise DataError("The labels cannot be read as one array.", remedy=remedy) from error
         titles = [name] if isinstance(name := getattr(labels, "name", None), str) and name else []
     if values.dtype.kind == "O":
         values = _without_objects(values)
