@@ -129,7 +129,7 @@ BOUNDED = {
             nn.ReLU(),
             parametrizations.weight_norm(nn.Linear(6, 6)),
             nn.utils.spectral_norm(nn.Linear(6, 6)),
-            parametrizations.orthogonal(nn.Linear(6, 3)),
+            parametrizations.orthogonal(nn.Linear(6, 3), orthogonal_map="cayley"),
         ),
         (5,),
     ),

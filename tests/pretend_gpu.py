@@ -63,7 +63,7 @@ def _check_operands(name, operands):
     first = _tensors(operands)[0]
     if name.endswith("_") and not name.endswith("__") and not is_remote(first):
         raise RuntimeError(f"{name} would write a result on the GPU into a tensor on the CPU.")
-    if name in _PRODUCTS and not first.is_floating_point():
+    if name in _PRODUCTS and not (first.is_floating_point() or first.is_complex()):
         raise RuntimeError(f"CUDA has no {name} of whole numbers.")
 
 

@@ -20,7 +20,7 @@ certified_radius count_regions decision_boundary estimate_regions explain fit_do
 level_function level_gains level_set levels lipschitz load load_partition load_property load_samples
 local_complexity nearest_change output_range partition piece_at prediction_errors preimage
 read_regions refinement_graph region_constants sample_view save stability stabilize stream_regions
-subgraph to_relu verify write_report zoo
+subgraph to_relu training verify write_report zoo
 """
 ZOO_NAMES = """
 deepen densenet_block example1 example2 finite_element fusion fusion_stack hat lenet5 maxlu

@@ -1,3 +1,4 @@
+from . import training as training
 from . import zoo as zoo
 from .domains.domain import Box as Box
 from .domains.domain import Everywhere as Everywhere

@@ -41,13 +41,11 @@ def chain_norms(chain: Sequence[Node], shape: Shape, budget: Budget = UNLIMITED)
     They are tight for small chains. Otherwise each factor is bounded alone, and once the budget
     is spent only by quick, looser means.
     """
-    factors = _factors(chain, shape)
+    factors = factors_of(chain, shape)
     size = math.prod(shape)
     if not factors:
         return Norms(1.0, math.sqrt(size))
-    widest = max(node.size for node in chain)
-    is_plain = len(factors) == 1 and isinstance(factors[0][0].op, _PLAIN)
-    is_small = size * max(size, widest) <= _DENSE_VALUES and not is_plain
+    is_small = is_measured_whole(chain, factors, size)
     whole = _dense_norms(chain, shape) if is_small and not budget.is_spent else None
     # In a long chain, the rounding of the product can outgrow the product of the norms.
     if whole and len(factors) <= _SHORT_CHAIN:
@@ -55,6 +53,12 @@ def chain_norms(chain: Sequence[Node], shape: Shape, budget: Budget = UNLIMITED)
     apart = _factor_norms(factors, len(chain), budget)
     whole = whole or apart
     return Norms(min(whole.spectral, apart.spectral), min(whole.frobenius, apart.frobenius))
+
+
+def is_measured_whole(chain: Sequence[Node], factors: list[_Factor], size: int) -> bool:
+    """Whether it pays to form the matrix of a chain that reads so many values."""
+    is_plain = len(factors) == 1 and isinstance(factors[0][0].op, _PLAIN)
+    return size * max(size, *(node.size for node in chain)) <= _DENSE_VALUES and not is_plain
 
 
 def _factor_norms(factors: list[_Factor], length: int, budget: Budget) -> Norms:
@@ -95,7 +99,7 @@ def keeps_values(node: Node) -> bool:
     return isinstance(op, ops.Reshape) or (isinstance(op, ops.Scale) and op.only_shifts)
 
 
-def _factors(chain: Sequence[Node], shape: Shape) -> list[_Factor]:
+def factors_of(chain: Sequence[Node], shape: Shape) -> list[_Factor]:
     """Each node that changes lengths. Batch norm joins the layer before."""
     factors: list[_Factor] = []
     for node, source in zip(chain, [shape, *(node.shape for node in chain)]):

@@ -1,1 +1,3 @@
+from .bound import Bound as Bound
+from .loss import margin_loss as margin_loss
 from .stabilizing import stabilize as stabilize

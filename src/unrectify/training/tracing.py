@@ -1,7 +1,8 @@
 """A torch module as a network on its live weights, without an export."""
 
 import dataclasses
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -13,12 +14,23 @@ from unrectify.graph.decisions.choosing import assumed_decision
 from unrectify.graph.draft import Draft
 from unrectify.graph.network import Network, Node, Port
 from unrectify.support.errors import ModelError, UnrectifyError, first_line
-from unrectify.support.torch_modes import in_plain_torch
+from unrectify.support.torch_modes import Arguments, Result, in_plain_torch
 from unrectify.training.lowering.site import Maker
 from unrectify.training.recording import Recorder
 from unrectify.training.tape import Slot, Tape, own_tensors, tensors_in
 
 _CPU = torch.device("cpu")
+
+
+def in_callers_grad_mode(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Like ``in_plain_torch``, which would turn gradients on where it leaves inference mode."""
+
+    @functools.wraps(function)
+    def guarded(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        kept = torch.enable_grad() if torch.is_grad_enabled() else torch.no_grad()
+        return in_plain_torch(kept(function))(*arguments, **options)
+
+    return guarded
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +70,7 @@ class Trace:
         """A copy records its own copy of the module."""
         return vars(self) | {"_recording": None}
 
-    @in_plain_torch
+    @in_callers_grad_mode
     def replayed(self) -> tuple[Recording, dict[Slot, Tensor]]:
         """A recording that holds now, and the values of its tape."""
         recording = self._recording
@@ -102,6 +114,11 @@ def trace(module: nn.Module, example_input: Any) -> Trace:
     return Trace(module, example_input)
 
 
+def placed(net: Network, dtype: torch.dtype, device: torch.device) -> Network:
+    moved = {n.index: n.op.in_type(dtype).converted(lambda c: c.to(device)) for n in net.nodes}
+    return net.with_operations(moved)
+
+
 def filled(
     net: Network,
     recording: Recording,
@@ -121,6 +138,7 @@ def _replay(recording: Recording) -> dict[Slot, Tensor] | None:
         return recording.tape.replay()
 
 
+@in_plain_torch
 def _one_sample(example: Any) -> list[Tensor]:
     is_several = isinstance(example, tuple | list) and any(hasattr(x, "shape") for x in example)
     try:
@@ -132,7 +150,8 @@ def _one_sample(example: Any) -> list[Tensor]:
         ) from error
     if not all(x.numel() for x in given):
         raise ModelError("example_input is empty.", remedy="Give a batch of at least one sample.")
-    return [(x[:1] if x.ndim > 1 else x).to(_CPU, torch.float64, copy=True) for x in given]
+    samples = (x[:1] if x.ndim > 1 else x for x in given)
+    return [x.clone() if x.is_floating_point() else x.float() for x in samples]
 
 
 def _fingerprint(module: nn.Module) -> list[Any]:
@@ -185,11 +204,8 @@ def _record(module: nn.Module, examples: list[Tensor]) -> Recording:
         }
         tape = recorder.writer.tape
         tape.keep_only({slot for maker in makers.values() for slot in maker.slots})
-        moved = {
-            n.index: n.op.in_type(dtype).converted(lambda c: c.to(device)) for n in template.nodes
-        }
-        placed = template.with_operations(moved)
-        recording = Recording(template, placed, makers, tape, _fingerprint(module), dtype, device)
+        there = placed(template, dtype, device)
+        recording = Recording(template, there, makers, tape, _fingerprint(module), dtype, device)
         with torch.no_grad():
             _check(module, examples, recording)
     return recording
@@ -242,10 +258,7 @@ def _check(module: nn.Module, examples: list[Tensor], recording: Recording) -> N
     """Compare with the module at two other inputs, alone and, if it takes that, as one batch."""
     random, dtype = torch.Generator().manual_seed(0), recording.dtype
     probes = [
-        [
-            (x + noise(x.shape, generator=random, dtype=x.dtype)).to(recording.device, dtype)
-            for x in examples
-        ]
+        [(x.cpu() + noise(x.shape, generator=random)).to(recording.device, dtype) for x in examples]
         for noise in (torch.rand, torch.randn)
     ]
 

@@ -1,0 +1,1 @@
+"""Lipschitz bounds as differentiable functions of tensors, on any device."""
