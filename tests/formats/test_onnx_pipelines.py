@@ -94,7 +94,9 @@ def test_a_fraction_is_not_replayed_as_an_integer(tmp_path):
 )
 def test_the_decision_is_the_files_label(tmp_path, estimator, labels):
     rows = X.astype(np.float32)
-    net = exported(tmp_path, estimator, rows, labels)
+    listed = {"output_class_labels": True, "zipmap": False}
+    options = listed if hasattr(estimator, "predict_proba") else None
+    net = exported(tmp_path, estimator, rows, labels, options=options)
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     assert labels_of(net) == session.run(None, {"X": rows})[0].tolist()
 
@@ -114,11 +116,15 @@ def test_regressors(tmp_path, steps):
     assert net.decision is None and net.input_names is None
 
 
-def test_an_imputer_says_what_to_fill_in(tmp_path):
+def test_an_imputer_says_what_to_fill_in_and_dropped_text_is_no_input(tmp_path):
     imputer = SimpleImputer(strategy="constant", fill_value=2.5)
-    columns = ColumnTransformer([("some", imputer, ["rooms", "age"])], remainder="passthrough")
-    net = exported(tmp_path, make_pipeline(columns, linear.Ridge()), TABLE.astype("f"), THREE)
+    columns = ColumnTransformer(
+        [("some", imputer, ["rooms", "age"]), ("as is", "passthrough", ["size"])]
+    )
+    table = TABLE.astype("f").assign(town="Ely")
+    net = exported(tmp_path, make_pipeline(columns, linear.Ridge()), table, THREE)
     assert "with 2.5 for 'rooms', 2.5 for 'age'" in net.notes[0]
+    assert net.input_names == ("age", "size", "rooms")
 
 
 @pytest.mark.parametrize(

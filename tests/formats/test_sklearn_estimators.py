@@ -170,7 +170,8 @@ def test_pipelines(step):
 def test_an_imputer_drops_empty_columns_and_says_what_to_fill_in(imputer):
     table = TABLE.assign(rooms=np.nan, age=[np.nan, *[2.5] * 59])
     net = checked(make_pipeline(imputer, linear.Ridge()).fit(table, AMOUNTS), "predict")
-    (note,) = net.notes
+    note, *others = net.notes
+    assert len(others) == imputer.add_indicator
     assert "missing cells" in note and ("2.5 for 'age'" in note) == hasattr(imputer, "statistics_")
 
 
@@ -186,6 +187,11 @@ def test_transformers_alone_scores_and_polars():
     assert checked(pipeline[:1], "transform").input_names == COLUMNS
     scores = ur.load(pipeline, outputs="decision_function")
     np.testing.assert_allclose(scores(FRESH), pipeline.decision_function(FRESH))
+
+
+def test_outputs_follow_the_names_that_the_user_gives_the_classes():
+    net = ur.load(LinearSVC().fit(X, TWO), class_names=["ill", "well"])
+    assert net.output_names == ("score(well)",)
 
 
 def test_dropped_columns_of_text_are_left_out_given_the_table():

@@ -71,7 +71,17 @@ def load(
     """
     chosen = None if outputs is None else _listed(outputs)
     net = _read(source, example_input, input_shape, normalize, chosen)
-    return net.with_decision(decision, class_names).with_names(input_names, output_names)
+    decided = net.with_decision(decision, class_names)
+    return _following_classes(net, decided).with_names(input_names, output_names)
+
+
+def _following_classes(before: Network, net: Network) -> Network:
+    """An estimator's output "P(0)" becomes "P(setosa)" where the user names that class."""
+    old, new = (n.decision.names or () if n.decision else () for n in (before, net))
+    if not net.output_names or old == new or len(old) != len(new):
+        return net
+    renamed = {f"{w}({a})": f"{w}({b})" for w in ("P", "score") for a, b in zip(old, new)}
+    return net.with_names(outputs=[renamed.get(name, name) for name in net.output_names])
 
 
 def _listed(outputs: Any) -> list[str] | list[int]:

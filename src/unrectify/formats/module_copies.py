@@ -3,7 +3,7 @@
 import copy
 from typing import Any
 
-from torch import Tensor, distributions, nn
+from torch import Tensor, distributions, jit, nn
 from torch.nn.utils import parametrize
 
 from unrectify.formats.module_arguments import Path, leaves_with_paths
@@ -53,6 +53,12 @@ class _Fixed(nn.Module):
 
 def exportable_copy(module: nn.Module) -> tuple[nn.Module, Outputs]:
     """A deep copy on the CPU in evaluation mode, and the hook that flattens its result."""
+    if isinstance(module, jit.ScriptModule):
+        raise ModelError(
+            "torch cannot trace a TorchScript module.",
+            remedy="Load the module that it was made from, or the file that "
+            "torch.onnx.export(module, example, path, dynamo=False) writes.",
+        )
     # Computed weights, as weight norm leaves them, only copy once detached.
     held = (value for part in module.modules() for value in vars(part).values())
     computed = {id(t): t.detach() for t in held if isinstance(t, Tensor) and not t.is_leaf}

@@ -12,6 +12,8 @@ from typing import Any, TextIO
 class _Silenced:
     """Tells one thread from the others, as a logging filter and as a warning filter's pattern."""
 
+    pattern = "(?!)"  # scikit-learn copies each filter's pattern. This one matches nothing.
+
     def __init__(self) -> None:
         self.thread: int | None = threading.get_ident()
 

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import onnx
+from onnx.helper import tensor_dtype_to_np_dtype as as_dtype
 
 from unrectify.formats.onnx_import.ports import integer_inputs
 from unrectify.formats.onnx_import.reading import read_model
@@ -34,8 +35,9 @@ class Replay:
         """Cut to an integer, it would be another input, and may be outside the domain."""
         ports, integers = self.net.input_ports, integer_inputs(self._model)
         for port, values in zip(ports, np.split(point, np.cumsum([p.size for p in ports]))):
-            if port.name in integers and (values % 1).any():
-                raise ModelError(f"The file takes only integers for {port.name!r}.")
+            kind = as_dtype(integers.get(port.name, onnx.TensorProto.DOUBLE))
+            if (values.astype(kind) != values).any():
+                raise ModelError(f"The file takes only integers for {port.name!r}, of type {kind}.")
 
     @cached_property
     def _model(self) -> onnx.ModelProto:

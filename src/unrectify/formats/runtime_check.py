@@ -182,7 +182,10 @@ def _declare_shapes(model: onnx.ModelProto, net: Network) -> None:
     """``input_shape`` may have replaced a fixed batch axis, which onnxruntime would insist on."""
     shapes = {port.name: port.shape for port in net.input_ports}
     del model.graph.value_info[:]
-    for value in model.graph.input:
-        if value.name in shapes:
+    weights = {weight.name for weight in model.graph.initializer}
+    for value in list(model.graph.input):
+        if value.name not in shapes.keys() | weights:  # Text that nothing reads.
+            model.graph.input.remove(value)
+        elif value.name in shapes:
             kind = value.type.tensor_type.elem_type
             value.type.CopyFrom(onnx.helper.make_tensor_type_proto(kind, shapes[value.name]))

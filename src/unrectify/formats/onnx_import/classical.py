@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from unrectify.formats.onnx_import.arithmetic import reduce_axes
+from unrectify.formats.onnx_import.arithmetic import reduce_axes, reshaped
 from unrectify.formats.onnx_import.registry import (
     Constant,
     Site,
@@ -38,6 +38,7 @@ def pick_columns(site: Site, x: Value, columns: Constant) -> Value:
 
 @lowers("ai.onnx.ml.FeatureVectorizer")
 def join_columns(site: Site, *parts: Operand, inputdimensions: Sequence[int]) -> Value:
+    parts = tuple(reshaped(site, x, (1, x.size)) if x.ndim == 1 else x for x in parts)
     if [part.shape[1:] for part in parts] != [(length,) for length in inputdimensions]:
         raise UnsupportedError("FeatureVectorizer that cuts, pads or reshapes its inputs")
     return site.draft.concat(parts, 1)

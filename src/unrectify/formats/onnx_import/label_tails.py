@@ -55,7 +55,9 @@ def find_label_tail(
             heads += [node] * bool(behind)
         if behind:
             scores |= {name: list(dict.fromkeys(behind)) for name in node.output}
-    kept = dict.fromkeys(score for name in outputs for score in scores.get(name, [name]))
+    # A constant beside a label is the list of classes, which skl2onnx gives on request.
+    varied = (name for name in outputs if name in varying)
+    kept = dict.fromkeys(score for name in varied for score in scores.get(name, [name]))
     labels = tuple(name for name in outputs if name in scores)
     return LabelTail(tuple(heads), labels, tuple(kept if labels else outputs))
 

@@ -31,7 +31,7 @@ from unrectify.formats.onnx_import.obstacles import (
     refuse_stand_ins,
     unsupported,
 )
-from unrectify.formats.onnx_import.ports import input_notes, integer_inputs, names_of
+from unrectify.formats.onnx_import.ports import input_notes, inputs_of, integer_inputs, names_of
 from unrectify.formats.onnx_import.registry import (
     LOWERINGS,
     Site,
@@ -106,7 +106,7 @@ class _Graph:
         survey.check_intact(graph)
         self.opset = _opset_of(model)
         self.tensors: dict[str, Any] = {w.name: as_array(w) for w in graph.initializer}
-        inputs = [value for value in graph.input if value.name not in self.tensors]
+        inputs = inputs_of(model)
         if not inputs:
             raise ModelError("The model has no input. Export it with one.")
         self.types = {value.name: value.type.tensor_type.elem_type for value in inputs}

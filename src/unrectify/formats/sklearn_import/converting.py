@@ -7,8 +7,9 @@ from sklearn.base import is_classifier
 from unrectify.formats.onnx_import.lowering import lower
 from unrectify.formats.onnx_import.obstacles import UnsupportedModelError
 from unrectify.formats.sklearn_import.steps import Step, package_of, refused
+from unrectify.graph import ops
 from unrectify.graph.draft import Value
-from unrectify.graph.network import Network
+from unrectify.graph.network import Network, Node
 from unrectify.support.errors import first_line
 
 _OF_TREES = "is made of trees, whose output jumps, and a network here is continuous"
@@ -37,9 +38,20 @@ def converted(step: Step, estimator: Any) -> Value:
     net = _exported(estimator, step.input.size)
     if is_classifier(estimator) and net.decision:
         step.decision = net.decision.replace(names=estimator.classes_)
+    if all(map(_ignores_batch_axis, net.nodes[1:])):
+        return net.walk(step.input, lambda node, inputs: step.node(node.op, *inputs))
     name = step.scope
     values = step.insert(net, step.input, lambda node, x: step.node(node.op, *x, name=name))
     return step.flatten(values[-1])
+
+
+def _ignores_batch_axis(node: Node) -> bool:
+    """Scalers and projections do, and then need no reshapes around them."""
+    constants = node.op.constants()
+    is_dense = isinstance(node.op, ops.Dense) and "bias" not in constants
+    return is_dense or (
+        isinstance(node.op, ops.Scale) and all(c.ndim < 2 for c in constants.values())
+    )
 
 
 def _exported(estimator: Any, size: int) -> Network:

@@ -133,6 +133,8 @@ def _imputed(step: Step, imputer: Any) -> Value:
     names = [f"x{column}" for column in range(step.input.size)] if named is None else list(named)
     places = {name: column for column, name in enumerate(names)}
     step.notes.append(imputer_note(step.scope, list(getattr(imputer, "statistics_", ())), named))
+    if imputer.add_indicator:
+        step.notes.append(f"The indicators of {step.scope!r} stay 0, as if no cell were missing.")
     kept = [places.get(name, -1) for name in imputer.get_feature_names_out(names)]
     return step.gather(step.input, np.array(kept, int))
 
@@ -174,7 +176,7 @@ def inverted(step: Step, transformer: Any, y: Value) -> Value:
             shifted = y if op.bias is None else step.scale(y, shift=-op.bias.flatten().numpy())
             factor = 1 / op.weight.flatten().numpy()
             y = shifted if (factor == 1).all() else step.scale(shifted, factor)
-        elif not isinstance(op, ops.Reshape):
+        else:
             raise ModelError(
                 f"The targets' transformer, a {type(transformer).__name__}, cannot be inverted.",
                 remedy="Use a scaler, or load regressor_, which predicts the transformed targets.",
