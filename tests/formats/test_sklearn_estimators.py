@@ -175,6 +175,21 @@ def test_an_imputer_drops_empty_columns_and_says_what_to_fill_in(imputer):
     assert "missing cells" in note and ("2.5 for 'age'" in note) == hasattr(imputer, "statistics_")
 
 
+@pytest.mark.parametrize(
+    ("estimator", "count", "method"),
+    [
+        (SVC(kernel="linear"), 2, "decision_function"),
+        (LinearSVC(fit_intercept=False), 2, "decision_function"),
+        (linear.LogisticRegression(fit_intercept=False), 2, "predict_proba"),
+        (linear.LogisticRegression(fit_intercept=False), 3, "predict_proba"),
+        (OneVsRestClassifier(LinearSVC(fit_intercept=False)), 3, "decision_function"),
+    ],
+)
+def test_ties_go_to_the_estimators_class(estimator, count, method):
+    estimator.fit([[-1.0], [1.0], [2.0]][:count], range(count))
+    assert np.ptp(checked(estimator, method, np.zeros((1, 1)))([[0.0]])) == 0
+
+
 def test_a_column_far_from_zero_keeps_its_digits():
     shift = [1e9 + 0.37, 0, 0, 0]
     pipeline = make_pipeline(prepare.StandardScaler(), classifier()).fit(X + shift, TWO)

@@ -42,7 +42,7 @@ def lower_module(module: torch.nn.Module, example_input: Any) -> Network:
     with _exporting, _without_autocast(), quietly(), exportable_distributions():
         twin, outputs = exportable_copy(module)
         examples = as_arguments(twin, example_input)
-        _check_runs(twin, examples)
+        _try_example(twin, examples)
         examples, notes = _one_sample(twin, examples)
         runs = _runs_near(twin, examples)
         paths, model = outputs.paths, _exported(twin, examples)
@@ -79,7 +79,7 @@ def _without_autocast() -> Iterator[None]:
         yield
 
 
-def _check_runs(module: torch.nn.Module, examples: Arguments) -> None:
+def _try_example(module: torch.nn.Module, examples: Arguments) -> None:
     try:
         Run(module, examples)
     except UnrectifyError:

@@ -47,7 +47,10 @@ from unrectify.graph.subgraphs import chosen_part
 from unrectify.support.errors import LimitError, ModelError, UnrectifyError, first_line
 from unrectify.support.spelling import option
 
-_PRECISIONS = {onnx.TensorProto.DOUBLE: "float64", onnx.TensorProto.FLOAT16: "float16"}
+_PRECISIONS: dict[int, str] = {
+    onnx.TensorProto.DOUBLE: "float64",
+    onnx.TensorProto.FLOAT16: "float16",
+}
 _MAX_COMPUTED_VALUES = 4 * MAX_TENSOR_VALUES
 
 

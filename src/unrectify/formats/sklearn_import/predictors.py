@@ -19,6 +19,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import Pipeline
+from sklearn.svm import SVC, NuSVC
 
 from unrectify.formats.sklearn_import.checking import result_of
 from unrectify.formats.sklearn_import.converting import converted
@@ -29,7 +30,8 @@ from unrectify.graph.decisions.decision import Decision
 from unrectify.graph.draft import Value
 from unrectify.support.errors import ModelError
 
-_CURVES = {"logistic": "sigmoid", "tanh": "tanh", "exp": "exp", "softmax": "softmax"}
+_CURVES = {"logistic": "sigmoid", "tanh": "tanh", "exp": "exp"}
+_WITH_SOFTMAX = linear_model.LogisticRegression, LinearDiscriminantAnalysis
 _LINEAR_PACKAGES = ("linear_model", "svm", "discriminant_analysis")
 
 
@@ -101,23 +103,19 @@ def _perceptron(step: Step, mlp: Any) -> Value:
 def _linear(step: Step, model: Any) -> Value:
     weight = model.coef_.toarray() if sparse.issparse(model.coef_) else model.coef_
     scores = step.dense(step.input, np.atleast_2d(weight), np.ravel(model.intercept_))
+    if _has_log_link(model):
+        return step.transform(scores, "exp", f"{step.scope}.exp")
     if is_regressor(model):
-        return (
-            step.transform(scores, "exp", f"{step.scope}.exp") if _has_log_link(model) else scores
-        )
-    if package_of(model) == "svm" and hasattr(model, "kernel") and len(model.classes_) > 2:
-        remedy = "Fit a LinearSVC instead."
-        raise ModelError(
-            f"The {type(model).__name__} lets pairs of classes vote, so its scores jump.",
-            remedy=remedy,
-        )
+        return scores
+    is_voting = isinstance(model, SVC | NuSVC)
+    if is_voting and len(model.classes_) > 2:
+        cause = f"The {type(model).__name__} lets pairs of classes vote, so its scores jump."
+        raise ModelError(cause, remedy="Fit a LinearSVC instead.")
     step.results["decision_function"] = scores
     is_logistic = getattr(model, "loss", None) == "log_loss" and scores.size == 1
-    if is_logistic or isinstance(
-        model, linear_model.LogisticRegression | LinearDiscriminantAnalysis
-    ):
+    if is_logistic or isinstance(model, _WITH_SOFTMAX):
         return _as_probabilities(step, model, scores)
-    return _as_scores(step, model, scores)
+    return _as_scores(step, model, scores, "last" if is_voting else "first")
 
 
 def _has_log_link(model: Any) -> bool:
@@ -149,8 +147,9 @@ def _as_probabilities(step: Step, classifier: Any, scores: Value) -> Value:
     return output
 
 
-def _as_scores(step: Step, classifier: Any, scores: Value) -> Value:
+def _as_scores(step: Step, classifier: Any, scores: Value, ties: str = "first") -> Value:
     _decide(step, classifier, scores, "score")
+    step.decision = step.decision and step.decision.replace(ties=ties)
     if hasattr(classifier, "predict_proba"):
         step.notes.append(
             f"The outputs are the scores by which the {type(classifier).__name__} decides. Its "
