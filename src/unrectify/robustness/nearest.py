@@ -73,6 +73,7 @@ def nearest_change(
         is_scaled=scale is not None,
         decision=net.decision,
         notes=tuple(notes),
+        may_improve=len(schedule.open_rows()) > 0,
         input_names=net.input_names,
         output_names=net.output_names,
     )

@@ -24,6 +24,7 @@ class NearestChange(Presentable):
     For a batch, these and ``top_class``, ``witness_class``, ``witness_is_proven`` and ``label``
     have an entry for each sample. Where no witness was found, ``upper`` is ∞, and the witness and
     its class are None for one sample, and NaN and -1 in a batch. ``label`` is the true class.
+    ``may_improve`` says whether more seconds could narrow some gap.
     """
 
     lower: Any
@@ -39,6 +40,7 @@ class NearestChange(Presentable):
     notes: tuple[str, ...]
     input_names: Names | None = None
     output_names: Names | None = None
+    may_improve: bool = False
 
     plot = late(
         "views.robustness_plot:draw_robustness",

@@ -71,6 +71,7 @@ def write_report(
     draft = ReportDraft(net, None, None, domain, portions, seed, prop, _words_for(domain, prop))
     if samples is not None:
         draft.take(data_set(net, samples, labels))
+    draft.net = draft.net.with_names(outputs=draft.net.output_titles)
     filled = filled_sections(draft, progress)
     hashed = [*dict.fromkeys(file.resolve() for file in inputs if file.is_file())]
     record = _provenance(hashed, seed, portions, command)

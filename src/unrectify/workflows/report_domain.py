@@ -114,6 +114,9 @@ def ranges_section(draft: ReportDraft, section: Section, budget: Budget) -> None
         f"{name} stays between {brief(low, -1)} and {brief(high, +1)}" for name, low, high in spans
     )
     draft.say(section, f"On {draft.where}, {'; '.join(stays)}.", Status.PROVEN)
+    if not ranges.exact:
+        found = f"from {brief(ranges.lowest.min())} to {brief(ranges.highest.max())}"
+        draft.say(section, f"The values that were found run {found}.", Status.SAMPLED)
     if not ranges.exact and budget.is_spent:
         command = either("unrectify.output_range", "`unrectify range`")
         section.more = f"More time could narrow the ranges. {command} gives all its time to that."

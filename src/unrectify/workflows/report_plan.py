@@ -45,7 +45,7 @@ STEPS = (
         weight=2,
     ),
     Step("audit", "Between the samples", report_samples.audit_section, 1),
-    Step("ranges", "Output ranges", report_domain.ranges_section, 1, lambda d: d.domain, weight=2),
+    Step("ranges", "Output ranges", report_domain.ranges_section, 2, lambda d: d.domain, weight=2),
     Step(
         "local_lipschitz",
         "Slope on the domain",

@@ -48,10 +48,9 @@ def _usable_labels(draft: ReportDraft) -> tuple[np.ndarray | None, list[str]]:
 
 
 def _extent(draft: ReportDraft, chosen: np.ndarray) -> str:
-    total = counted(len(draft.samples), "sample")
-    return (
-        f"the {total}" if len(chosen) == len(draft.samples) else f"{len(chosen):,} of the {total}"
-    )
+    if len(chosen) == len(draft.samples):
+        return f"the {counted(len(chosen), 'sample')}"
+    return f"{len(chosen):,} samples drawn from the {len(draft.samples):,}"
 
 
 def fit_section(draft: ReportDraft, section: Section) -> None:
@@ -119,17 +118,21 @@ def robustness_section(draft: ReportDraft, section: Section, budget: Budget) -> 
         np.sort(found.lower)[len(chosen) // 2],
         np.sort(found.upper)[(len(chosen) - 1) // 2],
     )
-    half, distance = f"half of {_extent(draft, chosen)}", "ℓ2" if scale is None else f"ℓ2, {unit}"
+    tried = f"Of {_extent(draft, chosen)}"
+    measure = "ℓ2" if scale is None else f"ℓ2, {unit}"
     if lower:
-        within = f"a distance of {brief(lower, -1)} ({distance})"
-        text = f"At least {half} keep their class within {within}."
-        draft.say(section, text, Status.PROVEN)
+        within = f"a distance of {brief(lower, -1)} ({measure})"
+        draft.say(
+            section, f"{tried}, at least half keep their class within {within}.", Status.PROVEN
+        )
     else:
-        draft.say(section, f"For {half}, no safe distance ({distance}) was proven.", None)
+        draft.say(
+            section, f"{tried}, fewer than half have a proven safe distance ({measure}).", None
+        )
     if upper < math.inf:
         status = Status.PROVEN if found.witness_is_proven.all() else Status.SAMPLED
         draft.say(section, f"At least half change it within {brief(upper, +1)}.", status)
-    if budget.is_spent and not found.exact.all():
+    if found.may_improve:
         command = either("unrectify.nearest_change", "`unrectify robustness`")
         section.more = (
             f"More time could prove larger safe distances for {(~found.exact).sum():,} of the "
