@@ -40,7 +40,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(regions, "_SAMPLED_SECONDS", 600)
     monkeypatch.setattr(regions, "_VERDICT_SECONDS", 600)
     monkeypatch.setattr("unrectify.views.region_plot.draw_partition", lambda *_, **__: None)
-    monkeypatch.setattr("unrectify.views.region_plot.draw_sampled", lambda *_, **__: None)
+    monkeypatch.setattr("unrectify.views.sampled_plot.draw_sampled", lambda *_, **__: None)
     ur.save(ramps(), "net.onnx")
 
 

@@ -84,7 +84,7 @@ def test_an_empty_shape_is_saved_and_drawn(dimension, names, tmp_path):
 
 
 def test_pictures_name_the_classes(surface, curve):
-    assert "a,b | $c" in [text.get_text() for text in curve.plot().axes[0].get_legend().get_texts()]
+    assert {"a,b", "$c"} < {text.get_text() for text in curve.plot().axes[0].get_legend().texts}
     (axes,) = surface.plot().axes
     assert len(axes.get_legend().get_texts()) > 1
     assert 0.05 < (axes.images[0].get_array()[..., 3] > 0).mean() < 1

@@ -11,7 +11,6 @@ import unrectify as ur
 from unrectify.regions.sampling import sample_view
 from unrectify.support.budget import Budget
 from unrectify.views.figures import class_colours
-from unrectify.views.region_plot import draw_sampled
 from unrectify.views.slice_data import exact_data, sampled_data
 
 BOX = ur.Box([-2, -2], [2, 2])
@@ -27,7 +26,7 @@ def legend_of(figure):
 def painted(figure, decision, step=1):
     """Some pixels' places, and the labels that the legend gives their colours."""
     axes = figure.axes[0]
-    image = np.asarray(axes.images[0].get_array())
+    image = np.asarray(axes.images[0].get_array())[..., :3] / 255
     patches, texts = axes.get_legend().legend_handles, legend_of(figure)[1]
     colours = np.array([patch.get_facecolor()[:3] for patch in patches])
     if decision.threshold is not None and decision.names is None:
@@ -62,7 +61,7 @@ def test_class_names_are_plain_text_in_every_legend():
     plain = [*NAMES[:2], r"bell\x07"]
     for figure in (
         ur.partition(net, BOX).plot(),
-        draw_sampled(sample_view(net, BOX, Budget(steps=300), 100)),
+        ur.sample_view(net, BOX, resolution=8).plot(),
     ):
         assert legend_of(figure) == ("class\nby smallest output", plain)
     on_a_line = ur.partition(net, ur.Segment([0, 1], [1, 0])).plot()
@@ -87,7 +86,7 @@ def test_marked_samples_have_the_colours_of_their_classes():
 def test_without_classes_pictures_show_the_output():
     net = network(lambda b, z: b.relu(z), 2, decision="none")
     regions, view = ur.partition(net, BOX), sample_view(net, BOX, Budget(steps=300), 100)
-    for figure in (regions.plot(), draw_sampled(view)):
+    for figure in (regions.plot(), ur.sample_view(net, BOX, resolution=8).plot()):
         assert not any(axes.get_legend() for axes in figure.axes)
         assert not figure.axes[0].collections
         assert figure.axes[-1].get_ylabel() == "output 0"

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
@@ -13,6 +13,7 @@ from unrectify.cli.domain_options import NO_DOMAIN, Choice, DomainOptions
 from unrectify.cli.inputs import Inputs
 from unrectify.cli.options import NO_RESOURCES, UNLIMITED, Outputs, ResourceOptions, memory_bytes
 from unrectify.cli.output import DONE, status_of, working
+from unrectify.cli.picture_options import USUAL_PICTURE, PictureOptions, marked_samples
 from unrectify.support import clock
 from unrectify.support.budget import Budget
 from unrectify.support.errors import DomainError, LimitError, UnrectifyError
@@ -25,14 +26,13 @@ _LONG_SECONDS = 4  # After a search has taken so long, the progress line gives a
 _SAMPLED_SECONDS, _VERDICT_SECONDS = 20, 60
 _INSET_REGIONS = 20_000
 _STORED_GB = 8
+_OF_REGIONS = ("colour", "output")  # These mean nothing in the picture of a preimage.
 
 
 def regions(
     given: Inputs,
     *,
     out: Annotated[Path | None, Parameter(alias="-o")] = None,
-    colour: Annotated[Literal["class", "slope", "output"], Parameter(alias="--color")] = "class",
-    output: int = 0,
     outputs: Outputs = None,
     save: Path | None = None,
     export: Path | None = None,
@@ -40,9 +40,12 @@ def regions(
     count: bool = False,
     stream: Path | None = None,
     sampled: bool = False,
+    resolution: int | None = None,
+    seconds: float | None = None,
     fit: int | None = None,
     max_regions: float | None = None,
     max_memory: float | None = None,
+    drawing: PictureOptions = USUAL_PICTURE,
     where: DomainOptions = NO_DOMAIN,
     resources: ResourceOptions = NO_RESOURCES,
 ) -> int:
@@ -53,15 +56,17 @@ def regions(
 
     Args:
         out: The picture, .png or .svg. In one or two dimensions the default is regions.png.
-        colour: What to colour by. A network without classes is coloured by output instead.
-        output: The output to colour by.
         save: Store the partition in this .npz file.
         export: Write a row for each region to a .csv or .parquet file, or the piecewise-affine
             table to a .mat or .json file.
         class_: Find only the inputs that give this class, by its name or number.
         count: Only count the regions, in bounded memory.
         stream: Write the regions to this new or empty folder as they are found, in bounded memory.
-        sampled: Draw the outputs on a grid, and the exact regions of the centre if time allows.
+        sampled: Draw the whole domain from samples, however many regions it has. The decision
+            boundary and the regions of the centre are exact if time allows.
+        resolution: Sample until points along the boundary are the domain's width over this number
+            apart. It implies --sampled. The default is 1024.
+        seconds: The most time for --sampled. The default is 20.
         fit: Shrink the domain until it holds at most about this many regions.
         max_regions: Refuse more regions than this. The default is 1e7, or 1e9 with --count or
             --stream.
@@ -70,6 +75,9 @@ def regions(
     from unrectify.verification.verdicts import check_decidable
     from unrectify.workflows.property_answer import answer
 
+    sampled = sampled or resolution is not None
+    if seconds is not None and not sampled:
+        raise UnrectifyError("--seconds is the time for --sampled. Give both, or neither.")
     if count + bool(stream) + max(sampled + bool(save), bool(out)) > 1:
         raise UnrectifyError(
             "--count, --stream, --sampled and --save exclude one another, and the first two draw "
@@ -90,30 +98,33 @@ def regions(
         check_decidable(net, prop)
     if not (count or stream) and (sampled or whole.dimension <= 2):
         out = out or Path("regions.png")
-    picture = _picture(given, whole, out, colour, output, list(marked)) if out else None
+    picture = drawing.checked(given, whole) | {"path": out} if out else None
     given.check_outputs(where, picture=out, save=save, stream=stream, export=export)
     domain = whole if fit is None else ur.fit_domain(net, whole, fit, device=resources.device)
     zoom = where.zoom * (1.0 if domain is whole else _width(domain) / _width(whole))
-    if picture and zoom != 1 and not sampled:
-        picture["title"] = f"zoomed to {zoom:.3g} of the domain's width"
+    if picture:
+        picture |= marked_samples(given, domain, marked)
     found = decided = verdict = None
     with resources.opened() as settings:
         settings |= limits
-        with working("Finding regions") as progress, _refusals_after(zoom):
+        with (
+            working("Sampling" if sampled else "Finding regions") as progress,
+            _refusals_after(zoom),
+        ):
             tell = _forecast(net, domain, resources.device, progress)
             watched: dict[str, Any] = settings | {"progress": tell}
             if count or stream:
                 summary = _unstored(net, domain, stream, watched)
             elif sampled and picture:
-                summary = _sampled(net.to(resources.device), domain, picture)
+                summary = _sampled(net, domain, picture, resolution, seconds, resources)
             elif class_ is not None:
                 inputs = ur.preimage(net, domain, class_, maps=bool(export), **watched)
                 summary = inputs.summary()
                 if picture:
-                    inputs.plot(picture["path"])
+                    inputs.plot(**{k: v for k, v in picture.items() if k not in _OF_REGIONS})
             else:
                 found = ur.partition(net, domain, **watched)
-                summary = _stored(found, picture, save)
+                summary = _stored(found, picture, save, zoom)
         if export:
             with working("Writing the table"):
                 (inputs if found is None else found).export(export)
@@ -179,28 +190,18 @@ def _forecast(
     return tell
 
 
-def _picture(
-    given: Inputs, domain: "Domain", path: Path, colour: str, output: int, marked: list[int]
-) -> dict[str, Any]:
-    """The arguments of a drawing, checked before the work that it shows."""
-    from unrectify.views.region_plot import check_drawable
-
-    check_drawable(domain, colour, output, given.net.output_size)
-    picture: dict[str, Any] = {"path": path, "colour": colour, "output": output}
-    if marked:
-        picture["samples"] = given.values[marked]
-        picture["labels"] = None if given.labels is None else given.labels[marked]
-    return picture
-
-
-def _stored(found: "ur.Partition", picture: dict[str, Any] | None, save: Path | None) -> "Summary":
+def _stored(
+    found: "ur.Partition", picture: dict[str, Any] | None, save: Path | None, zoom: float
+) -> "Summary":
     summary = found.summary()
     if save:
         found.save(save)
         summary.add("saved", "Saved", str(save))
     if picture:
-        title = ", ".join(filter(None, (f"{len(found):,} regions (exact)", picture.get("title"))))
-        found.plot(**picture | {"title": title})
+        if zoom != 1 and picture["title"] is None:
+            zoomed = f"zoomed to {zoom:.3g} of the domain's width"
+            picture = picture | {"title": f"{len(found):,} regions (exact), {zoomed}"}
+        found.plot(**picture)
     return summary
 
 
@@ -231,10 +232,24 @@ def _unstored(
     return summary
 
 
-def _sampled(net: "ur.Network", domain: "Domain", picture: dict[str, Any]) -> "Summary":
-    from unrectify.regions.sampling import sample_view
-    from unrectify.views.region_plot import draw_sampled
+def _sampled(
+    net: "ur.Network",
+    domain: "Domain",
+    picture: dict[str, Any],
+    resolution: int | None,
+    seconds: float | None,
+    resources: ResourceOptions,
+) -> "Summary":
+    from unrectify.shapes.sampling.schedule import RESOLUTION
 
-    view = sample_view(net, domain, _SAMPLED_SECONDS, _INSET_REGIONS)
-    draw_sampled(view, **picture)
+    view = ur.sample_view(
+        net,
+        domain,
+        resolution=RESOLUTION if resolution is None else resolution,
+        seconds=_SAMPLED_SECONDS if seconds is None else seconds,
+        inset_regions=_INSET_REGIONS,
+        workers=resources.workers,
+        device=resources.device,
+    )
+    view.plot(**picture)
     return view.summary()

@@ -38,7 +38,9 @@ def inline_svg(figure: Figure) -> str:
     buffer = io.StringIO()
     blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "unrectify"}):
-        figure.savefig(buffer, format="svg", transparent=True, metadata=blank)
+        figure.savefig(
+            buffer, format="svg", dpi=130, transparent=True, metadata=blank, bbox_inches="tight"
+        )
     svg = buffer.getvalue().replace(": #000000", ": currentColor")
     opening = re.search(r'<svg [^>]*?(viewBox="[^"]*")[^>]*>', svg)
     assert opening

@@ -22,9 +22,7 @@ def aspect(domain: Domain) -> float | None:
 
 def axis_names(net: Network, domain: Domain) -> list[str]:
     """The inputs that a box's coordinates are, or the letters of a slice's."""
-    if isinstance(domain, AxisDomain):
-        return [shortened(net.input_name(axis)) for axis in domain.axes]
-    return list(domain.axis_names)
+    return [*map(shortened, domain.named_axes(net.input_names))]
 
 
 def axis_labels(net: Network, domain: Domain) -> list[str]:
@@ -34,7 +32,7 @@ def axis_labels(net: Network, domain: Domain) -> list[str]:
         return names if net.input_names else [f"input {name}" for name in names]
     place = "segment" if domain.dimension == 1 else "slice"
     return [
-        f"{name}, position on the {place} ({length:.3g} across in ℓ2)"
+        f"{name}, position on the {place} ({float(f'{length:.3g}'):,g} across in ℓ2)"
         for name, length in zip(names, side_lengths(domain))
     ]
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from unrectify.domains.domain import Domain
 from unrectify.graph.arrays import LazyRows, finite_rows, squeezed
-from unrectify.graph.decisions.labels import labelled_samples
+from unrectify.graph.data_sets import DataSet, data_set
 from unrectify.graph.network import Network
 from unrectify.graph.ops import Shape
 from unrectify.support.errors import DataError
@@ -57,14 +57,15 @@ def marks_of(
     *,
     every: bool = False,
 ) -> Marks:
-    """Mark the ``spanning`` samples, and those of the first others that lie on or near the domain.
+    """Mark the ``spanning`` samples, and others that lie on or near the domain.
 
     With ``every``, all are marked that project into it. If none is said to span it, those that lie
     on it are taken to, provided that they are few and that it is thinner than the input space.
     """
-    rows, tags = labelled_samples(net, samples, labels)
-    considered = len(rows) if every else min(len(rows), _CONSIDERED, batch_length(net.input_size))
-    numbers = np.union1d(np.arange(considered), np.array(spanning, int))
+    data = data_set(net, samples, labels)
+    rows, most = data.rows, min(_CONSIDERED, batch_length(net.input_size))
+    considered = np.arange(len(rows)) if every else spread_numbers(len(rows), most)
+    numbers = np.union1d(considered, np.array(spanning, int))
     coordinates, distances = _placed(domain, rows, numbers)
     is_inside = (np.abs(domain.to_unit(coordinates)) <= 1 + _ON_IT).all(1)
     is_marked = is_inside & (every | (distances <= _NEAR))
@@ -73,17 +74,34 @@ def marks_of(
     named = np.flatnonzero(np.isin(numbers, spanning))
     if not len(spanning) and domain.dimension < net.input_size and lies_on.sum() <= _MOST_NAMED:
         named = np.flatnonzero(lies_on)
-    classes, names, are_classes = _true_classes(net, tags, numbers)
+    classes, names, are_classes = _true_classes(data, numbers)
     captions = {place: f"sample {numbers[place]}" for place in named.tolist()}
     for place in captions:
-        if are_classes and classes is not None:
-            captions[place] += f"\nclass {names[classes[place]]}"
-        elif tags is not None:
-            captions[place] += f"\nlabel {shortened(show(tags[numbers[place]]))}"
+        if classes is not None:
+            captions[place] += f"\n{'class' if are_classes else 'label'} {names[classes[place]]}"
+        elif data.targets is not None and net.output_size == 1:
+            captions[place] += f"\ntarget {data.targets[numbers[place], 0]:.4g}"
     shape = _image_shape(net, domain, samples)
     images = _thumbnails(finite_rows(rows[numbers[named]]), shape) if shape and captions else []
     thumbnails = dict(zip(captions, images))
     return Marks(numbers, coordinates, lies_on, classes, names, are_classes, captions, thumbnails)
+
+
+def spread_numbers(count: int, most: int) -> np.ndarray:
+    """At most so many of ``count`` samples: the first few, and others evenly spread.
+
+    The first alone would not do, since a data set may be sorted by class.
+    """
+    first = min(count, most // 10)
+    rest = np.linspace(first, count - 1, min(count, most) - first).round().astype(int)
+    return np.concatenate([np.arange(first), rest])
+
+
+def as_marks(net: Network, domain: Domain, samples: Any, labels: Any) -> Marks | None:
+    """What a plot was given to mark: nothing, ready ``Marks``, or samples with any labels."""
+    if samples is None or isinstance(samples, Marks):
+        return samples
+    return marks_of(net, domain, samples, labels, every=True) if all(np.shape(samples)) else None
 
 
 def _placed(domain: Domain, rows: Any, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -100,17 +118,17 @@ def _placed(domain: Domain, rows: Any, numbers: np.ndarray) -> tuple[np.ndarray,
 
 
 def _true_classes(
-    net: Network, tags: np.ndarray | None, numbers: np.ndarray
+    data: DataSet, numbers: np.ndarray
 ) -> tuple[np.ndarray | None, dict[int, str], bool]:
-    if tags is None:
+    if (tags := data.labels) is None:
         return None, {}, False
     with suppress(DataError):  # Labels that are not the classes still tell samples apart.
-        if decision := net.decision:
+        if decision := data.network.decision:
             classes = decision.match(tags)[0][numbers]
             names = {k: shortened(decision.name_of(k)) for k in np.unique(classes).tolist()}
             return classes, names, True
     values, groups = np.unique(tags, return_inverse=True)
-    if len(values) > _MOST_GROUPS or (tags.dtype.kind == "f" and (values % 1).any()):
+    if len(values) > _MOST_GROUPS:
         return None, {}, False
     names = {k: shortened(show(values[k])) for k in np.unique(groups[numbers]).tolist()}
     return groups[numbers], names, False

@@ -8,6 +8,7 @@ from unrectify.domains.domain import Box, Domain, Slice
 from unrectify.graph.arrays import Rows, finite_rows
 from unrectify.graph.network import Network
 from unrectify.support.errors import DomainError
+from unrectify.views.marks import spread_numbers
 
 _CONSIDERED = 2000
 _TRIED = 12
@@ -17,15 +18,15 @@ _FEW_INPUTS = 8
 def default_domain(
     net: Network, rows: Rows | None, labels: np.ndarray | None, seed: int = 0
 ) -> tuple[Domain, np.ndarray, str]:
-    """The domain, the numbers of the samples that lie in it, and words for it."""
+    """The domain, the numbers of the samples that span it, and words for it."""
     size, none = net.input_size, np.zeros(0, dtype=int)
     if rows is not None and size <= 2:
-        points = finite_rows(rows[:_CONSIDERED])
+        points = finite_rows(rows[spread_numbers(len(rows), _CONSIDERED)])
         low, high = points.min(0), points.max(0)
         margin = 0.1 * np.where(high > low, high - low, np.abs(high) + 1)
-        return Box(low - margin, high + margin), np.arange(len(points)), "a box around the samples"
+        return Box(low - margin, high + margin), none, "a box around the samples"
     if rows is not None:
-        firsts = none if labels is None else np.unique(labels[:_CONSIDERED], return_index=True)[1]
+        firsts = none if labels is None else np.unique(labels, return_index=True)[1]
         candidates = dict.fromkeys([*np.sort(firsts)[:_TRIED], *range(min(len(rows), _TRIED))])
         for trio in itertools.combinations(candidates, 3):
             try:

@@ -65,19 +65,28 @@ def _joined(ends: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 def enclosed_classes(boundary: Boundary, stops: int, otherwise: int) -> np.ndarray:
-    """An image of the classes that an exact curve parts. If it meets no row or column, it is all
-    of the class ``otherwise``.
+    """An image of the classes that an exact curve parts.
+
+    Where the curve is too small to meet a row or a column, the class is ``otherwise``.
     """
     places = _INSIDE * np.linspace(-1, 1, stops)
     ends = boundary.unit_vertices[boundary.faces]
-    rows = _along_rows(ends, boundary.sides, places)
-    is_met = rows[:, 0] != NO_CLASS
-    if not is_met.all():  # A row that the curve misses has the class of any point in it.
-        columns = _along_rows(ends[..., ::-1], boundary.sides[:, ::-1], places)
-        rest = columns[columns[:, 0].argmax()]
-        rest[rest == NO_CLASS] = rows[:, 0].max() if is_met.any() else otherwise
-        rows[~is_met] = rest[~is_met, None]
-    return rows
+    image = _along_rows(ends, boundary.sides, places)
+    is_missed = image[:, 0] == NO_CLASS
+    columns = _along_rows(ends[..., ::-1], boundary.sides[:, ::-1], places).T
+    if len((cell := boundary.domain.first_cell).cuts):
+        grid = np.stack(np.meshgrid(places, places), -1).reshape(-1, 2)
+        is_outside = ~cell.is_interior(grid).reshape(image.shape)
+        columns[is_outside] = NO_CLASS
+    # A run of rows that the curve misses has one class, which any column that it meets can tell.
+    for start, end in np.flatnonzero(np.diff(is_missed, prepend=False, append=False)).reshape(
+        -1, 2
+    ):
+        told = columns[start:end].max()
+        image[start:end] = otherwise if told == NO_CLASS else told
+    if len(cell.cuts):
+        image[is_outside] = NO_CLASS
+    return image
 
 
 def _along_rows(ends: np.ndarray, sides: np.ndarray, places: np.ndarray) -> np.ndarray:

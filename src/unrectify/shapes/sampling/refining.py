@@ -16,13 +16,13 @@ _WIDEST_CELL = {1: 1, 2: 4}  # In steps, by dimension. Given the time, no cell s
 _GLARING, _VISIBLE = 1 / 32, 1e-3  # Errors, as shares of an output's spread.
 _ROUND = 1 / 4  # The share of the cells that is split before they are ranked again.
 _CHECKED = 1 / 50  # The share of the samples in float32 that is repeated in float64.
-_FEWEST_CHECKED = 4
+_CHECKED_WORK = 2e7  # Each round repeats at least so many multiply-adds.
 
 
 class _Cells(NamedTuple):
     """The samples at each cell's corners, whether the boundary may cross it, and its ``bend``.
 
-    That is how far interpolation erred in its parent, from 0 for not at all to 1 for glaringly.
+    That is how far interpolation erred in its parent, where 1 is glaringly.
     """
 
     corners: np.ndarray
@@ -54,7 +54,7 @@ class Refiner:
         self._least, self._largest = np.full((2, outputs), np.nan)
         self.count = self._confirmed = 0
         self._cells = self._split(self._sampled(self.steps * self._corners[None]))
-        self._check()
+        self._check(least=2)
 
     @property
     def lattice(self) -> Lattice:
@@ -74,15 +74,16 @@ class Refiner:
                 is_kept[chosen] = False
             kept = _Cells(*(column[is_kept] for column in self._cells))
             self._cells = _Cells(*map(np.concatenate, zip(kept, *parts)))
-            self._check()
+            self._check(least=0)
+        self._check(least=1)
 
     def _most_urgent(self, along_boundary: bool) -> np.ndarray:
         cells, across = self._cells, self._places[:, 0]
         sizes = across[cells.corners[:, -1]] - across[cells.corners[:, 0]]
-        need = np.maximum(cells.may_be_crossed if along_boundary else cells.bend, _LEAST_NEED)
+        need = (cells.may_be_crossed * 1.0 if along_boundary else cells.bend).clip(_LEAST_NEED, 1)
         need[sizes * _FIRST_CELLS > self.steps] = 1
         is_open = (sizes * need > 1) | (sizes > _WIDEST_CELL[self.dimension])
-        urgency = is_open * sizes * need * (1 + cells.bend / 2)
+        urgency = is_open * sizes * need * (1.5 - 0.5 / (1 + cells.bend))  # Bends break ties.
         candidates = np.flatnonzero(urgency > urgency.max() / 2)
         room = (len(self._places) - self.count) // len(self._thirds)
         room = len(sizes) if len(self._places) == self._numbers.size else room
@@ -114,9 +115,7 @@ class Refiner:
         is_edge = is_lost.any(-1) & ~is_lost.all(-1)
         may_be_crossed = is_edge | self._may_be_crossed(values, expected)
         children = rows[:, self._children].reshape(-1, len(self._corners))
-        return _Cells(
-            children, may_be_crossed.ravel(), np.maximum(bend, is_edge).clip(0, 1).ravel()
-        )
+        return _Cells(children, may_be_crossed.ravel(), np.maximum(bend, is_edge).ravel())
 
     def _may_be_crossed(self, values: np.ndarray, expected: np.ndarray) -> np.ndarray | bool:
         """Whether a child's corners differ in class, or one leads by less than it may err."""
@@ -138,18 +137,20 @@ class Refiner:
             scales[competing] = scales[competing].clip(max=np.median(np.nan_to_num(leads)))
         return _VISIBLE * scales
 
-    def _check(self) -> None:
+    def _check(self, least: int) -> None:
         """Repeat some of the new samples in float64, and start afresh if they were wrong.
 
         Rounding that shows makes samples surprising, so half of those repeated are the most so.
+        The others are random, and each half has ``least`` samples or more.
         """
-        new = np.arange(self._confirmed, self.count)
-        half = max(_FEWEST_CHECKED, _CHECKED * self.count) // 2 - self.evaluator.checked // 2
-        if self.evaluator.precision == "float64" or half < 1 or not len(new):
+        new, evaluator = np.arange(self._confirmed, self.count), self.evaluator
+        due = max(_CHECKED * self.count - evaluator.checked, _CHECKED_WORK / evaluator.net.cost)
+        half = max(least, int(due / 2))
+        if evaluator.precision == "float64" or not half or not len(new):
             return
         new = new[np.argsort(-np.nan_to_num(self._surprises[new], nan=np.inf), kind="stable")]
-        others = np.random.default_rng(self.count).permutation(new[int(half) :])
-        rows = np.concatenate([new[: int(half)], others[: int(half)]])
+        others = np.random.default_rng(self.count).permutation(new[half:])
+        rows = np.concatenate([new[:half], others[:half]])
         unit, self._confirmed = 2 * self._places[rows] / self.steps - 1, self.count
-        if not self.evaluator.confirms(unit, self._values[rows], self.visible_errors()):
+        if not evaluator.confirms(unit, self._values[rows], self.visible_errors()):
             self._start()

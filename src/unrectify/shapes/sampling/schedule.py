@@ -119,7 +119,7 @@ def _doubts(refiner: Refiner, values: np.ndarray) -> list[str]:
     if evaluator.lapse:
         notes.append(
             f"In float32 an output errs by {evaluator.lapse:.2g} here, which would show, so the "
-            "samples were taken in float64. A deployment in float32 computes something else."
+            "samples were taken in float64."
         )
     if evaluator.precision == "float64":
         errors, visible = evaluator.float64_errors(), refiner.visible_errors()

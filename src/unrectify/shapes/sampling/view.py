@@ -7,7 +7,7 @@ import numpy as np
 
 from unrectify.domains.domain import Domain
 from unrectify.graph.network import Network
-from unrectify.regions.partition import Partition
+from unrectify.regions.partition import Partition, add_domain
 from unrectify.shapes.boundary import Boundary
 from unrectify.shapes.sampling.classes import (
     enclosed_classes,
@@ -15,6 +15,7 @@ from unrectify.shapes.sampling.classes import (
     traced_boundary,
 )
 from unrectify.shapes.sampling.lattice import Lattice
+from unrectify.support.late import late
 from unrectify.support.summary import Presentable, Status, Summary
 
 
@@ -102,11 +103,13 @@ class SampledView(Presentable):
         anywhere, crossed = self.spacing
         words = f"{len(self):,} points, at most 1/{anywhere:,} of the width apart"
         is_traced = self.boundary is None and crossed > anywhere
-        return f"{words} and 1/{crossed:,} along the boundary" if is_traced else words
+        return f"{words}, and 1/{crossed:,} at the boundary" if is_traced else words
+
+    plot = late("views.sampled_plot:draw_sampled", "Draw it, to ``path`` if given.")
 
     def summary(self) -> Summary:
         summary = Summary("Sampled view", notes=list(self.notes))
-        summary.add("domain", "Domain", repr(self.domain))
+        add_domain(summary, self.domain, self.network.input_names)
         summary.add("points", "Points evaluated", len(self))
         summary.add("precision", "Evaluated in", self.precision)
         summary.add("resolution", "Steps across, at least", self.spacing[0])
