@@ -16,7 +16,8 @@ from unrectify.formats.onnx_import.lowering import LOWERINGS
 ALL_VARY = {"Add", "Sub", "Mul", "Div", "Sum", "Mean", "Max", "Min", "Concat", "MatMul", "Einsum"}
 # No case of these has a float output that depends on a float first input.
 WITHOUT_CASES = {"IsNaN", "Shape", "Size", "SequenceAt", "SplitToSequence", "Trilu"}
-WITHOUT_CASES |= {"Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
+WITHOUT_CASES |= {"Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Not"}
+WITHOUT_CASES |= {"Sign"}  # Alone, it is a jump.
 # By their names, the cases of what docs/operations.md lists as refused. All others must load.
 REFUSED = [
     "attention_.*(with_past|padded_kv|nonpad|_window).*",

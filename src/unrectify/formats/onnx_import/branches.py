@@ -1,64 +1,112 @@
-"""Comparisons and Where.
+"""Comparisons, Sign and Where.
 
 A choice that depends on the input is in general a jump, which no operation here can hold. It is
-lowered only where it spells a continuous activation, such as ``where(x > 0, x, x / 10)``.
+carried through sums and products, branch by branch, until it spells a continuous function such as
+``where(x > 0, x, x / 10)`` or ``sign(x) * relu(abs(x) - 1)``. If it never does, it is refused.
 """
 
-import math
+import bisect
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from unrectify.formats.onnx_import.arithmetic import plus
+from unrectify.formats.onnx_import import polylines
+from unrectify.formats.onnx_import.arithmetic import plus, times
 from unrectify.formats.onnx_import.registry import Constant, Site, UnsupportedError, lowers
 from unrectify.graph import ops
-from unrectify.graph.arrays import as_tensor
 from unrectify.graph.draft import Draft, Operand, Value
 
-# torch's softplus returns x from here on, which is within 2.1e-9 of the curve.
-_SOFTPLUS_THRESHOLD = 20
-# Two branches count as meeting if only the rounding of float32 constants parts them. Exporters
-# pass the constants of a float64 module through float32 too.
-_MEETING = 2.0**-22
-_JUMP = "Where whose condition depends on the input, unless it spells a continuous activation"
+_COPIES = {"Cast", "CastLike", "Identity"}
+_ARITHMETIC = {"Add", "Sub", "Mul", "Neg", "Not", "Where"}
+_MOST_THRESHOLDS = 16
+_ZERO, _ONE = np.zeros(()), np.ones(())
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """Whether ``x`` is above ``threshold`` or, if not ``above``, below it."""
+class Branches:
+    """A tensor that is one of several operands, by where ``selector`` is among ``thresholds``.
 
-    x: Value
-    threshold: float
-    above: bool
+    ``operands`` hold below the first threshold, at it, between it and the next, and so on. A
+    comparison has the operands 0 and 1.
+    """
 
+    selector: Value
+    thresholds: tuple[float, ...]
+    operands: tuple[Operand, ...]
 
-@dataclass(frozen=True)
-class _Line:
-    """``slope * root + offset``, the same for every unit. A constant has no root."""
-
-    root: int | None
-    slope: float
-    offset: float
-
-    def __call__(self, root: float) -> float:
-        return self.slope * root + self.offset
+    def refined(self, thresholds: Sequence[float]) -> list[Operand]:
+        """The operands for thresholds that include its own."""
+        result = [self.operands[0]]
+        for at in thresholds:
+            passed = bisect.bisect_right(self.thresholds, at)
+            result += [self.operands[2 * passed - (at in self.thresholds)]]
+            result += [self.operands[2 * passed]]
+        return result
 
 
 @lowers("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
-def compare(site: Site, a: Operand, b: Operand) -> Comparison:
-    above = site.node.op_type.startswith("Greater")
-    x, level = (a, b) if isinstance(a, Value) else (b, a)
-    if isinstance(level, Value) or len(np.unique(level)) != 1 or not np.isfinite(level).all():
-        raise UnsupportedError(f"{site.node.op_type}, other than against one finite number")
-    assert isinstance(x, Value)
-    x = site.draft.broadcast(x, np.broadcast_shapes(x.shape, level.shape))
-    return Comparison(x, float(level.flat[0]), above == isinstance(a, Value))
+def compare(site: Site, a: Operand, b: Operand) -> Branches:
+    is_greater, tie = site.node.op_type.startswith("Greater"), "OrEqual" in site.node.op_type
+    # Two tensors are always subtracted in one order, so that their comparisons share a selector.
+    if not isinstance(a, Value) or (isinstance(b, Value) and b.index < a.index):
+        a, b, is_greater = b, a, not is_greater
+    assert isinstance(a, Value)
+    outcomes = [_ONE if holds else _ZERO for holds in (not is_greater, tie, is_greater)]
+    draft, shape = site.draft, np.broadcast_shapes(a.shape, b.shape)
+    if isinstance(b, Value):
+        a, b = draft.broadcast(a, shape), draft.broadcast(b, shape)
+        return _around(site, _difference(draft, a, b), 0.0, outcomes)
+    if not np.isfinite(b).all():
+        raise UnsupportedError(f"{site.node.op_type} against a number that is not finite")
+    if len(np.unique(b)) > 1:
+        return _around(site, draft.scale(a, shift=-b.astype(np.float64)), 0.0, outcomes)
+    return _around(site, draft.broadcast(a, shape), float(b.flat[0]), outcomes)
+
+
+def _difference(draft: Draft, a: Value, b: Value) -> Value:
+    """a - b, by the nodes of an earlier comparison of the two if there is one."""
+    root, line = polylines.unscaled(draft, b)
+    negated = root, (-line.slope, -line.offset)
+    for node in draft.nodes[b.index :]:
+        is_sum = isinstance(node.op, ops.Add) and node.inputs[0] == a.index
+        if is_sum and polylines.unscaled(draft, draft.value(node.inputs[1])) == negated:
+            return draft.value(node.index)
+    return draft.node(ops.Add(), a, draft.scale(b, -1.0))
+
+
+@lowers("Sign")
+def sign(site: Site, x: Value) -> Value | Branches:
+    return _settled(site, _around(site, x, 0.0, [-_ONE, _ZERO, _ONE]))
+
+
+@lowers("Not")
+def negate_condition(site: Site, x: Value) -> Value:
+    raise UnsupportedError("Not of anything but a comparison")
+
+
+def _around(site: Site, x: Value, level: float, outcomes: list[Constant]) -> Branches:
+    """The outcomes below, at and above a level of x, by what x is a multiple or the size of."""
+    root, line = polylines.unscaled(site.draft, x)
+    if not line.slope:
+        raise polylines.jump()
+    below, tie, above = outcomes if line.slope > 0 else outcomes[::-1]
+    at, node = (level - line.offset) / line.slope, site.draft.nodes[root.index]
+    if not (isinstance(node.op, ops.Piecewise) and node.op.name == "abs" and at > 0):
+        return Branches(root, (at,), (below, tie, above))
+    root, line = polylines.unscaled(site.draft, site.draft.value(node.inputs[0]))
+    if not line.slope:
+        raise polylines.jump()
+    ends = sorted((end - line.offset) / line.slope for end in (-at, at))
+    return Branches(root, tuple(ends), (above, tie, below, tie, above))
 
 
 @lowers("Where")
 def where(site: Site, condition: Operand, a: Operand, b: Operand) -> Operand:
     if isinstance(condition, Value):
-        raise UnsupportedError(_JUMP)
+        raise polylines.jump()
 
     def kept(x: Operand, mask: Constant) -> Operand:
         if not isinstance(x, Value):
@@ -75,83 +123,72 @@ def where(site: Site, condition: Operand, a: Operand, b: Operand) -> Operand:
     return plus(site, kept(a, condition), kept(b, ~condition))
 
 
-def lower_choice(site: Site, operands: list[Operand | Comparison]) -> Value | Comparison:
-    """Lower a node that reads a comparison."""
-    match site.node.op_type, operands:
-        case "Cast" | "CastLike" | "Identity", [Comparison() as test, *_]:
-            return test
-        case "Where", [
-            Comparison() as test,
-            Value() | np.ndarray() as a,
-            Value() | np.ndarray() as b,
-        ]:
-            return _choice(site.draft, test, a, b)
-        case "Mul", [Comparison() as test, Value() as x] | [Value() as x, Comparison() as test]:
-            return _choice(site.draft, test, x, np.zeros(()))
-    raise UnsupportedError(f"{site.node.op_type} of a comparison")
+def lower_choice(site: Site, inputs: list[Any]) -> Operand | Branches:
+    """Lower a node that reads some ``Branches``, on each branch in turn."""
+    kind, first = site.node.op_type, inputs[0]
+    if kind in _COPIES and not isinstance(first, Branches):
+        return first if isinstance(first, Value) else first.astype(np.float64)
+    if kind in _COPIES:
+        return _settled(site, first)
+    if kind not in _ARITHMETIC or site.node.attribute:
+        raise UnsupportedError(f"{kind} of a comparison")
+    choices = [x for x in inputs if isinstance(x, Branches)]
+    thresholds = sorted({at for choice in choices for at in choice.thresholds})
+    if len({choice.selector for choice in choices}) > 1 or len(thresholds) > _MOST_THRESHOLDS:
+        raise polylines.jump()
+    count = 2 * len(thresholds) + 1
+    columns = [x.refined(thresholds) if isinstance(x, Branches) else [x] * count for x in inputs]
+    shape = np.broadcast_shapes(*(x.shape for column in columns for x in column))
+    results = tuple(_widened(site, _applied(site, *branch), shape) for branch in zip(*columns))
+    return _settled(site, Branches(choices[0].selector, tuple(thresholds), results))
 
 
-def _line(draft: Draft, x: Operand) -> _Line:
-    if not isinstance(x, Value):
-        if len(np.unique(x)) != 1:
-            raise UnsupportedError(_JUMP)
-        return _Line(None, 0.0, float(x.flat[0]))
-    node, slope, offset = draft.nodes[x.index], 1.0, 0.0
-    while isinstance(op := node.op, ops.Scale) and all(
-        constant.numel() == 1 for constant in op.constants().values()
-    ):
-        offset += 0.0 if op.bias is None else slope * op.bias.item()
-        slope *= op.weight.item()
-        node = draft.nodes[node.inputs[0]]
-    return _Line(node.index, slope, offset)
+def _applied(site: Site, *inputs: Operand) -> Operand:
+    """The node's result on one branch. A product with zero does not read its other factor."""
+    terms = [x for x in inputs if isinstance(x, Value) or x.any()]
+    match site.node.op_type:
+        case "Where" if not isinstance(inputs[0], Value) and len(np.unique(inputs[0])) == 1:
+            return inputs[1] if inputs[0].all() else inputs[2]
+        case "Not" if not isinstance(inputs[0], Value):
+            return 1 - inputs[0]
+        case "Neg":
+            return times(site, inputs[0], -_ONE)
+        case "Mul":
+            return times(site, *terms) if len(terms) == len(inputs) else _ZERO
+        case "Add":
+            return functools.reduce(functools.partial(plus, site), terms or [_ZERO])
+        case "Sub":
+            return plus(site, inputs[0], times(site, inputs[1], -_ONE))
+    raise polylines.jump()
 
 
-def _choice(draft: Draft, test: Comparison, a: Operand, b: Operand) -> Value:
-    probe = _line(draft, test.x)
-    if probe.root is None or not probe.slope:
-        raise UnsupportedError(_JUMP)
-    lower, upper = (b, a) if test.above == (probe.slope > 0) else (a, b)
-    left, right = _line(draft, lower), _line(draft, upper)
-    at, shape = (test.threshold - probe.offset) / probe.slope, test.x.shape
-    shape = np.broadcast_shapes(shape, a.shape, b.shape)
-    is_identity = right == _Line(probe.root, 1.0, 0.0)
-    if is_identity and isinstance(lower, Value) and _is_softplus(draft, left, probe.root, at):
-        return draft.broadcast(lower, shape)
-    if {left.root, right.root} - {None, probe.root}:
-        raise UnsupportedError(_JUMP)
-    op = _joined(left, right, at)
-    result = draft.node(ops.Piecewise.relu() if op.is_relu else op, draft.value(probe.root))
-    return draft.broadcast(result, shape)
+def _widened(site: Site, x: Operand, shape: tuple[int, ...]) -> Operand:
+    if isinstance(x, Value):
+        return site.draft.broadcast(x, shape)
+    return np.broadcast_to(x.astype(np.float64), shape)
 
 
-def _joined(left: _Line, right: _Line, at: float) -> ops.Piecewise:
-    """The two lines, with a break where they cross. That may differ from ``at`` by rounding.
-
-    Moving a line to close the gap would change values far from the break, which may be tiny.
-    """
-    gap, offsets = left(at) - right(at), [left.offset, right.offset]
-    if left.slope == right.slope:
-        meets, offsets = math.isclose(*offsets, rel_tol=_MEETING), offsets[:1] * 2
-    else:
-        crossing = at + gap / (right.slope - left.slope)
-        values = left(at), left(crossing)  # Between these two, the other line takes over.
-        meets = not gap or abs(gap) <= _MEETING * max(min(values), -max(values))
-        at = crossing
-    if not meets:
-        raise UnsupportedError(_JUMP)
-    breaks, slopes = as_tensor([at]), as_tensor([left.slope, right.slope])
-    return ops.Piecewise(breaks, slopes, as_tensor(offsets))
+def _settled(site: Site, choice: Branches) -> Value | Branches:
+    """The continuous function that the branches spell, or else they, if a reader may close them."""
+    is_step = not any(isinstance(x, Value) for x in choice.operands)
+    if is_step and site.node.op_type != "Sign" and "output" not in site.readers:
+        return choice
+    try:
+        return _continuous(site, choice)
+    except UnsupportedError:
+        if site.readers <= _ARITHMETIC | _COPIES:
+            return choice
+        raise
 
 
-def _is_softplus(draft: Draft, branch: _Line, root: int, at: float) -> bool:
-    """Whether the branch is softplus(beta * root) / beta, and has become the identity at ``at``."""
-    node = draft.nodes[branch.root or 0]
-    if not (isinstance(node.op, ops.Pointwise) and node.op.name == "softplus"):
-        return False
-    inner = _line(draft, draft.value(node.inputs[0]))
-    return (
-        (inner.root, inner.offset, branch.offset) == (root, 0, 0)
-        and math.isclose(inner.slope * branch.slope, 1, rel_tol=_MEETING)
-        and inner.slope > 0
-        and inner.slope * at >= _SOFTPLUS_THRESHOLD * (1 - _MEETING)
-    )
+def _continuous(site: Site, choice: Branches) -> Value:
+    from unrectify.formats.onnx_import.hinges import hinge  # It imports scipy.sparse.
+
+    draft, selector, thresholds = site.draft, choice.selector, choice.thresholds
+    result = polylines.activation(draft, selector, thresholds, choice.operands)
+    if result is None and len(thresholds) == 1:
+        result = hinge(site, selector, thresholds[0], choice.operands)
+    if result is None:
+        raise polylines.jump()
+    shapes = (x.shape for x in (selector, *choice.operands))
+    return draft.broadcast(result, np.broadcast_shapes(*shapes))

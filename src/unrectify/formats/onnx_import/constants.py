@@ -17,12 +17,12 @@ from unrectify.support.errors import ModelError
 
 _SHAPE_DATA_VALUES = 64
 # A constant such as 0.044715 · √(2/π) has been through several roundings to float32.
-_FLOAT32_ROUNDINGS = 10 * 2.0**-24
+FLOAT32_ROUNDINGS = 10 * 2.0**-24
 
 
 def is_rounded(constant: Fraction | float, ideal: float) -> bool:
     """Whether only rounding to float32 parts a constant from its ideal. Zero must be exact."""
-    slack = _FLOAT32_ROUNDINGS * abs(ideal)
+    slack = FLOAT32_ROUNDINGS * abs(ideal)
     return ideal - slack <= constant <= ideal + slack
 
 

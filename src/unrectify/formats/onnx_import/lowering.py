@@ -18,6 +18,7 @@ from unrectify.formats.onnx_import import (  # noqa: F401  Importing them fills 
     normalizing,
     rearranging,
     resizing,
+    sorting,
     survey,
     windows,
 )
@@ -225,7 +226,7 @@ def _lower_nodes(
         if objections or any(name and name not in tensors for name in node.input):
             obstacles.add(draft, node, objections, tensors)
             continue
-        site = Site(draft, node, opset, readers.get(node.output[0]) == {"Softmax"})
+        site = Site(draft, node, opset, readers.get(node.output[0], set()))
         try:
             results = _lower_node(site, tensors)
             if any(name in readers for name in node.output[len(results) :]):
@@ -261,7 +262,7 @@ def _lower_node(site: Site, tensors: Mapping[str, Any]) -> list[Any]:
     operands: list[Any] = [tensors[name] if name else None for name in node.input]
     while operands and operands[-1] is None:
         operands.pop()
-    if any(isinstance(operand, branches.Comparison) for operand in operands):
+    if any(isinstance(operand, branches.Branches) for operand in operands):
         return [branches.lower_choice(site, operands)]
     if not _is_variable(operands):
         return _fold(site, {name: tensors[name] for name in node.input if name})

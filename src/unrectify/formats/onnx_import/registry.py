@@ -34,12 +34,16 @@ def disputed(use: str) -> UnsupportedError:
 
 @dataclass(frozen=True)
 class Site:
-    """The node being lowered, and the graph that it goes into."""
+    """The node being lowered, the graph that it goes into, and the operations that read it."""
 
     draft: Draft
     node: onnx.NodeProto
     opset: int
-    feeds_softmax: bool
+    readers: set[str]
+
+    @property
+    def feeds_softmax(self) -> bool:
+        return self.readers == {"Softmax"}
 
 
 def lowers(*op_types: str) -> Callable[[Lowering], Lowering]:

@@ -8,10 +8,12 @@ from scipy import sparse
 from torch import Tensor
 
 from unrectify.formats.onnx_import.constants import is_rounded
-from unrectify.formats.onnx_import.linear_forms import TooDenseError, linear_forms
+from unrectify.formats.onnx_import.linear_forms import linear_forms
 from unrectify.graph import ops
 from unrectify.graph.draft import Draft, Value
+from unrectify.graph.matrices import TooDenseError
 from unrectify.graph.network import Node
+from unrectify.graph.vector_norms import exponent_of
 
 _LONGEST_SPELLING = 24
 # Weights that are the same number may have been multiplied together in another order.
@@ -35,17 +37,12 @@ def as_norm(draft: Draft, end: Node) -> Value | None:
     return None
 
 
-def _exponent(node: Node) -> float | None:
-    op = node.op
-    return op.parameter if isinstance(op, ops.Pointwise) and op.name == "power" else None
-
-
 def _steps_from_square(draft: Draft, node: Node) -> list[Node]:
     """The chain of affine steps and powers that leads from a square to the node, if any does."""
     steps: list[Node] = []
-    while len(steps) < _LONGEST_SPELLING and (_exponent(node) or isinstance(node.op, ops.Affine)):
+    while len(steps) < _LONGEST_SPELLING and (exponent_of(node) or isinstance(node.op, ops.Affine)):
         steps.insert(0, node)
-        if _exponent(node) == 2:
+        if exponent_of(node) == 2:
             return steps
         node = draft.nodes[node.inputs[0]]
     return []
@@ -53,7 +50,7 @@ def _steps_from_square(draft: Draft, node: Node) -> list[Node]:
 
 def _root_mean_square(steps: list[Node], wanted: float) -> tuple[int, float] | None:
     """A run's length and epsilon, if the steps give each value (mean(x²) + epsilon)^wanted."""
-    first_power = next((i for i, step in enumerate(steps) if i and _exponent(step)), None)
+    first_power = next((i for i, step in enumerate(steps) if i and exponent_of(step)), None)
     if first_power is None:
         return None
     square, total = steps[0], steps[first_power - 1]
@@ -65,7 +62,7 @@ def _root_mean_square(steps: list[Node], wanted: float) -> tuple[int, float] | N
     factor, exponent = np.float64(weight * length), 1.0
     for step in steps[first_power:]:
         op = step.op
-        if power := _exponent(step):
+        if power := exponent_of(step):
             factor, exponent = factor**power, exponent * power
         elif getattr(op, "bias", None) is not None:
             return None

@@ -8,7 +8,8 @@ from typing import Literal
 import numpy as np
 
 from unrectify.formats.onnx_import import registry
-from unrectify.formats.onnx_import.arithmetic import reduce_axes, resample
+from unrectify.formats.onnx_import.activations import absolute
+from unrectify.formats.onnx_import.arithmetic import power, reduce_axes, resample
 from unrectify.formats.onnx_import.registry import Constant, Site, UnsupportedError, lowers
 from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
@@ -185,6 +186,40 @@ def average_pool(
         weight = inside / counted.sum(1, keepdims=True)
         x = resample(site, x, number, taps.clip(0, axis.length - 1), weight)
     return x
+
+
+@lowers("LpPool")
+def lp_pool(
+    site: Site,
+    x: Value,
+    *,
+    kernel_shape: Ints,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = (),
+    p: float = 2,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    total = _powers(site, x, p)
+    for number, axis in enumerate(_axes(x, kernel_shape, strides, dilations, pads, auto_pad), 2):
+        taps = _pool_taps(axis, auto_pad, ceil_mode)
+        inside = (taps >= 0) & (taps < axis.length)
+        total = resample(site, total, number, taps.clip(0, axis.length - 1), inside.astype(float))
+    return power(site, total, np.array(1 / p))
+
+
+@lowers("GlobalLpPool")
+def global_lp_pool(site: Site, x: Value, *, p: float = 2) -> Value:
+    total = reduce_axes(site, "Sum", _powers(site, x, p), range(2, x.ndim))
+    return power(site, total, np.array(1 / p))
+
+
+def _powers(site: Site, x: Value, p: float) -> Value:
+    """|x| to the power p."""
+    if p <= 0:
+        raise ValueError("its p is not positive")
+    return power(site, absolute(site, x) if p % 2 else x, np.array(p))
 
 
 @lowers("GlobalAveragePool", "GlobalMaxPool")

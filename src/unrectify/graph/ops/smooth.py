@@ -95,7 +95,11 @@ class Pointwise(Smooth):
             return torch.autograd.grad(self(x).sum(), x)[0]
 
     def value_range(self, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
-        return self._range(self, lower, upper)
+        least, most = self._range(self, lower, upper)
+        if self.name == "power":  # A margin below 0 would leave the root of a sum of squares open.
+            has_sign = (lower >= 0) | (self.parameter % 2 == 0)
+            least = least.where(least.isinf() | ~has_sign, least.clamp(min=0))
+        return least, most
 
     def slope_range(self, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
         least, most = self._range(self.slope, lower, upper)
