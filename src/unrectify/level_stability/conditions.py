@@ -17,6 +17,7 @@ from unrectify.level_stability.gains import level_gains
 from unrectify.lipschitz_bounds.arcs import ArcBounds, MeasuredArc, times
 from unrectify.lipschitz_bounds.ellipsoid.blocks import ellipsoid_bound
 from unrectify.lipschitz_bounds.ellipsoid.solver import Ends
+from unrectify.lipschitz_bounds.groups.grouping import grouped
 from unrectify.numerics.rounding import gamma
 from unrectify.propagation.intervals import input_ranges
 from unrectify.support.budget import Budget
@@ -157,10 +158,10 @@ def is_layer(node: Node) -> bool:
 
 
 def arcs_by_level(arcs: ArcBounds) -> dict[int, list[MeasuredArc]]:
-    grouped = defaultdict(list)
+    entering = defaultdict(list)
     for measured in arcs.arcs:
-        grouped[arcs.levels[measured.arc.target]].append(measured)
-    return dict(sorted(grouped.items()))
+        entering[arcs.levels[measured.arc.target]].append(measured)
+    return dict(sorted(entering.items()))
 
 
 def level_sum(arcs: ArcBounds, members: list[MeasuredArc], norm: str) -> float:
@@ -176,7 +177,7 @@ def stability(net: Network, samples: Any = None, seconds: float | Budget = 30) -
     norms and of the residual blocks' bounds.
     """
     check_network(net)
-    budget, net = Budget.of(seconds), net.to("cpu")
+    budget, net = Budget.of(seconds), grouped(net.to("cpu"))
     gains = None if samples is None else level_gains(net, samples)
     arcs = ArcBounds(net, input_ranges(net, None), budget)
     paper, along, members = arcs.by_the_paper(), arcs.along_arcs(), level_nodes(net)

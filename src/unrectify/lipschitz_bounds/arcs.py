@@ -4,11 +4,14 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
+from torch import Tensor
+
 from unrectify.graph import ops
 from unrectify.graph.network import Network, Node
 from unrectify.graph.structure import Arc, arcs, levels
 from unrectify.lipschitz_bounds.node_constants import Ranges, constant_of, gains_of
 from unrectify.lipschitz_bounds.operator_norms import Norms, chain_norms
+from unrectify.lipschitz_bounds.row_norms import row_norms
 from unrectify.numerics.rounding import gamma
 from unrectify.support.budget import UNLIMITED, Budget
 
@@ -89,6 +92,16 @@ class ArcBounds:
                 else:
                     bounds[arc.target] = plus(so_far, gain)
         return bounds
+
+    def by_output(self, start: int, factor: float) -> Tensor | None:
+        """The same for each output, times a factor, from the rows of a last affine chain."""
+        arc = self.arcs[-1].arc
+        if not isinstance(self.net.nodes[-1].op, ops.Affine):
+            return None
+        if (rows := row_norms(arc.chain, self.net.nodes[arc.source].shape)) is None:
+            return None
+        before = times(factor, self.along_arcs(start, arc.source)[arc.source])
+        return rows.new_tensor([times(before, row) for row in rows.tolist()])
 
     def by_the_paper(self) -> list[float]:
         """Hwang and Tung's bound on each level, which gives all activations the largest constant.

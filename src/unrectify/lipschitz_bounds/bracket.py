@@ -16,7 +16,8 @@ class Bracket(Presentable):
     """The Lipschitz constant lies between ``lower``, the witness's gain, and the proven ``upper``.
 
     ``paper`` and ``per_arc`` are the cheap bounds in the same norm. ``obstacle`` names the node
-    that makes ``upper`` infinite.
+    that makes ``upper`` infinite. ``cut_short`` names a method that the time ended or ruled out
+    and that could lower ``upper``. ``seconds_needed`` is a rough budget for it, where one is known.
     """
 
     lower: float
@@ -30,6 +31,13 @@ class Bracket(Presentable):
     obstacle: str | None = None
     notes: tuple[str, ...] = ()
     input_names: Names | None = None
+    cut_short: str | None = None
+    seconds_needed: float | None = None
+
+    @property
+    def may_improve(self) -> bool:
+        """Whether more seconds could lower the upper end."""
+        return self.cut_short is not None
 
     @property
     def exact(self) -> bool:
@@ -57,6 +65,9 @@ class Bracket(Presentable):
                 )
         summary.details = {
             "exact": self.exact,
+            "may_improve": self.may_improve,
+            "cut_short": self.cut_short,
+            "seconds_needed": self.seconds_needed,
             "is_global": self.is_global,
             "norm": self.norm,
             "obstacle": self.obstacle,
@@ -66,6 +77,12 @@ class Bracket(Presentable):
         summary.notes = list(self.notes)
         if not is_listed:
             summary.notes.append("The two inputs are too long to list. They are `witness` in JSON.")
-        if not self.exact and self.obstacle is None:
-            summary.notes.append("The two ends have not met. More seconds may narrow the gap.")
+        if self.cut_short or (not self.exact and self.obstacle is None):
+            summary.notes.append(f"The two ends have not met. {self._outlook()}")
         return summary
+
+    def _outlook(self) -> str:
+        if self.cut_short is None:
+            return "More seconds would not lower the upper end, but may raise the lower one."
+        needs = f", and needs about {self.seconds_needed:g} s" if self.seconds_needed else ""
+        return f'More seconds may narrow the gap: "{self.cut_short}" ran out of time{needs}.'

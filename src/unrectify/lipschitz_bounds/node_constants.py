@@ -5,6 +5,7 @@ import math
 from unrectify.graph import ops
 from unrectify.graph.network import Node
 from unrectify.graph.ops.product import Range, magnitude
+from unrectify.lipschitz_bounds.groups.composites import Composite
 from unrectify.numerics.rounding import gamma
 from unrectify.propagation.intervals import slope_range
 from unrectify.propagation.walkers import Rules
@@ -50,6 +51,7 @@ _GAINS = Rules[list[float]](
         ops.Softmax: _softmax,
         ops.Normalize: _normalize,
         ops.Product: _product,
+        Composite: lambda op, *_: [op.constant],  # In ℓ∞, its own ``moves`` are used instead.
     },
 )
 

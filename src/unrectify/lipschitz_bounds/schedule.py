@@ -22,7 +22,7 @@ from unrectify.lipschitz_bounds.methods.jacobian import has_jacobian, jacobian
 from unrectify.lipschitz_bounds.metric import checked_norm
 from unrectify.lipschitz_bounds.task import Bound, Method, Task
 from unrectify.search.driver import MAX_MEMORY, Progress, Resources
-from unrectify.support.budget import UNLIMITED, Budget
+from unrectify.support.budget import UNLIMITED, Budget, BudgetSpentError
 from unrectify.support.errors import InconsistencyError, LimitError
 from unrectify.support.torch_modes import in_plain_torch
 
@@ -36,6 +36,9 @@ _NARROW_INPUT = 128
 _COVERED_DIMENSIONS = 3
 _FREE_LAYER_SHARE = 0.85
 _TUNING_SHARE, _TUNING_SECONDS = 0.5, 1.0
+_PROOFS_A_SPLIT = 10
+_REFINING = "ellipsoid with branching"
+_COVER = "exact partition"
 
 
 def _target(task: Task) -> float:
@@ -122,6 +125,14 @@ def _is_bounded(task: Task) -> bool:
     return task.upper.value < math.inf
 
 
+def _ellipsoid_branching(task: Task, budget: Budget) -> Bound:
+    """One split takes as long as many proofs, and is worthless if it is cut short."""
+    if task.tuned and _PROOFS_A_SPLIT * task.tuned.problem.plan.proof_seconds > budget.seconds_left:
+        task.cut_short[_REFINING] = None
+        return Bound()
+    return ellipsoid_branching(task, budget)
+
+
 def _can_refine_ellipsoid(task: Task) -> bool:
     return task.tuned is not None and task.units.unstable_count > 0
 
@@ -131,6 +142,7 @@ class Stage(NamedTuple):
 
     It is left out once the ends have met, unless it is quick. A method for the upper end is left
     out once that is tight. Any is left out once the share ``latest`` of the whole budget is spent.
+    Where the budget ends a stage with a ``name``, the result reports that.
     """
 
     method: Method
@@ -138,6 +150,7 @@ class Stage(NamedTuple):
     applies: Callable[[Task], object] = lambda _: True
     is_quick: bool = False
     latest: float | None = None
+    name: str | None = None
 
     def is_needed(self, task: Task) -> bool:
         can_gain = self.method in (_first_witnesses, _witnesses) or not task.upper.is_tight
@@ -145,15 +158,26 @@ class Stage(NamedTuple):
 
 
 _PLANNED_SHARE = 0.9  # The rest is for the step in progress when the budget ends.
+_UPPER_SHARE = 0.7  # About so much of the seconds goes to the upper end of a wide network.
 _LATE = 8 / 9
 SCHEDULE = (
     Stage(arc_norms, 1, is_quick=True),
     Stage(absolute_weights, 1, lambda t: t.norm != 2, is_quick=True),
-    Stage(jacobian, 0.5, has_jacobian, is_quick=True),
+    Stage(jacobian, 0.5, has_jacobian, is_quick=True, name="interval Jacobian"),
     # A line or a plane has so few regions that listing them is quickest.
-    Stage(_regions, 0.7, lambda t: t.domain and t.domain.dimension <= 2 and _suits_cover(t)),
+    Stage(
+        _regions,
+        0.7,
+        lambda t: t.domain and t.domain.dimension <= 2 and _suits_cover(t),
+        name=_COVER,
+    ),
     Stage(_first_branching, 0.4, _may_finish_at_once),
-    Stage(_regions, 0.7, lambda t: t.domain and t.domain.dimension > 2 and _suits_cover(t)),
+    Stage(
+        _regions,
+        0.7,
+        lambda t: t.domain and t.domain.dimension > 2 and _suits_cover(t),
+        name=_COVER,
+    ),
     Stage(_regions, 0.1, lambda t: not t.domain and _suits_cover(t)),
     Stage(_first_witnesses, 0.8, lambda t: not _is_bounded(t)),
     Stage(_first_witnesses, 0.3, lambda t: _is_bounded(t) and t.net.cost < _NARROW),
@@ -162,8 +186,8 @@ SCHEDULE = (
     Stage(_ellipsoid, 1, _is_bounded),
     Stage(_witnesses, 0.8, lambda t: not t.domain and not _may_finish(t), latest=_LATE),
     Stage(_beam_search, 0.2, lambda t: not t.domain and _switches(t) <= _SOME, latest=_LATE),
-    Stage(_branching, 1, _suits_branching, latest=_LATE),
-    Stage(ellipsoid_branching, 0.95, _can_refine_ellipsoid),
+    Stage(_branching, 1, _suits_branching, latest=_LATE, name="branching on switches"),
+    Stage(_ellipsoid_branching, 0.95, _can_refine_ellipsoid, name=_REFINING),
     Stage(_witnesses, 0.8, latest=_LATE),
 )
 
@@ -201,12 +225,32 @@ def lipschitz(
         workers = 1  # Steps alone give the same result on any machine.
     task = Task(net, domain, norm, budget, Resources(workers, executor, max_memory, progress))
     for stage, window in zip(SCHEDULE, windows):
-        if stage.is_needed(task) and not window.is_spent and stage.applies(task):
-            with contextlib.suppress(LimitError):
-                bound = stage.method(task, budget.share(stage.share))
-                best = bound if bound.value < task.upper.value else task.upper
-                task.upper = best._replace(is_tight=bound.is_tight or task.upper.is_tight)
+        if not (stage.is_needed(task) and stage.applies(task)):
+            continue
+        has_ended = not window.is_spent and _run(stage, task, budget.share(stage.share))
+        if stage.name and not has_ended:
+            task.cut_short[stage.name] = None
     return _bracket(task)
+
+
+def _run(stage: Stage, task: Task, budget: Budget) -> bool:
+    """Keep the better upper end. Returns whether the stage came to its end within the budget."""
+    try:
+        bound = stage.method(task, budget)
+    except LimitError as error:
+        return not isinstance(error, BudgetSpentError)
+    best = bound if bound.value < task.upper.value else task.upper
+    task.upper = best._replace(is_tight=bound.is_tight or task.upper.is_tight)
+    return not budget.is_spent
+
+
+def _most_promising(task: Task) -> str | None:
+    """The method that more time would help most: the best so far, the ellipsoid, or the latest."""
+    is_open = not task.upper.is_tight and task.upper.value > task.witnesses.best.gain * (
+        1 + EXACT_GAP
+    )
+    names = [task.upper.method, "ellipsoid", *reversed(task.cut_short)]
+    return next((name for name in names if is_open and name in task.cut_short), None)
 
 
 def _bracket(task: Task) -> Bracket:
@@ -219,6 +263,8 @@ def _bracket(task: Task) -> Bracket:
             f"Two inputs have the gain {witness.gain!r}, which is above the bound {upper!r} that "
             f"{method} gave"
         )
+    cut_short = _most_promising(task)
+    needed = task.cut_short[cut_short] if cut_short else None
     return Bracket(
         # A gain can pass a tight bound by its own rounding, which is then taken off.
         witness.gain if witness.gain <= upper else max(witness.assured, 0.0),
@@ -231,5 +277,7 @@ def _bracket(task: Task) -> Bracket:
         task.domain is None,
         obstacle.name if obstacle else None,
         tuple(notes),
-        task.net.input_names,
+        task.given.input_names,
+        cut_short,
+        needed and float(f"{needed / _UPPER_SHARE:.1g}"),
     )

@@ -8,13 +8,12 @@ import numpy as np
 
 from unrectify.domains.domain import MAX_DIMENSION, Domain
 from unrectify.graph.network import Network
-from unrectify.lipschitz_bounds.arcs import ArcBounds
 from unrectify.lipschitz_bounds.branching.folding import Folded, fold
 from unrectify.lipschitz_bounds.ellipsoid.blocks import Tuned
 from unrectify.lipschitz_bounds.metric import Metric, longest_change
+from unrectify.lipschitz_bounds.restating import restated
 from unrectify.lipschitz_bounds.witness_search import WitnessSearch
 from unrectify.lipschitz_bounds.witnesses import Slope, Witnesses
-from unrectify.propagation.intervals import input_ranges
 from unrectify.propagation.jacobians import UnitSlopes
 from unrectify.search.driver import ONE_THREAD, Resources
 from unrectify.support.budget import Budget
@@ -36,7 +35,10 @@ class Bound(NamedTuple):
 
 
 class Task:
-    """The goal of every search. ``budget`` limits the measuring of the arcs."""
+    """The goal of every search. ``budget`` limits the measuring of the arcs.
+
+    Witnesses are measured on the ``given`` network, and ``net`` is that restated.
+    """
 
     def __init__(
         self,
@@ -46,16 +48,23 @@ class Task:
         budget: Budget,
         resources: Resources = ONE_THREAD,
     ) -> None:
-        self.net, self.domain, self.norm, self.resources = net, domain, norm, resources
+        self.given, self.domain, self.norm, self.resources = net, domain, norm, resources
+        self.restated = restated(net, domain, budget)
+        self.net, self.ranges, self.arcs = (
+            self.restated.net,
+            self.restated.ranges,
+            self.restated.arcs,
+        )
         self.metric = Metric(domain, norm)
-        self.arcs = ArcBounds(net, input_ranges(net, domain), budget)
-        self.units = UnitSlopes(net, self.arcs.ranges)
+        self.units = UnitSlopes(self.net, self.ranges)
         self.witnesses = Witnesses(net, self.metric)
-        self.search = WitnessSearch(self.witnesses)
+        self.search = WitnessSearch(self.witnesses, self.net)
         self.is_free = domain.reach > 0 if domain else np.ones(net.input_size, bool)
         self.length = longest_change(int(self.is_free.sum()), norm)
         self.upper = Bound()  # The best so far.
         self.tuned: Tuned | None = None  # What the ellipsoid leaves for branching to start from.
+        # The methods that more time would help, each with about the seconds that it needs if known.
+        self.cut_short: dict[str, float | None] = {}
         self._folded: Folded | None = None
 
     @property
@@ -65,7 +74,7 @@ class Task:
 
     def folded(self, budget: Budget) -> Folded:
         """The piecewise-linear network as a system. Raises ``LimitError`` if it is too large."""
-        self._folded = self._folded or fold(self.net, self.arcs.ranges, self.metric, budget)
+        self._folded = self._folded or fold(self.net, self.ranges, self.metric, budget)
         return self._folded
 
     @property

@@ -10,7 +10,7 @@ from torch import Tensor
 from unrectify.domains.domain import AxisDomain
 from unrectify.graph import ops
 from unrectify.graph.arrays import as_tensor
-from unrectify.graph.network import Node
+from unrectify.graph.network import Network, Node
 from unrectify.graph.ops import flat
 from unrectify.lipschitz_bounds.witnesses import LENGTHS, Witnesses
 from unrectify.numerics.adam import adam_steps
@@ -54,10 +54,10 @@ class _Candidates(NamedTuple):
 
 
 class WitnessSearch:
-    """Looks for steep points, and offers them to the ``witnesses``."""
+    """Looks for steep points of ``net``, and offers them to the ``witnesses`` of its function."""
 
-    def __init__(self, witnesses: Witnesses) -> None:
-        self.witnesses, self.net, self.metric = witnesses, witnesses.net, witnesses.metric
+    def __init__(self, witnesses: Witnesses, net: Network) -> None:
+        self.witnesses, self.net, self.metric = witnesses, net, witnesses.metric
         self.domain, self.size = witnesses.domain, witnesses.size
         self.population = witnesses.batch
         self.random = torch.Generator().manual_seed(0)

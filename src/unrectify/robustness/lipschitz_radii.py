@@ -7,8 +7,10 @@ import numpy as np
 from unrectify.domains.domain import Box
 from unrectify.graph.draft import Draft
 from unrectify.graph.network import Network
-from unrectify.lipschitz_bounds.ellipsoid.blocks import ellipsoid_bound
+from unrectify.lipschitz_bounds.ellipsoid.blocks import bound_on_restated
 from unrectify.lipschitz_bounds.ellipsoid.solver import Ends
+from unrectify.lipschitz_bounds.methods.absolute_weights import largest_moves
+from unrectify.lipschitz_bounds.restating import restated
 from unrectify.numerics.rounding import TINY, gamma
 from unrectify.robustness.contest import Contest
 from unrectify.robustness.metric import Metric
@@ -85,6 +87,10 @@ def _of_moves(
 
 def _constants(net: Network, box: Box | None, metric: Metric, budget: Budget) -> np.ndarray:
     """One for each output."""
-    bound = ellipsoid_bound(net, box, Ends(metric.norm, math.inf), budget)
+    forms = restated(net, box, budget)
+    bound = bound_on_restated(forms, box, Ends(metric.norm, math.inf), budget)
     constants = np.full(net.output_size, bound.value)
+    if metric.norm != 2:  # This is the tight one for layers that are built to be 1-Lipschitz in ℓ∞.
+        is_free = box.reach > 0 if box else np.ones(net.input_size, bool)
+        constants = np.fmin(constants, largest_moves(forms, is_free).numpy())
     return constants if bound.by_output is None else np.fmin(constants, bound.by_output.numpy())

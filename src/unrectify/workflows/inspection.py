@@ -13,6 +13,8 @@ from unrectify.graph.prediction_errors import PredictionErrors, errors_on
 from unrectify.graph.refinement import refinement_graph
 from unrectify.graph.scores import scores_of
 from unrectify.graph.structure import is_piecewise_linear, levels
+from unrectify.lipschitz_bounds.groups.composites import Composite
+from unrectify.lipschitz_bounds.groups.grouping import grouped
 from unrectify.lipschitz_bounds.node_constants import constant_of
 from unrectify.propagation.intervals import input_ranges
 from unrectify.propagation.walkers import Rules
@@ -88,7 +90,7 @@ _PARAMETERS: Rules[int] = Rules(
 _IS_LIPSCHITZ: Rules[bool] = Rules(
     "the inspection",
     {
-        ops.Input | ops.Linear | ops.Switching: lambda *_: True,
+        ops.Input | ops.Linear | ops.Switching | Composite: lambda *_: True,
         ops.Smooth: lambda op, *arguments: constant_of(*arguments) < math.inf,
         ops.Product: lambda *_: False,
     },
@@ -96,6 +98,7 @@ _IS_LIPSCHITZ: Rules[bool] = Rules(
 
 
 def violations_of(net: Network) -> tuple[str, ...]:
+    net = grouped(net)
     ranges = input_ranges(net, None)
     found = [f"{n.name!r} ({n.op.label})" for n in net.nodes if not _IS_LIPSCHITZ(n, ranges)]
     listed = ", ".join(found[:5]) + (f" and {len(found) - 5} more" if found[5:] else "")

@@ -10,31 +10,31 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unrectify.domains.domain import AxisDomain, Domain
+from unrectify.domains.domain import Domain
 from unrectify.graph import ops
-from unrectify.graph.arrays import as_tensor
-from unrectify.graph.draft import Draft
-from unrectify.graph.network import Network, Port
-from unrectify.lipschitz_bounds.arcs import ArcBounds, times
+from unrectify.graph.network import Network
+from unrectify.lipschitz_bounds.arcs import times
+from unrectify.lipschitz_bounds.ellipsoid.coordinates import longest_first_change, on_coordinates
 from unrectify.lipschitz_bounds.ellipsoid.plans import Plan, dense_plan, spectral_plan
 from unrectify.lipschitz_bounds.ellipsoid.solver import Ellipsoid, Ends, Problem, Solution
-from unrectify.lipschitz_bounds.metric import DECOMPOSITION_ROUNDINGS, longest_change
 from unrectify.lipschitz_bounds.node_constants import Ranges
-from unrectify.numerics.rounding import gamma
-from unrectify.propagation.intervals import input_ranges
+from unrectify.lipschitz_bounds.restating import Restated, restated
 from unrectify.support.budget import Budget
 
 # Shares of the budget.
 _COMMON_SHARE = 0.4  # In ℓ∞, for the multipliers that all outputs have in common.
 _OUTPUT_SHARE = 1 / 8  # The least for an output that then gets its own.
 _OVERRUN_SHARE, _OVERRUN_SECONDS = 0.05, 0.1  # For a proof, which is worthless if cut short.
+_QUICK_SHARE, _QUICK_PROOF_SHARE = 0.2, 1 / 16  # For short blocks, and for the proof of each.
 
 _REFINED_OUTPUTS, _REFINING_EVALUATIONS = 32, 150
 _LEAST_PROOF_SECONDS, _STARTING_SECONDS = 1e-3, 0.02  # What even the smallest problem takes.
+_SLOW_PROOF_SECONDS = 0.5
+_PROOFS_TO_TUNE = 10  # Tuning gains most of what it can in the time of so many proofs.
 
 
 class Block(NamedTuple):
-    """The nodes after ``start`` up to ``end``. Every path passes both."""
+    """The nodes after ``start`` up to ``end`` of the grouped network. Every path passes both."""
 
     start: int
     end: int
@@ -42,91 +42,117 @@ class Block(NamedTuple):
 
 
 class Tuned(NamedTuple):
-    """One dense recursion that takes the whole network of ``arcs``, with its solution."""
+    """One dense recursion that takes the whole network, with its solution."""
 
-    arcs: ArcBounds
+    net: Network
+    ranges: Ranges
     problem: Problem
     bound: float
     parameters: Tensor
 
 
 class EllipsoidBound(NamedTuple):
+    """Unless it ``is_finished``, the budget cut tuning short or ruled out a longer block."""
+
     value: float
     method: str
     tuned: Tuned | None
-    by_output: Tensor | None = None  # In the ℓ∞ norm, a bound for each output where one is known.
+    by_output: Tensor | None  # In the ℓ∞ norm, a bound for each output where one is known.
+    is_finished: bool
+    seconds_needed: float | None = None  # A rough figure, where the budget was well below it.
 
 
 def ellipsoid_bound(
-    net: Network, domain: Domain | None, ends: Ends, budget: Budget, arcs: ArcBounds | None = None
+    net: Network, domain: Domain | None, ends: Ends, budget: Budget
 ) -> EllipsoidBound:
-    """Bound the tensors, measure the arcs, choose blocks, and multiply each block's best bound.
+    """Bound the tensors, measure the arcs, choose blocks, and multiply each block's best bound."""
+    return bound_on_restated(restated(net, domain, budget), domain, ends, budget)
 
-    ``arcs`` are those of the network on the domain, if they have been measured already.
-    """
-    ranges = arcs.ranges if arcs else input_ranges(net, domain)
-    net, ranges, ends = _on_coordinates(net, domain, ranges, ends)
-    if arcs is None or arcs.net is not net:
-        arcs = ArcBounds(net, ranges, budget)
-    blocks = _choose_blocks(arcs, ends.is_plain, budget)
+
+def bound_on_restated(
+    forms: Restated, domain: Domain | None, ends: Ends, budget: Budget
+) -> EllipsoidBound:
+    """Long blocks are tighter, but a slow proof may not finish. So short blocks then go first."""
+    forms, ends = on_coordinates(forms, domain, ends, budget)
+    choose = functools.partial(_choose_blocks, forms, forms.arcs.bottlenecks(), ends.is_plain)
+    seconds, longest, found = budget.seconds_left, choose(math.inf), []
+    proofs = [block.plan.proof_seconds for block in longest if block.plan]
+    quick_proof = max(_SLOW_PROOF_SECONDS, _QUICK_PROOF_SHARE * seconds)
+    blocks = longest if max(proofs, default=0) < seconds else choose(seconds)
+    if any(block.plan and block.plan.proof_seconds > quick_proof for block in blocks):
+        later = choose((1 - _QUICK_SHARE) * seconds)
+        blocks = choose(quick_proof)
+        if _work(later) != _work(blocks):
+            found.append(_multiplied(forms, blocks, ends, budget.share(_QUICK_SHARE)))
+            blocks = later
+    found.append(_multiplied(forms, blocks, ends, budget))
+    rows = [result.by_output for result in found if result.by_output is not None]
+    needed = _PROOFS_TO_TUNE * sum(proofs)
+    return min(reversed(found), key=lambda result: result.value)._replace(
+        tuned=found[-1].tuned,
+        by_output=functools.reduce(torch.minimum, rows) if rows else None,
+        is_finished=found[-1].is_finished and _work(blocks) == _work(longest),
+        seconds_needed=needed if needed > seconds else None,
+    )
+
+
+def _work(blocks: list[Block]) -> list[float]:
+    return [block.plan.work for block in blocks if block.plan]
+
+
+def _multiplied(forms: Restated, blocks: list[Block], ends: Ends, budget: Budget) -> EllipsoidBound:
+    arcs, net = forms.arcs, forms.grouped
     bounds = {0: 1.0} | {b.start: arcs.along_arcs(b.start, b.end)[b.end] for b in blocks}
-    bounds[0] = times(bounds[0], _longest_change(net, ends))
-    methods, tuned = dict.fromkeys(bounds, "norms along arcs"), None
-    by_output = None
+    length = longest_first_change(net, ends)
+    bounds[0] = times(bounds[0], length)
+    methods, tuned, is_finished = dict.fromkeys(bounds, "norms along arcs"), None, True
+    by_output = None  # They are the last block's.
+    if blocks and ends.output_norm != 2:
+        last = blocks[-1].start
+        if (by_output := arcs.by_output(last, 1.0 if last else length)) is not None:
+            bounds[last] = min(bounds[last], float(by_output.max()))
     deadline = budget.moment + _OVERRUN_SECONDS + _OVERRUN_SHARE * budget.seconds_left
     useful = [(b.plan, b) for b in blocks if b.plan and _can_gain(net, b, ends)]
     useful.sort(key=lambda pair: pair[0].work)
     for place, (plan, block) in enumerate(useful):
         if not (share := _share_of_first([later for later, _ in useful[place:]], budget)):
+            is_finished = False
             break
         own_ends = ends if block.start == 0 else Ends(2, ends.output_norm)
         if block.end < len(net.nodes) - 1 or not plan.is_dense:
             own_ends = dataclasses.replace(own_ends, output_norm=2)
         problem = Problem(plan, own_ends)
         solution = _solve(problem, net.output_size, budget.share(share), deadline)
+        is_finished &= solution.is_finished
         if solution.bound < bounds[block.start]:
             bounds[block.start], methods[block.start] = solution.bound, plan.method
-        by_output = by_output if solution.by_row is None else solution.by_row
+        if (by_row := solution.by_row) is not None:
+            by_output = by_row if by_output is None else torch.minimum(by_output, by_row)
         if len(blocks) == 1 and plan.is_dense and solution.parameters is not None:
-            tuned = Tuned(arcs, problem, solution.bound, solution.parameters)
+            tuned = Tuned(forms.net, forms.ranges, problem, solution.bound, solution.parameters)
     total = functools.reduce(times, bounds.values())
-    if by_output is not None:  # They are the last block's.
+    if by_output is not None:
         earlier = functools.reduce(times, (bounds[b.start] for b in blocks[:-1]), 1.0)
         by_output = by_output.new_tensor([times(earlier, own) for own in by_output.tolist()])
-    return EllipsoidBound(total, " + ".join(sorted(set(methods.values()))), tuned, by_output)
+    method = " + ".join(sorted(set(methods.values())))
+    return EllipsoidBound(total, method, tuned, by_output, is_finished)
 
 
-def _on_coordinates(
-    net: Network, domain: Domain | None, ranges: Ranges, ends: Ends
-) -> tuple[Network, Ranges, Ends]:
-    """The network as a function of the domain's coordinates, so that no other change counts."""
-    if domain is None or (isinstance(domain, AxisDomain) and domain.dimension == net.input_size):
-        return net, ranges, ends
-    draft = Draft((domain.dimension,), "coordinates")
-    if isinstance(domain, AxisDomain):
-        positions = np.full(net.input_size, -1)
-        positions[domain.axes] = np.arange(domain.dimension)
-        inputs = draft.gather(draft.input, positions, domain.origin)
-    else:
-        ends = dataclasses.replace(ends, directions=torch.from_numpy(domain.directions))
-        placing = ops.Dense(as_tensor(domain.directions.T), bias=as_tensor(domain.origin))
-        inputs = draft.node(placing, draft.input)
-    values = draft.insert(net, inputs)
-    result = draft.finish(values[-1:], [Port("coordinates", (1, domain.dimension))])
-    return result, {values[index].index: bounds for index, bounds in ranges.items()}, ends
-
-
-def _choose_blocks(arcs: ArcBounds, plain_start: bool, budget: Budget) -> list[Block]:
-    """The longest blocks that one recursion can take in the time."""
+def _choose_blocks(
+    forms: Restated, cuts: list[int], plain_start: bool, seconds: float
+) -> list[Block]:
+    """The longest blocks that one recursion can take, with dense proofs of less than so long."""
+    net, ranges, places = forms.net, forms.ranges, forms.places
 
     def dense(start: int, end: int) -> Plan | None:
-        plan = dense_plan(arcs.net, start, end, arcs.ranges, plain_start or start > 0)
-        return plan if plan and plan.proof_seconds < budget.seconds_left else None
+        plan = dense_plan(net, places[start], places[end], ranges, plain_start or start > 0)
+        return plan if plan and plan.proof_seconds < seconds else None
 
     def spectral(start: int, end: int) -> Plan | None:
-        return spectral_plan(arcs.net, start, end, arcs.ranges) if plain_start or start else None
+        is_plain = plain_start or start > 0
+        return spectral_plan(net, places[start], places[end], ranges) if is_plain else None
 
-    cuts, blocks = arcs.bottlenecks(), []
+    blocks = []
     while len(cuts) > 1:
         found = [_longest_block(cuts, planner) for planner in (dense, spectral)]
         blocks.append(max(found, key=lambda block: (block.end, block.plan is not None)))
@@ -163,15 +189,6 @@ def _can_gain(net: Network, block: Block, ends: Ends) -> bool:
     return not is_one_arc or (block.start == 0 and (last is net.nodes[-1] or ends.input_norm != 2))
 
 
-def _longest_change(net: Network, ends: Ends) -> float:
-    """The largest ℓ2 length, at the first node, of a change of norm 1."""
-    if ends.directions is None:
-        return longest_change(net.input_size, ends.input_norm)
-    size, values = ends.directions.shape[1], torch.linalg.svdvals(ends.directions)
-    least = float(values[-1] - gamma(DECOMPOSITION_ROUNDINGS * size) * values[0])
-    return longest_change(size, ends.input_norm) / least if least > 0 else math.inf
-
-
 def _solve(problem: Problem, outputs: int, budget: Budget, deadline: float) -> Solution:
     """In the ℓ∞ norm, outputs share multipliers at first. Then the largest get their own."""
     if problem.ends.output_norm == 2 or outputs == 1:
@@ -180,14 +197,16 @@ def _solve(problem: Problem, outputs: int, budget: Budget, deadline: float) -> S
     if (by_row := common.by_row) is None:
         return common
     refined: set[int] = set()
+    is_finished = common.is_finished
     # Another output needs the time of a proof, and of an evaluation with its gradient.
     starting = budget.shifted(-3 * problem.plan.proof_seconds - _STARTING_SECONDS)
     while (row := int(by_row.argmax())) not in refined and len(refined) < _REFINED_OUTPUTS:
         if starting.is_spent:
+            is_finished = False
             break
         share = budget.share(max(_OUTPUT_SHARE, 1 / (outputs - len(refined))))
         refined.add(row)
         solver = Ellipsoid(dataclasses.replace(problem, rows=[row]), deadline)
         own = solver.solve(share, common.parameters, _REFINING_EVALUATIONS)
         by_row = by_row if own.by_row is None else torch.minimum(by_row, own.by_row)
-    return Solution(float(by_row.max()), by_row, common.parameters)
+    return Solution(float(by_row.max()), by_row, common.parameters, is_finished)

@@ -13,6 +13,7 @@ from unrectify.graph import ops
 from unrectify.graph.network import Network, Node
 from unrectify.lipschitz_bounds.ellipsoid.recursion import BallStep, LinearStep, SlopeStep, Step
 from unrectify.lipschitz_bounds.frequencies import frequencies, symbol_error, symbols, torus_for
+from unrectify.lipschitz_bounds.groups.composites import VectorNorm
 from unrectify.lipschitz_bounds.node_constants import Ranges, constant_of
 from unrectify.lipschitz_bounds.operator_norms import along_axis, keeps_values
 from unrectify.numerics.rounding import gamma
@@ -103,7 +104,7 @@ def dense_plan(
     table: dict[object, Callable[..., Step]] = {
         ops.Linear: functools.partial(_dense_linear, net),
         ops.Piecewise | ops.Pointwise: slopes,
-        ops.Max | ops.Softmax | ops.Normalize: ball,
+        ops.Max | ops.Softmax | ops.Normalize | VectorNorm: ball,
     }
 
     def build(dtype: torch.dtype) -> Program:

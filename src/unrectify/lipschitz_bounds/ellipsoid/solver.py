@@ -11,6 +11,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -39,6 +40,11 @@ _GRACE_SECONDS = 0.01  # Even a block with a tiny share of the time is tuned a l
 _CAUTIONS = (0.0, 1e-3, 0.3)  # Shares by which D is raised beyond need, until a proof succeeds.
 # The powers of two that a proof applies are kept within the range of float64.
 _MAX_EXPONENT, _MAX_EXPONENT_GAP = 1000, 200
+_UNTUNED_MARGIN = 0.3
+# A slow problem is tuned whole only if so many evaluations fit. One takes about as long as a proof.
+_SLOW_SECONDS, _WHOLE_EVALUATIONS, _PARTIAL_EVALUATIONS = 0.5, 3, 8
+
+_Multipliers = dict[int, tuple[Tensor, float]]  # For each step's target, log D and its margin.
 
 
 class _LogSchatten(torch.autograd.Function):
@@ -91,11 +97,15 @@ class Problem:
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """A proven bound, each output's own for the ℓ∞ norm, and the parameters that gave it."""
+    """A proven bound, each output's own for the ℓ∞ norm, and the parameters that gave it.
+
+    It ``is_finished`` unless the budget ended the tuning or the proof.
+    """
 
     bound: float
     by_row: Tensor | None = None
     parameters: Tensor | None = None
+    is_finished: bool = False
 
 
 class Ellipsoid:
@@ -115,8 +125,12 @@ class Ellipsoid:
                 units = len(step.least) if isinstance(step, SlopeStep) else 0
                 self.places[step.target] = slice(self.count, self.count + 1 + units)
                 self.count += 1 + units
-        self._prefix: tuple[Gram, int] | None = None
-        self._best: tuple[float, dict[int, tuple[Tensor, float]]] = (math.inf, {})
+        # The steps before this one are run only once, and their multipliers are not tuned.
+        self._first = next(
+            (i for i, s in enumerate(self.program.steps) if s.target in self.places), 0
+        )
+        self._prefix: tuple[Gram, _Multipliers] | None = None
+        self._best: tuple[float, _Multipliers] = (math.inf, {})
 
     def _narrowed(self, program: Program) -> Program:
         steps = [
@@ -132,20 +146,40 @@ class Ellipsoid:
         point = torch.zeros(self.count, dtype=torch.float64) if start is None else start
         tuning = budget.shifted(_GRACE_SECONDS - self.problem.plan.proof_seconds)
         stages = _STAGES if start is None else [(_RESTART_SQUARINGS, evaluations, 1)]
+        is_finished = not self.count
         with contextlib.suppress(BudgetSpentError):
-            if self.count:
-                point = self._tune(point, stages, tuning)
+            if self.count and (skipped := self._steps_to_skip(tuning.seconds_left)) is not None:
+                self._first = max(self._first, skipped)
+                point, is_finished = self._tune(point, stages, tuning)
+                is_finished &= not skipped
             for caution in _CAUTIONS:
                 with contextlib.suppress(InfeasibleError):
-                    return self._prove(point, caution)
+                    return dataclasses.replace(self._prove(point, caution), is_finished=is_finished)
+            return Solution(math.inf, is_finished=is_finished)
         return Solution(math.inf)
 
-    def _tune(self, point: Tensor, stages: Any, tuning: Budget) -> Tensor:
+    def _steps_to_skip(self, seconds: float) -> int | None:
+        """With little time, only the last layers are tuned. It is None if not even that fits."""
+        plan, steps = self.problem.plan, self.program.steps
+        slow = plan.proof_seconds
+        if not plan.is_dense or slow < _SLOW_SECONDS or seconds > _WHOLE_EVALUATIONS * slow:
+            return 0
+        costs = np.array(
+            [len(s.least) ** 3 if isinstance(s, SlopeStep) else 0 for s in steps], float
+        )
+        shares = costs[::-1].cumsum()[::-1] / max(1, costs.sum())
+        # The skipped steps are run once, without a gradient.
+        fits = (costs > 0) & ((0.5 + _PARTIAL_EVALUATIONS * shares) * slow < seconds)
+        return int(fits.argmax()) if fits.any() and not self.weights.stop else None
+
+    def _tune(self, point: Tensor, stages: Any, tuning: Budget) -> tuple[Tensor, bool]:
+        """The best point, and whether the last stage ran to its end."""
         pace = 0.0  # The seconds of an evaluation, if the budget is on the clock.
+        is_done = False
         for squarings, evaluations, share in stages:
             stage, values = tuning.share(share), []
             if not tuning.shifted(-4 * pace).step():
-                break
+                return point, False
             if stage.seconds_left < 10 * pace:  # Too few steps would remain to repay a fresh start.
                 stage, evaluations = tuning, 10 * evaluations
             if self._best[1]:
@@ -162,7 +196,9 @@ class Ellipsoid:
                 is_done = has_stalled or len(values) >= evaluations
                 if is_done or left < 1.5 * pace or not stage.step():
                     break
-        return point
+            else:  # No step helps any more.
+                is_done = True
+        return point, is_done
 
     def _start(self, program: Program, parameters: Tensor, is_proof: bool) -> Gram:
         """For the ℓ∞ norm, any weights q that sum to at most 1 give Σ q_i dx_i² <= 1."""
@@ -206,12 +242,13 @@ class Ellipsoid:
             return d
 
         if self._prefix is None or self.weights.stop:
-            first = next((i for i, s in enumerate(program.steps) if s.target in self.places), 0)
             start = self._start(program, parameters, False)
-            self._run(program, start, range(first), choose)
-            self._prefix = start, first
+            with torch.set_grad_enabled(torch.is_grad_enabled() and bool(self.weights.stop)):
+                self._run(program, start, range(self._first), choose)
+            self._prefix = start, dict(chosen)
         gram = self._prefix[0].copy()
-        self._run(program, gram, range(self._prefix[1], len(program.steps)), choose)
+        chosen |= self._prefix[1]
+        self._run(program, gram, range(self._first, len(program.steps)), choose)
         output = gram.block(program.end, program.end)
         if self.problem.ends.output_norm == 2:
             log_top = _LogSchatten.apply(output, squarings + 2 * (output.shape[-1] < 100))
@@ -273,7 +310,7 @@ class Ellipsoid:
         else:
             shapes = [_starting_shape(step, gram.g_of(step, units)) for gram in grams]
             shape = torch.stack([own / shift for own, shift in zip(shapes, shifts)]).mean(0)
-            needed, margin = 1e-9, 0.5
+            needed, margin = 1e-9, _UNTUNED_MARGIN
         for gram, shift in zip(grams, shifts):
             self.deadline.check()
             root = (shift * shape).rsqrt()

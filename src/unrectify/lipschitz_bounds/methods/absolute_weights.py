@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,22 +12,33 @@ from unrectify.graph.arrays import as_tensor
 from unrectify.graph.network import Node
 from unrectify.graph.ops.product import magnitude
 from unrectify.lipschitz_bounds.arcs import times
+from unrectify.lipschitz_bounds.groups.composites import Composite
 from unrectify.lipschitz_bounds.node_constants import gains_of
+from unrectify.lipschitz_bounds.restating import Restated
 from unrectify.lipschitz_bounds.task import Bound, Task
 from unrectify.numerics.rounding import gamma, lifted
+from unrectify.propagation.intervals import slope_range
 from unrectify.propagation.walkers import Rules, forward
 from unrectify.support.budget import Budget
 
 
 def absolute_weights(task: Task, _: Budget) -> Bound:
+    return Bound(float(largest_moves(task.restated, task.is_free).max()), "absolute weights")
+
+
+def largest_moves(restated: Restated, is_free: np.ndarray) -> Tensor:
+    """A bound for each flat output."""
+    net, ranges = restated.grouped, restated.grouped_ranges
+
     def linear(op: ops.Linear, node: Node, *moves: Tensor) -> Tensor:
         return op.map_weights(torch.abs).linear(*moves) * (1 + gamma(op.terms))
 
     def pointwise(op: ops.Operation, node: Node, move: Tensor) -> Tensor:
-        return move.flatten() * magnitude(task.units.slopes[node.index]) * (1 + gamma(1))
+        slopes = magnitude(slope_range(node, ranges[node.inputs[0]]))
+        return move.flatten() * slopes * (1 + gamma(1))
 
     def by_gains(op: ops.Operation, node: Node, *moves: Tensor) -> Tensor:
-        gains = gains_of(node, task.arcs.ranges, math.inf)
+        gains = gains_of(node, ranges, math.inf)
         total = sum(times(gain, float(move.max())) for gain, move in zip(gains, moves))
         return moves[0].new_full(node.shape, total * (1 + gamma(1)))
 
@@ -35,10 +47,10 @@ def absolute_weights(task: Task, _: Budget) -> Bound:
         ops.Max: lambda op, node, move: op.pick(move).amax(1),
         ops.Piecewise | ops.Pointwise: pointwise,
         ops.Softmax | ops.Normalize | ops.Product: by_gains,
+        Composite: lambda op, node, move: op.moves(move),
     }
     rules = Rules("absolute weights", {kind: _guarded(rule) for kind, rule in table.items()})
-    moves = forward(task.net, rules, task.net.shaped(as_tensor(task.is_free[None])))
-    return Bound(float(moves.max()), "absolute weights")
+    return forward(net, rules, net.shaped(as_tensor(is_free[None]))).flatten()
 
 
 def _guarded(rule: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -6,5 +6,5 @@ from unrectify.support.budget import Budget
 
 
 def arc_norms(task: Task, _: Budget) -> Bound:
-    in_l2 = task.arcs.along_arcs()[len(task.net.nodes) - 1]
+    in_l2 = task.arcs.along_arcs()[len(task.arcs.net.nodes) - 1]
     return Bound(times(task.length, in_l2), "norms along arcs")

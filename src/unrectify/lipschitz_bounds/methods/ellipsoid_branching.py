@@ -29,7 +29,7 @@ def ellipsoid_branching(task: Task, budget: Budget) -> Bound:
     if (tuned := task.tuned) is None:
         return Bound()
     root: _Cell = {}, tuned.parameters
-    brancher = _Sensitive(tuned.arcs.net, tuned.arcs.ranges, tuned.problem.ends, root[1].nbytes)
+    brancher = _Sensitive(tuned.net, tuned.ranges, tuned.problem.ends, root[1].nbytes)
     # Here, torch spreads the work on each cell over the cores.
     resources = task.resources if task.resources.executor else replace(task.resources, workers=1)
     bound = branch_and_bound(brancher, task, [(tuned.bound, root)], budget, resources)
