@@ -29,7 +29,9 @@ def sum_under(nodes: Sequence[Node], root: Node) -> SumOfPowers | None:
     """The sum of powers that a root is taken of, if it is one. The two exponents may not match."""
     if not 0 < (exponent_of(root) or 0) < 1:
         return None
-    powers, body, frontier = [], [], set(root.inputs)
+    powers: list[Node] = []
+    body: list[Node] = []
+    frontier = set(root.inputs)
     while frontier and len(powers) + len(body) < _LONGEST_SPELLING:
         node = nodes[max(frontier)]
         frontier.remove(node.index)
