@@ -62,7 +62,7 @@ def stability(
     with working("Measuring norms"):
         summary = ur.stability(net, values, seconds).summary()
         if stabilize:
-            result = ur.stabilize(net, values, given.labels, norm, keep_decisions=keep_decisions)
+            result = ur.stabilize(net, values, given.targets, norm, keep_decisions=keep_decisions)
             ur.save(result, stabilize)
             rescaled = result.summary()
             rescaled.add("saved", "Saved", str(stabilize))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from unrectify.graph import ops
-from unrectify.graph.decisions.labels import labelled_samples
+from unrectify.graph.data_sets import DataSet, data_set
 from unrectify.graph.draft import Draft, Value, derive
 from unrectify.graph.network import Network, Node, check_network
 from unrectify.graph.scores import scores_of
@@ -19,7 +19,6 @@ from unrectify.level_stability.endings import (
     with_one_softmax,
 )
 from unrectify.level_stability.result import (
-    Data,
     Stabilized,
     effect_of,
     level_changes,
@@ -54,12 +53,12 @@ def stabilize(
     Biases and thresholds shrink along, so the scores shrink by one factor and no class changes.
     Whatever comes before a smooth operation is left as it is. Without ``keep_decisions``, only
     the weights shrink, at every level, and the function changes. The effect is measured on
-    ``samples``, and with ``labels`` so is accuracy.
+    ``samples``, and with ``labels`` so is the accuracy or a regressor's error.
     """
     check_network(net)
     check_norm(norm)
-    data = None if samples is None else labelled_samples(net, samples, labels)
-    net = net.to("cpu")
+    data = None if samples is None else data_set(net, samples, labels)
+    net = (data.network if data else net).to("cpu")
     if keep_decisions:
         return _keeping_decisions(with_one_softmax(net), norm, data)
     return _leaving_biases(net, norm, data)
@@ -74,7 +73,7 @@ def _rounded(values: Tensor, precision: str) -> Tensor:
     return values if precision == "float64" else values.to(torch.float32).double()
 
 
-def _leaving_biases(net: Network, norm: str, data: Data | None) -> Stabilized:
+def _leaving_biases(net: Network, norm: str, data: DataSet | None) -> Stabilized:
     arcs, operations = measured_arcs(net), {}
     for entering in arcs_by_level(arcs).values():
         movable = level_sum(arcs, [m for m in entering if weight_of(m.arc)], norm)
@@ -88,11 +87,11 @@ def _leaving_biases(net: Network, norm: str, data: Data | None) -> Stabilized:
     remarks = ["The biases were left alone, so the function has changed, and classes may have."]
     if not all(change.is_met for change in changes):
         remarks.append("A level is left as it was if arcs without weights, such as skips, reach 1.")
-    effect = data and effect_of(net, result, *data)
+    effect = data and effect_of(net, result, data)
     return Stabilized.of(result, changes=changes, effect=effect, remarks=tuple(remarks))
 
 
-def _keeping_decisions(net: Network, norm: str, data: Data | None) -> Stabilized:
+def _keeping_decisions(net: Network, norm: str, data: DataSet | None) -> Stabilized:
     scores, *others = score_nodes(net)
     if others:
         return _on_scores(net, norm, data, "it reads several nodes, which must shrink alike")
@@ -109,7 +108,7 @@ def _keeping_decisions(net: Network, norm: str, data: Data | None) -> Stabilized
     return account_of(arcs, _scaled(net, scales, scores, precision), scales, norm, data, remedy)
 
 
-def _on_scores(net: Network, norm: str, data: Data | None, reason: str) -> Stabilized:
+def _on_scores(net: Network, norm: str, data: DataSet | None, reason: str) -> Stabilized:
     result = _keeping_decisions(scores_of(net), norm, data)
     remark = f"The output activation was left off, since {reason}. The outputs are the scores."
     return dataclasses.replace(result, remarks=(*result.remarks, remark))
@@ -145,7 +144,7 @@ def _scaled(net: Network, scales: Scales, scores: int, precision: str) -> Networ
 
 
 def account_of(
-    arcs: ArcBounds, result: Network, scales: Scales, norm: str, data: Data | None, remedy: str
+    arcs: ArcBounds, result: Network, scales: Scales, norm: str, data: DataSet | None, remedy: str
 ) -> Stabilized:
     """The ``result`` of applying ``scales`` to the network of ``arcs``, with its new decision.
 
@@ -158,6 +157,8 @@ def account_of(
     changes, remarks, obstacle = level_changes(arcs, result, norm), [], None
     if net.decision:
         remarks.append("No class changes, except where rounding breaks a tie.")
+    elif factor < 1:
+        remarks.append("Dividing the scores by the factor gives the old ones.")
     if scores < len(net.nodes) - 1 and factor < 1:
         reader = net.nodes[scores + 1]
         remarks.append(f"The factor applies to the scores that {reader.name!r} reads.")
@@ -172,7 +173,7 @@ def account_of(
     return Stabilized.of(
         result,
         changes=changes,
-        effect=data and effect_of(net, result, *data),
+        effect=data and effect_of(net, result, data),
         factor=factor,
         obstacle=obstacle and obstacle.name,
         inserted=tuple(node.name for node in result.nodes if node.name not in names),

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from unrectify.graph.arrays import Rows, finite_rows
+from unrectify.graph.data_sets import DataSet
 from unrectify.graph.decisions.labels import true_classes
 from unrectify.graph.network import Network
+from unrectify.graph.prediction_errors import errors_on
 from unrectify.graph.scores import deciding_part
 from unrectify.level_stability.conditions import SLACK, arcs_by_level, level_sum
 from unrectify.lipschitz_bounds.arcs import ArcBounds
 from unrectify.propagation.intervals import input_ranges
 from unrectify.support.summary import Field, Presentable, Status, Summary, Table
-
-Data = tuple[Rows, np.ndarray | None]
 
 _EFFECT_LABELS = {
     "largest_change": "Largest change of an output",
@@ -23,6 +23,8 @@ _EFFECT_LABELS = {
     "changed_classes": "Samples whose class changed",
     "accuracy_before": "Accuracy before",
     "accuracy_after": "Accuracy after",
+    "rmse_before": "RMSE before",
+    "rmse_after": "RMSE after",
 }
 
 
@@ -45,13 +47,15 @@ class LevelChange:
 
 @dataclass(frozen=True)
 class Effect:
-    """How far the outputs moved on the samples, in ℓ2, and what became of their classes."""
+    """How far the outputs moved on the samples, in ℓ2, and what became of classes or errors."""
 
     largest_change: float
     relative_change: float
     changed_classes: int | None
     accuracy_before: float | None
     accuracy_after: float | None
+    rmse_before: float | None
+    rmse_after: float | None
     notes: tuple[str, ...] = ()
 
 
@@ -116,8 +120,8 @@ def level_changes(before: ArcBounds, after: Network, norm: str) -> tuple[LevelCh
     return tuple(LevelChange(level, *sums) for level, sums in pairs)
 
 
-def effect_of(before: Network, after: Network, rows: Rows, labels: np.ndarray | None) -> Effect:
-    truth, notes = true_classes(before, labels)
+def effect_of(before: Network, after: Network, data: DataSet) -> Effect:
+    rows, (truth, notes) = data.rows, true_classes(before, data.labels)
     largest, moved, size = 0.0, 0.0, 0.0
     for start in range(0, len(rows), before.batch_size):
         part = slice(start, start + before.batch_size)
@@ -133,7 +137,13 @@ def effect_of(before: Network, after: Network, rows: Rows, labels: np.ndarray | 
         changed = int((old != new).sum())
         if truth is not None:
             earlier, later = float((old == truth).mean()), float((new == truth).mean())
-    return Effect(float(largest), relative, changed, earlier, later, tuple(notes))
+    errors = _rmse(before, data), _rmse(after, data)
+    return Effect(float(largest), relative, changed, earlier, later, *errors, (*data.notes, *notes))
+
+
+def _rmse(net: Network, data: DataSet) -> float | None:
+    errors = errors_on(dataclasses.replace(data, network=net))
+    return None if errors is None else float(np.sqrt(np.mean(errors.rmse**2)))
 
 
 def _classes(net: Network, rows: Rows) -> np.ndarray:

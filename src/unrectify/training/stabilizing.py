@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from unrectify.graph import ops
+from unrectify.graph.data_sets import data_set
 from unrectify.graph.decisions.choosing import DecisionSpec
-from unrectify.graph.decisions.labels import labelled_samples
 from unrectify.graph.network import Network, Node
 from unrectify.graph.structure import Arc
 from unrectify.level_stability.endings import score_nodes, survives
@@ -49,7 +49,8 @@ def stabilize(
             f"The module is in {net.precision}, which cannot hold shrunken weights closely enough.",
             remedy="Convert it with module.float() first.",
         )
-    data = None if samples is None else labelled_samples(net, samples, labels)
+    data = None if samples is None else data_set(net, samples, labels)
+    net = data.network if data else net
     scores, *others = score_nodes(net)
     tensors, arcs = _Tensors(traced), measured_arcs(net)
     rigid = [node for node in net.nodes[1 : scores + 1] if not tensors.can_scale(node)]
