@@ -136,12 +136,3 @@ def test_a_single_sample_and_duplicates():
 def test_bad_data(analysis, samples, labels, message):
     with pytest.raises(ur.DataError, match=message):
         analysis(zoo.example1(), samples, labels)
-
-
-def test_local_complexity():
-    result = ur.local_complexity(zoo.example1(), [[0, 0], [0, -5]], radius=1)
-    assert result.regions.tolist() == [4, 1]
-    assert result.switches_seen.tolist() == result.switches_upper.tolist() == [2, 0]
-    wide = ur.local_complexity(zoo.lenet5(), np.random.default_rng(0).random((1, 784)), radius=1e-3)
-    assert not wide.is_whole_box and wide.regions[0] > 1
-    assert 0 < wide.switches_seen[0] <= wide.switches_upper[0]

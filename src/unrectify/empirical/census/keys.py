@@ -48,16 +48,21 @@ def _max_tables(op: ops.Max, node: Node, widths: Tensor) -> Tables:
 _TABLES: Rules[Tables] = Rules("the census", {ops.Piecewise: _piece_tables, ops.Max: _max_tables})
 
 
-class _Batch:
+def tables_of(net: Network) -> dict[int, Tables]:
+    widths = screening_widths(net)
+    return {node.index: _TABLES(node, widths[node.index]) for node in switching_nodes(net)}
+
+
+class Batch:
     """Evaluates some samples, and keeps the ``states`` of every switching node on the way.
 
-    A sample ``is_near`` if rounding may have decided one of its states.
+    ``magnitudes`` has each sample's largest. A sample ``is_near`` if rounding may have decided one
+    of its states.
     """
 
-    def __init__(self, tables: dict[int, Tables], inputs: Tensor) -> None:
-        self.tables = tables
-        self.magnitudes = inputs.abs().amax(1).numpy()
-        self.is_near = np.zeros(len(inputs), bool)
+    def __init__(self, tables: dict[int, Tables], magnitudes: np.ndarray) -> None:
+        self.tables, self.magnitudes = tables, magnitudes
+        self.is_near = np.zeros(len(magnitudes), bool)
         self.states: dict[int, np.ndarray] = {}
 
     def rules(self) -> Rules[Tensor]:
@@ -82,14 +87,28 @@ class _Batch:
         return torch.from_numpy(best).to(value.device).reshape(len(z), *node.shape)
 
 
+def settled_states(
+    net: Network,
+    tables: dict[int, Tables],
+    inputs: Tensor,
+    visit: Callable[[Node, list[Tensor], Tensor], None] | None = None,
+) -> dict[int, np.ndarray]:
+    """The states of every switching node. ``visit`` sees each node with its inputs and result."""
+    batch = Batch(tables, inputs.abs().amax(1).cpu().numpy())
+    forward(net, batch.rules(), net.shaped(inputs), visit)
+    if len(near := np.flatnonzero(batch.is_near)):  # The rule for zeros settles these.
+        for index, states in states_at(net, inputs[near]).items():
+            batch.states[index][near] = states.cpu().numpy()
+    return batch.states
+
+
 class Keyer:
     """A key is a sum over a node's units, so the key of a set of nodes is the sum of theirs."""
 
     def __init__(self, net: Network, channels: dict[int, int], batch_size: int) -> None:
         self.net, self.channels, self.batch_size = net, channels, batch_size
         self.deciding, self.decision = deciding_nodes(net)
-        widths = screening_widths(net)
-        self.tables = {n.index: _TABLES(n, widths[n.index]) for n in switching_nodes(net)}
+        self.tables = tables_of(net)
 
     def tally(self, job: Job) -> Tally:
         first, rows = job
@@ -114,7 +133,6 @@ class Keyer:
         return total
 
     def _batch(self, rows: np.ndarray) -> Tally:
-        batch = _Batch(self.tables, torch.from_numpy(rows))
         inputs = torch.from_numpy(rows).to(self.net.device)
         scores = {0: self.net.shaped(inputs)}
 
@@ -122,11 +140,7 @@ class Keyer:
             if node.index in self.deciding:
                 scores[node.index] = result
 
-        forward(self.net, batch.rules(), scores[0], keep_scores)
-        found = batch.states
-        if len(near := np.flatnonzero(batch.is_near)):  # The rule for zeros settles these.
-            for index, states in states_at(self.net, inputs[near]).items():
-                found[index][near] = states.cpu().numpy()
+        found = settled_states(self.net, self.tables, inputs, keep_scores)
         keys = {i: self._keys(self.net.nodes[i], states) for i, states in found.items()}
         extremes = {i: ends(states) for i, states in found.items()}
         if self.decision is None:
