@@ -61,7 +61,7 @@ def partition(
     ``LimitError``, which names a size that fits. ``progress`` is called with the number of regions
     found so far.
     """
-    linear, notes = _prepared(net, domain, max_regions)
+    linear, notes = prepared(net, domain, max_regions)
     budget = _budget_for(executor, seconds)
     resources = Resources(workers, executor, device, max_memory, budget, progress)
     searched, make = _bounded(linear, domain)
@@ -88,7 +88,7 @@ def count_regions(
     ``workers``, ``executor``, ``device``, ``max_regions``, ``seconds`` and ``progress`` are as in
     ``partition``.
     """
-    linear, _ = _prepared(net, domain, max_regions)
+    linear, _ = prepared(net, domain, max_regions)
     budget = _budget_for(executor, seconds)
     resources = Resources(workers, executor, device, MAX_MEMORY, budget, progress)
     found = _limited(*_bounded(linear, domain)[0], False, max_regions, "max_regions", resources)
@@ -113,7 +113,7 @@ def stream_regions(
     ``max_regions`` and ``progress`` are as in ``partition``.
     """
     resources = Resources(workers, executor, device, progress=progress)
-    linear, notes = _prepared(net, domain, max_regions)
+    linear, notes = prepared(net, domain, max_regions)
     searched, make = _bounded(linear, domain)
     found = _limited(*searched, True, max_regions, "max_regions", resources)
     parts = (
@@ -135,7 +135,7 @@ def estimate_regions(net: Network, domain: Domain, *, device: str = "cpu") -> fl
 
     It is seldom off by a factor of 2. The layers run on ``device``.
     """
-    (linear, domain), _ = _bounded(_prepared(net, domain, 1)[0], domain)
+    (linear, domain), _ = _bounded(prepared(net, domain, 1)[0], domain)
     return Sizer(linear, Resources(device=device)).estimate(domain)
 
 
@@ -153,7 +153,7 @@ def fit_domain(
     ``device`` and ``seconds`` are as in ``partition``.
     """
     check_domain(net, domain)
-    linear, _ = _prepared(net, domain, regions)
+    linear, _ = prepared(net, domain, regions)
     sizer = Sizer(linear, Resources(device=device, budget=Budget.of(seconds)))
     scale = sizer.fitting_scale(domain, regions)
     return domain if scale >= 1 else domain.scaled(scale)
@@ -202,7 +202,7 @@ def _joined(found: Iterable[tuple[Job, Outcome]]) -> tuple[CutTree, np.ndarray]:
     return CutTree.joined(trees), tolerances
 
 
-def _prepared(net: Network, domain: Domain, limit: int) -> tuple[Network, tuple[str, ...]]:
+def prepared(net: Network, domain: Domain, limit: int) -> tuple[Network, tuple[str, ...]]:
     check_domain(net, domain, may_be_unbounded=True)
     if domain.dimension > MAX_DIMENSION and domain.is_bounded:
         other = either("a Slice", "--through")
