@@ -87,7 +87,7 @@ def test_a_sampled_slice_gives_the_cause_without_the_remedy(tmp_path):
     builder = ur.Builder(2)
     net = builder.build(builder.relu(builder.transform(builder.input, "tanh", name="a. b")))
     report = ur.write_report(net, tmp_path / "r.json", seconds=Budget(steps=50))
-    (text,) = (finding.text for finding in report.findings if finding.section == "slice")
+    text = report.to_json()["slice"]["statements"][1]["text"]
     with pytest.raises(ur.NotPiecewiseLinearError) as caught:
         ur.partition(net, ur.Box([-1, -1], [1, 1]))
     assert "'a. b'" in text and text.endswith(caught.value.cause)

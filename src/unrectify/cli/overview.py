@@ -41,7 +41,7 @@ def report(
         out: The file to write. If it ends in .json, it holds the content as JSON.
         seed: The seed for random inputs, and for the choice of samples.
     """
-    domain, _, prop = where.choose(given.net, given.samples) or (None, (), None)
+    domain, spanning, prop = where.choose(given.net, given.samples) or (None, (), None)
     given.check_outputs(where, report=out)
     with working("Reporting") as progress:
         result = ur.write_report(
@@ -50,6 +50,7 @@ def report(
             given.values,
             given.targets,
             domain=domain,
+            spanning=spanning,
             prop=prop,
             seconds=seconds,
             seed=abs(seed),

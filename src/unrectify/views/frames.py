@@ -6,7 +6,7 @@ from unrectify.domains.domain import AxisDomain, Domain
 from unrectify.graph.network import Network
 from unrectify.views.wording import shortened
 
-_LONGEST_SIDE = 3  # Sides that differ by more are drawn equal: their units probably differ too.
+LONGEST_SIDE = 3  # Sides that differ by more are drawn equal: their units probably differ too.
 
 
 def side_lengths(domain: Domain) -> np.ndarray:
@@ -17,7 +17,7 @@ def side_lengths(domain: Domain) -> np.ndarray:
 def aspect(domain: Domain) -> float | None:
     """A plane's height over its width, or None if it is too thin to draw in proportion."""
     width, height = side_lengths(domain)
-    return height / width if max(width, height) <= _LONGEST_SIDE * min(width, height) else None
+    return height / width if max(width, height) <= LONGEST_SIDE * min(width, height) else None
 
 
 def axis_names(net: Network, domain: Domain) -> list[str]:

@@ -11,6 +11,8 @@ from unrectify.support.summary import Presentable, Status, Summary, strict_json
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from unrectify.views.slice_picture import SlicePicture
+
 
 @dataclass(frozen=True)
 class Statement:
@@ -48,7 +50,7 @@ class Section:
     reason: str | None = None
     more: str | None = None
     pictures: list[Picture] = field(default_factory=list)
-    slices: list[dict[str, Any]] = field(default_factory=list)
+    slices: list["SlicePicture"] = field(default_factory=list)
     json_only: tuple[str, ...] = ()
 
     @property

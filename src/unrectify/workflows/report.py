@@ -15,7 +15,7 @@ from unrectify.formats.onnx_import.reading import weight_files
 from unrectify.graph.data_sets import data_set
 from unrectify.graph.network import Network, check_network
 from unrectify.support.budget import UNLIMITED, Budget, Portions
-from unrectify.support.errors import UnrectifyError
+from unrectify.support.errors import DataError, UnrectifyError
 from unrectify.support.files import PathLike, check_distinct, expanded, replacing, writable_file
 from unrectify.support.suffixes import REPORT
 from unrectify.support.summary import Summary
@@ -36,6 +36,7 @@ def write_report(
     labels: Any = None,
     *,
     domain: Domain | None = None,
+    spanning: Sequence[int] = (),
     prop: Property | None = None,
     seconds: float | Budget = 30.0,
     seed: int = 0,
@@ -49,6 +50,7 @@ def write_report(
     The census and the audit need ``samples``, and the fit and the robustness need their ``labels``
     too. ``domain`` is what is drawn, and where ranges and slopes are found. ``prop`` is decided on
     its whole box, which is also the default domain, and the result's ``holds`` is the verdict.
+    ``spanning`` has the numbers of the samples that define the domain, which its picture labels.
 
     The analyses share about ``seconds``, and ``seed`` sets their random choices. ``title`` heads
     the page. ``command`` and the hashes of ``files`` are recorded so that it can be reproduced.
@@ -72,6 +74,7 @@ def write_report(
     if samples is not None:
         draft.take(data_set(net, samples, labels))
     draft.net = draft.net.with_names(outputs=draft.net.output_titles)
+    draft.spanning = _checked_spanning(spanning, draft)
     filled = filled_sections(draft, progress)
     hashed = [*dict.fromkeys(file.resolve() for file in inputs if file.is_file())]
     record = _provenance(hashed, seed, portions, command)
@@ -83,6 +86,14 @@ def write_report(
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
     return report
+
+
+def _checked_spanning(spanning: Sequence[int], draft: ReportDraft) -> list[int]:
+    for number in spanning:
+        if number not in range(count := len(draft.samples)):
+            remedy = f"Give numbers of samples, from 0 to {count - 1}."
+            raise DataError(f"spanning holds {number!r:.40}.", remedy=remedy)
+    return [*map(int, spanning)]
 
 
 def _words_for(domain: Domain | None, prop: Property | None) -> str:

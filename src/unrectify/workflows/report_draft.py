@@ -1,6 +1,7 @@
 """What the sections of a report share while it is being written."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -20,15 +21,15 @@ from unrectify.views.report_content import Measure, Section, Statement
 # that it leaves. The searches of ``report_plan.py`` divide all that is left after these.
 SHARES = {
     "property": 0.6,
-    "exact slice": 0.12,
-    "sampled slice": 0.25,
+    "slice": 0.24,
     "surface": 0.35,
     "stability": 0.04,
     "audit": 0.2,
     # These cannot stop midway, so they get as many samples or regions as their share can evaluate.
     "check": 0.008,
     "regions drawn": 0.04,
-    "stages": 0.12,
+    "stages": 0.04,
+    "probes": 0.01,
     "fit": 0.05,
     "census": 0.03,
     "gains": 0.0012,
@@ -47,6 +48,7 @@ class ReportDraft:
     seed: int
     prop: Property | None = None
     where: str = ""
+    spanning: Sequence[int] = ()  # The samples that define the domain.
     targets: np.ndarray | None = None  # A regressor has these in place of labels.
     holds: bool | None = None
     counterexample: np.ndarray | None = None

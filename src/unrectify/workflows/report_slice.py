@@ -1,83 +1,174 @@
 """The report's slice: exact if it fits the page, and otherwise sampled with an exact inset."""
 
-from functools import partial
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from unrectify.domains.domain import Box, Domain
 from unrectify.empirical.census.counting import census
-from unrectify.graph.arrays import finite_rows
-from unrectify.graph.scores import linear_part
+from unrectify.graph.decisions.choosing import ends_in_probabilities
+from unrectify.graph.network import Network
+from unrectify.graph.scores import linear_part, scores_of
 from unrectify.propagation.patterns import switching_nodes
 from unrectify.regions.partition import Partition
 from unrectify.regions.partitioning import partition_in_time
-from unrectify.regions.sampling import sample_view
+from unrectify.shapes.sampling.schedule import sample_view
 from unrectify.support import errors
+from unrectify.support.budget import Budget
 from unrectify.support.spelling import either
 from unrectify.support.summary import Status
-from unrectify.views.report_content import Measure, Picture, Section
-from unrectify.views.slice_data import exact_data, sampled_data
+from unrectify.views.marks import marks_of
+from unrectify.views.report_content import Measure, Section
+from unrectify.views.slice_data import Content, exact_content, sampled_content
+from unrectify.views.slice_frame import Frame
+from unrectify.views.slice_picture import Scene
+from unrectify.views.slice_wording import what_it_shows
 from unrectify.views.wording import counted
+from unrectify.workflows.cross_section import cross_section
 from unrectify.workflows.default_domain import default_domain
 from unrectify.workflows.report_draft import ReportDraft
 
 _REGIONS = 20_000  # Keeps the page under 10 MB, and quick to draw.
 _FEWEST_REGIONS = 200
+_EXACT_SHARE = 0.4  # Of the slice's budget. If the regions take longer, samples get the rest.
+_RESOLUTIONS = {1: 4096, 2: 512}  # By dimension.
 _STAGES = 32
+_PROBES, _PASSES_A_PROBE = 16, 10
+_METHOD = (
+    "A network of ReLUs and the like divides its inputs into linear regions. Within one, each "
+    "output is a linear function of the inputs plus a constant, so it bends only at their edges."
+)
+
+
+class _Subject(NamedTuple):
+    """What is drawn, words for it, the samples that span it, and any polytope that it holds."""
+
+    domain: Domain
+    where: str
+    spanning: Sequence[int] = ()
+    polytope: Domain | None = None
 
 
 def slice_section(draft: ReportDraft, section: Section) -> None:
-    domain, marks, where = draft.domain, None, "the given domain"
-    if domain is None:
-        domain, marked, where = default_domain(draft.net, draft.rows, draft.labels, draft.seed)
-        marks = finite_rows(draft.samples[marked]) if len(marked) else None
-    if domain.dimension > 2:
-        tool = either("unrectify.partition", "`unrectify regions`")
-        raise errors.DomainError(f"A picture has one or two dimensions. Use {tool} here.")
+    budget, net = draft.budget("slice"), _as_drawn(draft)
+    subject = _subject(draft)
     most = max(_FEWEST_REGIONS, draft.affordable("regions drawn", _REGIONS))
-    regions, note, why = None, None, ""
     try:
-        linear, note = linear_part(draft.net)
-        regions = partition_in_time(linear, domain, draft.budget("exact slice"), most)
+        linear, note = linear_part(net)
+        regions = partition_in_time(linear, subject.domain, budget.share(_EXACT_SHARE), most)
     except errors.LimitError:
-        why = f"It has more regions than time allows, or than the {most:,} that this page draws."
+        why = f"It has more linear regions than time allows, or than the {most:,} that are drawn."
+        _sampled(draft, section, net, subject, why, budget, most)
     except (errors.NotPiecewiseLinearError, errors.PrecisionError) as error:
-        why = error.cause
-
-    if regions:
-        section.summary, decision = regions.summary(), regions.network.decision
-        section.slices.append(_with_stages(draft, regions, marks))
-        if domain.dimension == 1:
-            caption = "The outputs along the segment. They are straight between two kinks."
-            draw = partial(regions.plot, samples=marks)
-            section.pictures.append(Picture(draw, caption, Status.EXACT))
-        count = counted(len(regions), "linear region")
-        maps = counted(regions.distinct_maps, "distinct map")
-        draft.say(section, f"On {where} it has {count}, with {maps}.", Status.EXACT)
+        _sampled(draft, section, net, subject, error.cause, budget, most)
     else:
-        view = sample_view(draft.net, domain, draft.budget("sampled slice"), most)
-        section.summary, decision = view.summary(), view.decision
-        section.slices.append(sampled_data(view, marks))
-        draft.say(section, f"The picture of {where} is sampled. {why}", Status.SAMPLED)
-        if view.inset:
-            section.slices.append(_with_stages(draft, view.inset, None))
-            text = f"Its centre, {view.inset_scale:.2g} as wide, holds {len(view.inset):,} regions."
-            draft.say(section, text, Status.EXACT)
-    section.summary.add("where", "Choice of domain", where)
-    notes = (note, *(decision.notes if decision else ()))
-    section.summary.notes += [text for text in notes if text and text not in section.summary.notes]
+        _exact(draft, section, regions, subject, note)
 
 
-def _with_stages(
-    draft: ReportDraft, regions: Partition, marks: np.ndarray | None
-) -> dict[str, Any]:
-    """A census of the regions' centres tells which coarser region each lies in at every node."""
+def _as_drawn(draft: ReportDraft) -> Network:
+    """One plain output is a regressor's, unless the file, the user or the labels say otherwise."""
+    net = draft.net
+    is_guess = net.decision and net.decision.assumed and draft.labels is None
+    is_plain = net.output_size == 1 and not ends_in_probabilities(net.nodes)
+    return net.with_decision("none") if is_guess and is_plain else net
+
+
+def _subject(draft: ReportDraft) -> _Subject:
+    if draft.domain is None:
+        domain, spanning, where = default_domain(draft.net, draft.rows, draft.labels, draft.seed)
+        return _Subject(domain, where, spanning.tolist() if draft.net.input_size > 2 else ())
+    if draft.domain.dimension > 2:
+        probes = draft.affordable("probes", _PROBES * _PASSES_A_PROBE) // _PASSES_A_PROBE
+        cut = cross_section(draft.net, draft.domain, draft.where, draft.counterexample, probes)
+        return _Subject(cut.plane, cut.words, draft.spanning, cut.polygon)
+    return _Subject(draft.domain, draft.where, draft.spanning)
+
+
+def _scene(draft: ReportDraft, subject: _Subject, drawn: Network) -> Scene:
+    """Targets are of the network's own outputs, so a graph of other values leaves them out."""
+    scene = Scene(counterexample=draft.counterexample, polytope=subject.polytope)
+    if draft.rows is not None:
+        truth = draft.labels if draft.targets is None else draft.targets
+        scene.marks = marks_of(draft.net, subject.domain, draft.rows, truth, subject.spanning)
+        is_comparable = drawn.output_size == 1 and scores_of(draft.net) is draft.net
+        if draft.targets is not None and is_comparable and subject.domain.dimension == 1:
+            scene.targets = draft.targets[scene.marks.numbers, 0]
+    return scene
+
+
+def _exact(
+    draft: ReportDraft, section: Section, regions: Partition, subject: _Subject, note: str | None
+) -> None:
+    frame = Frame(draft.net, subject.domain)
+    content = exact_content(regions, frame, _stages(draft, regions, "Regions on the slice"))
+    section.summary, section.method = regions.summary(), _METHOD
+    section.summary.notes += [note] if note else []
+    scene = _scene(draft, subject, regions.network)
+    count = counted(len(regions), "linear region")
+    section.slices.append(scene.picture(frame, content, f"{count} on {subject.where}"))
+    _tell(draft, section, subject, content)
+    maps = counted(regions.distinct_maps, "distinct function")
+    repeats = f", with {maps} among them" * (regions.distinct_maps < len(regions))
+    draft.say(section, f"It has {count} there{repeats}.", Status.EXACT)
+
+
+def _sampled(
+    draft: ReportDraft,
+    section: Section,
+    net: Network,
+    subject: _Subject,
+    why: str,
+    budget: Budget,
+    most: int,
+) -> None:
+    """``why`` says what prevents an exact picture, and ``most`` limits the inset's regions."""
+    if len((given := subject.domain).first_cell.cuts):
+        box = Box(given.low, given.high)
+        subject = _Subject(box, f"a box around {subject.where}", subject.spanning, given)
+    domain = subject.domain
+    resolution = _RESOLUTIONS[domain.dimension]
+    view = sample_view(net, domain, resolution=resolution, seconds=budget, inset_regions=most)
+    section.summary, content = view.summary(), sampled_content(view)
+    scene, title = _scene(draft, subject, view.network), f"The network on {subject.where}"
+    section.slices.append(scene.picture(Frame(draft.net, domain), content, title, view.inset_scale))
+    _tell(draft, section, subject, content)
+    draft.say(section, f"The picture rests on {view.fineness}. {why}", Status.SAMPLED)
+    if view.boundary is not None:
+        draft.say(section, "The decision boundary in it is complete and exact.", Status.EXACT)
+    elif budget.is_spent and view.spacing[1] < resolution / 2:
+        command = either("unrectify.sample_view", "`unrectify regions --sampled`")
+        section.more = f"More time could sharpen the slice. {command} gives all its time to that."
+    if view.inset and view.inset_scale:
+        section.method = _METHOD
+        frame = Frame(draft.net, domain, view.inset_scale)
+        stages = _stages(draft, view.inset, "Regions in the slice's inset only")
+        count = counted(len(view.inset), "linear region")
+        centre = f"the middle of the picture, {100 * view.inset_scale:.2g}% as wide"
+        inset = exact_content(view.inset, frame, stages)
+        section.slices.append(scene.picture(frame, inset, f"The inset: {count} in {centre}"))
+        draft.say(section, f"The inset shows {centre}. It alone has {count}.", Status.EXACT)
+
+
+def _tell(draft: ReportDraft, section: Section, subject: _Subject, content: Content) -> None:
+    assert section.summary
+    section.summary.add("where", "What is drawn", subject.where)
+    text, decision = what_it_shows(draft.net, content), content.network.decision
+    if decision and decision.assumed and draft.labels is None:
+        text += f", if its decision is {decision.rule}"
+    draft.say(section, f"On {subject.where}, {text}.", content.status)
+
+
+def _stages(draft: ReportDraft, regions: Partition, label: str) -> dict[str, np.ndarray]:
+    """For some nodes, the coarser region that each region lies in, by a census of their centres.
+
+    The counts at all nodes become a measure with this ``label``.
+    """
     nodes = switching_nodes(regions.network)
     if not nodes or len(regions) > draft.affordable("stages", len(regions)):
-        return exact_data(regions, {}, marks)
+        return {}
     keyed = census(regions.network, regions.domain.points(regions.centres), diameters=False)
     counts = {row.name: row.regions for row in keyed.rows}
-    draft.measures.append(Measure("Regions on the slice", Status.EXACT, counts))
-    places = np.linspace(0, len(nodes) - 1, _STAGES).round().astype(int)
-    shown = [nodes[place] for place in np.unique(places)]
-    return exact_data(regions, {n.name: keyed.region_ids(n.index) for n in shown}, marks)
+    draft.measures.append(Measure(label, Status.EXACT, counts))
+    places = np.unique(np.linspace(0, len(nodes) - 1, _STAGES).round().astype(int))
+    return {nodes[place].name: keyed.region_ids(nodes[place].index) for place in places}

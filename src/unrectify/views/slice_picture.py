@@ -1,0 +1,208 @@
+"""The report's picture of a line or a plane, with its legend and its caption."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
+
+from unrectify.domains.domain import Domain
+from unrectify.graph.network import Network
+from unrectify.support.summary import Status, strict_json
+from unrectify.views.figures import PALETTE_SIZE, class_colours
+from unrectify.views.frames import output_label
+from unrectify.views.marks import Marks
+from unrectify.views.page_arrays import floats
+from unrectify.views.slice_data import Content
+from unrectify.views.slice_frame import Frame
+from unrectify.views.slice_marks import BASELINE, Key, Marking, Pin
+from unrectify.views.slice_wording import (
+    class_words,
+    is_before_activation,
+    percentage,
+    what_it_shows,
+)
+from unrectify.views.wording import shortened
+
+_CLASS_TINT, _GRAPH_TINT, _RAMP_TINT = 0.55, 0.25, 0.75  # Light enough for dark lines to show.
+_SHADES = 128
+_GRAPH_REACH = 1.2  # The height of a graph, as a multiple of its values' range.
+
+
+@dataclass(frozen=True, eq=False)
+class SlicePicture:
+    """What ``templates/slice.html`` draws. It starts with the first of the ``colourings``.
+
+    ``alternative`` tells in words what can be seen, and ``data`` goes to the script.
+    """
+
+    id: str
+    title: str
+    status: Status
+    caption: str
+    alternative: str
+    ratio: float
+    colourings: dict[str, str]
+    keys: list[Key]
+    pins: list[Pin]
+    data: dict[str, Any]
+
+
+@dataclass(eq=False)
+class Scene:
+    """What a picture and its inset share, so that a class has one colour in both.
+
+    ``targets`` are the outputs that the ``marks`` should have, for a graph to show. ``polytope`` is
+    outlined, where the picture is of a box around it.
+    """
+
+    marks: Marks | None = None
+    targets: np.ndarray | None = None
+    counterexample: np.ndarray | None = None
+    polytope: Domain | None = None
+    _places: dict[int, int] = field(default_factory=dict)
+
+    def colour(self, net: Network, number: int, tint: float = 1) -> str:
+        """Where there are more classes than colours, they are given out as they are asked for."""
+        if net.decision and net.decision.count > PALETTE_SIZE:
+            number = self._places.setdefault(number, len(self._places))
+        return _tinted(class_colours(PALETTE_SIZE)[number % PALETTE_SIZE], tint)
+
+    def picture(
+        self, frame: Frame, content: Content, title: str, inset_scale: float | None = None
+    ) -> SlicePicture:
+        net, tint = content.network, _GRAPH_TINT if content.graph else _CLASS_TINT
+        colours = {number: self.colour(net, number, tint) for number in content.shares}
+        keys = _class_keys(content, colours) + _line_keys(content)
+        axes, curves, heights = frame.axes, [], BASELINE
+        if content.graph:
+            axes.append(self._output_axis(frame, content))
+            curves = self._curves(content, axes[1])
+            keys += [Key("line", curve["colour"], curve["name"]) for curve in curves]
+            if self.targets is not None:
+                heights = (self.targets - axes[1]["middle"]) / axes[1]["half"]
+        marking = Marking()
+        if self.marks is not None:
+            marking.add_samples(frame, self.marks, heights, lambda number: self.colour(net, number))
+        if self.counterexample is not None:
+            marking.add_counterexample(frame, self.counterexample)
+        if self.polytope and frame.scale == 1:
+            keys.append(Key("line", "#777777", "the sides of the polytope"))
+        labels = [output_label(net, output) for output in content.outputs]
+        data = {
+            "isExact": content.status == Status.EXACT,
+            "dimension": frame.domain.dimension,
+            "axes": axes,
+            "shear": frame.shear,
+            "outline": frame.outline(self.polytope),
+            "inset": inset_scale and frame.centre_corners(inset_scale),
+            "inputs": frame.inputs,
+            "outputs": [shortened(net.output_name(output)) for output in content.outputs],
+            "classColours": colours,
+            "classLabels": {number: class_words(net, number) for number in content.shares},
+            "ramp": [_tinted(rgb, _RAMP_TINT) for rgb in _ramp()],
+            "slopeScale": _scale(
+                "slope: output change per unit of input, in ℓ2", 0, content.steepest
+            ),
+            "outputScales": [_scale(label, *ends) for label, ends in zip(labels, content.ranges)],
+            "curves": curves,
+            "dots": marking.dots,
+            "pins": [pin.point for pin in marking.pins],
+        }
+        return SlicePicture(
+            "slice-whole" if frame.scale == 1 else "slice-inset",
+            title,
+            content.status,
+            _caption(frame, content, inset_scale, self.targets is not None),
+            f"{title}: {what_it_shows(frame.network, content)}.",
+            frame.ratio,
+            _colourings(content, labels, frame.scale < 1),
+            keys + marking.keys,
+            marking.pins,
+            strict_json(data) | content.arrays,
+        )
+
+    def _output_axis(self, frame: Frame, content: Content) -> dict[str, Any]:
+        values = content.ranges.ravel()
+        if self.marks is not None and self.targets is not None:
+            is_shown = frame.shows(frame.points(self.marks.coordinates)) & np.isfinite(self.targets)
+            values = np.append(values, self.targets[is_shown])
+        low, high = values.min() / 2, values.max() / 2
+        is_one = len(content.outputs) == 1
+        title = output_label(content.network, content.outputs[0]) if is_one else "outputs"
+        half = _GRAPH_REACH * (high - low) or abs(high) or 1.0
+        return {"title": title, "middle": low + high, "half": half}
+
+    def _curves(self, content: Content, axis: dict[str, Any]) -> list[dict[str, Any]]:
+        """An output that stands for a class has that class's colour."""
+        assert content.graph
+        net, (places, values), curves = content.network, content.graph, []
+        classes = net.decision.outputs if net.decision else content.outputs
+        for output, column in zip(content.outputs, values.T):
+            is_told_apart = len(content.outputs) > 1 and output in classes
+            colour = self.colour(net, classes.index(output)) if is_told_apart else "#333333"
+            points = np.column_stack([places, (column - axis["middle"]) / axis["half"]])
+            name = output_label(net, output)
+            curves.append({"name": name, "colour": colour, "points": floats(points)})
+        return curves
+
+
+def _tinted(rgb: np.ndarray, tint: float) -> str:
+    return to_hex(tuple(1 - tint * (1 - rgb)))
+
+
+def _ramp() -> np.ndarray:
+    return colormaps["viridis"](np.linspace(0, 1, _SHADES))[:, :3]
+
+
+def _scale(title: str, low: float, high: float) -> dict[str, Any]:
+    return {"title": title, "low": low, "high": high}
+
+
+def _colourings(content: Content, labels: list[str], is_inset: bool) -> dict[str, str]:
+    """A whole picture of one class would show nothing, so it starts with an output."""
+    by_class = {"class": "class"} if content.shares else {}
+    if content.graph:
+        return (by_class or {"nothing": "nothing"}) | {"slope": "slope"}
+    by_number = {str(place): label for place, label in enumerate(labels)} | {"slope": "slope"}
+    return by_class | by_number if is_inset or len(content.shares) > 1 else by_number | by_class
+
+
+def _class_keys(content: Content, colours: dict[int, str]) -> list[Key]:
+    shares, keys = list(content.shares.items()), []
+    for number, share in sorted(shares[:PALETTE_SIZE]):
+        text = f"{class_words(content.network, number)}: {percentage(share)}"
+        keys.append(Key("class", colours[number], text))
+    if rest := shares[PALETTE_SIZE:]:
+        text = f"{len(rest):,} more, in these colours again"
+        keys.append(Key("class", "transparent", f"{text}: {percentage(sum(s for _, s in rest))}"))
+    return keys
+
+
+def _line_keys(content: Content) -> list[Key]:
+    keys = []
+    if content.boundary:
+        keys.append(Key("line", "#000000", f"decision boundary ({content.boundary})"))
+    if len(content.arrays.get("stages", ())) > 1:
+        keys.append(Key("edge", "#666666", "edge between two linear regions"))
+    return keys
+
+
+def _caption(frame: Frame, content: Content, inset_scale: float | None, has_targets: bool) -> str:
+    decision, sentences = content.network.decision, []
+    if content.graph:
+        dots = ", and the dots are the samples at their targets" * has_targets
+        sentences.append(f"The curves are the network's outputs{dots}.")
+    else:
+        sentences += ["Each point is an input of the network.", frame.words]
+    if is_before_activation(frame.network, content):
+        sentences.append("Outputs and slopes are taken before the output activation.")
+    if decision:
+        basis = "is assumed to be" if decision.assumed else "is"
+        sentences.append(f"The decision {basis} {decision.rule}.")
+    if content.has_gaps:
+        sentences.append("It is blank where an output is not finite.")
+    if inset_scale:
+        sentences.append("The dashed frame leads to the inset, which has every linear region.")
+    return " ".join(sentences)
