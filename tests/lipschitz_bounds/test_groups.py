@@ -175,7 +175,7 @@ def test_stability_holds_at_every_level():
 @pytest.mark.parametrize(("norm", "layer"), [(2, orthogonal), (math.inf, averaging)])
 def test_a_certified_radius_uses_the_constant(norm, layer):
     net = stack(SORTS["fours"], 6, layer)
-    contest, metric = Contest.of(net, "test"), Metric.of(net, norm)
+    contest, metric = Contest.of(net), Metric.of(net, norm)
     constants = pair_constants(contest, metric, np.arange(3), Budget(steps=3))
     assert constants[~np.eye(3, dtype=bool)].max() <= (math.sqrt(2) if norm == 2 else 2) + 1e-9
 
