@@ -10,12 +10,12 @@ from unrectify.empirical.census.counting import census
 from unrectify.empirical.complexity import local_complexity
 from unrectify.graph import ops
 from unrectify.graph.network import Network
-from unrectify.level_stability.result import measured_arcs
-from unrectify.lipschitz_bounds.ellipsoid.blocks import ellipsoid_bound
+from unrectify.lipschitz_bounds.ellipsoid.blocks import bound_on_restated
 from unrectify.lipschitz_bounds.ellipsoid.solver import Ends
+from unrectify.lipschitz_bounds.restating import restated
 from unrectify.propagation.patterns import switching_nodes
 from unrectify.regions.partitioning import count_regions
-from unrectify.support.budget import Budget
+from unrectify.support.budget import UNLIMITED, Budget
 from unrectify.support.errors import ModelError
 from unrectify.support.summary import Field, Status
 
@@ -79,17 +79,15 @@ def lipschitz_bound(net: Network) -> Figures:
 
     Where there is none, the figure is infinite, and the reason is raised after it.
     """
-    arcs = measured_arcs(net)
-    if node := arcs.obstacle:
+    forms = restated(net, None, UNLIMITED)
+    if node := forms.arcs.obstacle:
         yield Series(BOUND), np.inf
         raise ModelError(
             f"{node.name!r} ({node.op.label}) has no global Lipschitz bound.",
             remedy="Give bound=False to leave the bound out.",
         )
-    yield (
-        Series(BOUND),
-        ellipsoid_bound(net, None, Ends(), _Allowance(steps=_TUNING_STEPS), arcs).value,
-    )
+    found = bound_on_restated(forms, None, Ends(), _Allowance(steps=_TUNING_STEPS))
+    yield Series(BOUND), found.value
 
 
 def regions_on(net: Network, domain: Domain, max_regions: int) -> Figures:
