@@ -157,6 +157,9 @@ def test_audit_gates_a_pipeline(command):
         assert command("audit fit.onnx --data grid.npy -o worst.png", status)["flagged"] == bool(
             status
         )
+    np.save("few.npy", grid(3, 1))
+    ur.save(ur.zoo.spiky(np.arange(9) ** 2, 0), "fit.onnx")
+    assert command("audit fit.onnx --data few.npy", 3)["inconclusive"]
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ def test_spiky_networks_are_flagged(dimension, points, gap):
         )
         assert net(worst.input[None])[0, 0] == pytest.approx(worst.value, abs=1e-6)
         assert abs(worst.value - worst.expected) > 0.1
-        assert f"from sample {worst.samples[0]} to" in result.verdict
+        assert "Between samples {} and {} ".format(*sorted(worst.samples)) in result.verdict
 
 
 def disguises():
@@ -107,8 +107,8 @@ def test_honest_fits_are_not_flagged():
 def test_mnist_classifiers_are_not_flagged(shared, real, name):
     data = np.load(shared / "mnist" / "test.npz")
     net = ur.load(real / f"mnist_{name}.onnx")
-    result = ur.audit(net, data["images"][:60] / 255, data["labels"][:60], seconds=ample())
-    assert not result.flagged and result.covered == 60
+    result = ur.audit(net, data["images"][:60] / 255, data["labels"][:60], seconds=Budget(steps=60))
+    assert not (result.flagged or result.inconclusive) and result.covered == 60
 
 
 def test_one_distinct_sample_is_refused():
@@ -119,7 +119,7 @@ def test_one_distinct_sample_is_refused():
 def test_steps_set_the_coverage_whatever_the_clock_does(monkeypatch):
     net, x = zoo.spiky(np.ones((9, 9)), 1.5), grid(9, 2)
     few, more = (ur.audit(net, x, seconds=Budget(steps=steps)) for steps in (2, 200))
-    assert few.covered < more.covered == 81 and few.traced == 0 < more.traced < more.chords
+    assert few.chords < more.chords and few.traced == 0 < more.traced < more.chords
     monkeypatch.setattr(time, "time", itertools.count(2e9, 1e4).__next__)
     again = ur.audit(net, x, seconds=Budget(steps=200))
     assert again.summary().to_json() == more.summary().to_json()

@@ -9,7 +9,7 @@ import unrectify as ur
 from unrectify.cli.domain_options import pick
 from unrectify.cli.inputs import Inputs
 from unrectify.cli.options import NO_RESOURCES, ResourceOptions, Seconds, numbers
-from unrectify.cli.output import DONE, FLAGGED, working
+from unrectify.cli.output import DONE, FLAGGED, UNDECIDED, working
 from unrectify.support.files import replacing
 
 Picture = Annotated[Path | None, Parameter(alias="-o", help="Draw the curves to a .png or .svg.")]
@@ -59,16 +59,18 @@ def census(
 def audit(given: Inputs, *, seconds: Seconds = 20, seed: int = 0, out: Picture = None) -> int:
     """Look between the samples for spikes and collapses. Exit with 1 if the network is flagged.
 
+    Exit with 3 if there were too few samples, or too little time, to tell.
+
     Args:
-        seed: Sets the order in which samples are covered.
+        seed: Sets the order in which samples are examined.
     """
     given.require_samples()
     given.check_outputs(picture=out)
     with working("Auditing"):
-        result = ur.audit(given.net, given.values, given.labels, seconds=seconds, seed=abs(seed))
+        result = ur.audit(given.net, given.values, given.targets, seconds=seconds, seed=abs(seed))
     summary = result.summary()
     if out:
         result.plot(out)
         summary.add("picture", "Picture", str(out))
     given.present(summary)
-    return FLAGGED if result.flagged else DONE
+    return FLAGGED if result.flagged else UNDECIDED if result.inconclusive else DONE

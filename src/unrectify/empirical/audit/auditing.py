@@ -2,129 +2,170 @@
 
 from typing import Any
 
-import numpy as np
-
-from unrectify.empirical.audit.chords import Neighbourhoods
-from unrectify.empirical.audit.findings import THRESHOLD, Audit, Finding, Kind
-from unrectify.empirical.audit.profiles import probe, sample_densely, trace
-from unrectify.empirical.audit.scoring import TESTS, Judge, Record, scores_by_test
-from unrectify.graph.arrays import as_samples, finite_rows
-from unrectify.graph.decisions.decision import Decision
-from unrectify.graph.network import Network, check_network
+from unrectify.empirical.audit.batches import batches
+from unrectify.empirical.audit.chords import Chord, chord_between, chords_of
+from unrectify.empirical.audit.describing import Describer, classes_to_check
+from unrectify.empirical.audit.findings import THRESHOLD, Audit, enough_of
+from unrectify.empirical.audit.fit import fit_of
+from unrectify.empirical.audit.gauge import Gauge
+from unrectify.empirical.audit.neighbours import Neighbourhoods
+from unrectify.empirical.audit.probing import Probes, Spike, probe
+from unrectify.empirical.audit.profiles import SURVEY_INPUTS, sample_densely, survey, trace
+from unrectify.empirical.audit.scoring import Judge, Record
+from unrectify.empirical.audit.screening import screen
+from unrectify.graph.data_sets import data_set
+from unrectify.graph.network import Network
 from unrectify.graph.scores import scores_of
 from unrectify.graph.structure import is_piecewise_linear
 from unrectify.support.budget import Budget
-from unrectify.support.errors import DataError
-from unrectify.support.sizes import STORED_VALUES, batch_length
-from unrectify.support.summary import Status
+from unrectify.support.sizes import STORED_VALUES
 from unrectify.support.torch_modes import in_plain_torch
 
 # Each is a share of what is left when that stage starts.
 _SEARCH_SHARE = 0.95  # The rest is for gathering the findings.
-_SURVEY_SHARE, _ALL_CHORDS_SHARE, _CHORD_SHARE = 0.4, 0.85, 0.5
-_FINDINGS, _COLLAPSES = 4, 2
-_BATCH_WORK = 2_000_000  # The samples in a batch, times the network's multiply-adds.
+_READING_SHARE, _SCREENING_SHARE, _PROBING_SHARE = 0.1, 0.6, 0.6
+_SURVEY_SHARE, _PICKED_SHARE, _FOLLOWING_SHARE, _CHORD_SHARE = 0.4, 0.2, 0.85, 0.7
+_FINDINGS, _COLLAPSES, _BENT_CHORDS = 4, 2, 8
 _ROUNDING = 1e-3  # A finding that scores less is no departure at all.
-_COLLAPSED = 0.05  # Of the smaller margin at the two ends.
-_TREND_SAMPLES = 1000
 
 
 @in_plain_torch
 def audit(
     net: Network, samples: Any, labels: Any = None, *, seconds: float | Budget = 20, seed: int = 0
 ) -> Audit:
-    """Look for spikes and collapses of ``net`` between neighbouring ``samples``.
+    """Look for spikes and collapses of ``net`` on and between neighbouring ``samples``.
 
-    It takes at most about ``seconds``, and covers the samples in an order that ``seed`` sets.
-    ``labels`` only say which samples share a class. The outputs are taken before any output
-    activation, whose saturation would look like spikes.
+    It screens every sample, probes the most suspicious first, and traces the worst paths exactly.
+    That takes at most about ``seconds``, in an order that ``seed`` sets. ``labels``, which may be a
+    regressor's targets, say which samples share a class and whether the network fits them. They
+    never change the score. The outputs are taken before any output activation, whose saturation
+    would look like spikes.
     """
-    check_network(net)
-    rows, tags = as_samples(samples, labels, net.input_shape)
-    scores = scores_of(net)
-    is_traceable = is_piecewise_linear(scores)
-    budget = Budget.of(seconds).share(_SEARCH_SHARE)
-    places = Neighbourhoods(rows, seed)
-    records, covered = _survey(scores, places, budget.share(_SURVEY_SHARE))
-    fitted = int(np.clip(1000 * _BATCH_WORK / net.cost, 2, _TREND_SAMPLES))
-    judge = Judge(scores, finite_rows(rows[places.members[places.order[:fitted]]]), records)
-    test = "widespread"
-    # The second round follows the chords that will be shown, if the first did not reach them.
-    for share, count in ((_ALL_CHORDS_SHARE, len(records)), (1.0, _FINDINGS)):
-        records.sort(key=lambda record: -record.worst[test])
-        _follow(scores, records[:count], judge, budget.share(share), is_traceable)
-        parts = scores_by_test(records)
-        decisive = max(parts, key=lambda name: parts[name])
-        test = decisive if parts[decisive] > THRESHOLD else "isolated"
-    records.sort(key=lambda record: -record.worst[test])
+    whole, data = Budget.of(seconds), data_set(net, samples, labels)
+    net, rows, scores = data.network, data.rows, scores_of(data.network)
+    budget = whole.share(_SEARCH_SHARE)
+    places = Neighbourhoods(rows, seed, budget.share(_READING_SHARE))
+    gauge = Gauge(scores, places)
+    suspicion = screen(gauge, places, budget.share(_SCREENING_SHARE))
+    probes = probe(gauge, places, suspicion, budget.share(_PROBING_SHARE))
+    records = _random_records(gauge, places, budget.share(_SURVEY_SHARE))
+    count = len(places.members) + len(rows) - places.read
+    judge = Judge(gauge, records, len(records) >= enough_of(count))
+    records += _picked_records(gauge, places, probes, records, judge, budget.share(_PICKED_SHARE))
+    _follow_the_worst(scores, records, judge, budget)
+    parts, test = _sort(records, judge)
+
+    notes = list(data.notes)
+    notes += ["The outputs are taken before the output activation."] * (scores is not net)
+    describer = Describer(
+        net, scores, *classes_to_check(net, scores, data.labels, notes), judge, test
+    )
+    shown = [record for record in records[:_FINDINGS] if record.worst[test] > _ROUNDING]
+    findings, collapses = [describer.excursion(record) for record in shown], None
+    if describer.decision:
+        collapsed = describer.collapsed(records)
+        findings += map(describer.collapse, collapsed[:_COLLAPSES])
+        collapses = len(collapsed)
     traced = sum(record.profile.is_exact for record in records)
-
-    findings = [_excursion(record, TESTS[test](judge, record)) for record in records[:_FINDINGS]]
-    findings = [finding for finding in findings if finding.score > _ROUNDING]
-    collapses = None
-    notes = ["The outputs are taken before the output activation."] * (scores is not net)
-    decision, classes = _classes_to_check(net, scores, tags, notes)
-    if decision:
-        found = [f for record in records if (f := _collapse(record, decision, classes, test))]
-        findings, collapses = findings + found[:_COLLAPSES], len(found)
     if traced < len(records):
-        reason = "Time ran out" if is_traceable else "The network has smooth parts"
+        reason = "Time ran out" if is_piecewise_linear(scores) else "The network has smooth parts"
         notes.append(
-            f"{reason}, so {len(records) - traced:,} chords were only sampled. A narrow spike "
-            "could hide there."
+            f"{reason}, so {len(records) - traced:,} of the paths were only sampled. A narrow "
+            "spike away from the samples could hide there."
         )
-    counts = len(places.members), covered, len(records), traced
-    return Audit(parts, tuple(findings), *counts, collapses, tuple(notes))
+    is_flagged = max(parts.values()) > THRESHOLD
+    return Audit(
+        parts=parts,
+        findings=tuple(findings),
+        samples=count,
+        needed=_samples_needed(places),
+        screened=max(len(suspicion), len(probes.bent)),
+        covered=len(probes.bent),
+        chords=len(records),
+        traced=traced,
+        spikes=sum(spike.score > THRESHOLD for spike in probes.spikes),
+        collapses=collapses,
+        fit=fit_of(data, scores, describer.decision, whole) if is_flagged else None,
+        notes=tuple(notes),
+    )
 
 
-def _classes_to_check(
-    net: Network, scores: Network, labels: np.ndarray | None, notes: list[str]
-) -> tuple[Decision | None, np.ndarray | None]:
-    """The decision on the scores if collapses are worth looking for, and any labels that fit it.
-
-    A decision that is only assumed may belong to a regression. It counts if the labels could be
-    its classes or, without labels, if the network has an output activation.
-    """
-    if net.decision is None:
-        return None, None
-    fit = labels is not None and len(np.unique(labels)) <= net.decision.count
-    if net.decision.assumed and not (scores is not net if labels is None else fit):
-        return None, None
-    if scores.decision is None:
-        notes.append("The decision cannot be stated on the scores, so no collapse was looked for.")
-        return None, None
-    if labels is not None and not fit:
-        notes.append("The labels were left out: they take more values than there are classes.")
-    notes += net.decision.notes
-    return scores.decision, labels if fit else None
+def _samples_needed(places: Neighbourhoods) -> int:
+    """Fewer cannot show what is usual: eight for each input that varies, up to 30."""
+    return min(30, 8 * places.varying)
 
 
-def _survey(net: Network, places: Neighbourhoods, budget: Budget) -> tuple[list[Record], int]:
-    """Probe the chords of as many samples as time and memory allow, in random order."""
-    records: list[Record] = []
-    step = min(32, batch_length(net.cost, _BATCH_WORK))
-    at_once = batch_length(net.cost, 16 * _BATCH_WORK)
+def _random_records(gauge: Gauge, places: Neighbourhoods, budget: Budget) -> list[Record]:
+    """Survey the chords of as many random samples as time and memory allow."""
+    records: dict[frozenset, Record] = {}
+    net, size = gauge.net, gauge.items_a_step(SURVEY_INPUTS)
     most = STORED_VALUES // (2 * net.input_size + 32 * net.output_size + 200)  # A record's size.
-    covered = 0
-    while covered < len(places.order):
-        if records and (budget.is_spent or len(records) > most):
+    for anchors in batches(places.order, max(1, size // 8), budget):
+        fresh: dict[frozenset, Chord] = {}
+        for chord in chords_of(places, anchors):
+            if chord.key not in records:
+                fresh.setdefault(chord.key, chord)
+        for chords in batches(list(fresh.values()), size, budget):
+            records |= {c.key: Record(c, *found) for c, found in zip(chords, survey(gauge, chords))}
+        if len(records) > most:
             break
-        anchors = places.order[covered : covered + step]
-        chords = places.chords_from(anchors)
-        while chords and (budget.step() or not records):
-            part, chords = chords[:at_once], chords[at_once:]
-            records += [Record(chord, *result) for chord, result in zip(part, probe(net, part))]
-        covered += len(anchors)
-    if not all(np.isfinite(record.profile.values).all() for record in records):
-        raise DataError("The outputs are not finite between some samples. Check the preprocessing.")
-    return records, covered
+    return list(records.values())
 
 
-def _follow(
-    net: Network, records: list[Record], judge: Judge, budget: Budget, is_traceable: bool
-) -> None:
+def _picked_records(
+    gauge: Gauge,
+    places: Neighbourhoods,
+    probes: Probes,
+    known: list[Record],
+    judge: Judge,
+    budget: Budget,
+) -> list[Record]:
+    """Survey the chords that probing found worst. That of the worst spike is never left out."""
+    picks: list[tuple[Spike | None, int, int]]
+    picks = [(spike, spike.anchor, spike.neighbour) for spike in probes.spikes[:_FINDINGS]]
+    if judge.knows_the_typical:
+        picks += [(None, anchor, end) for anchor, end in probes.bent[:_BENT_CHORDS]]
+    records: list[Record] = []
+    seen = {record.chord.key for record in known}
+    for spike, anchor, end in picks:
+        if budget.is_spent and (records or not spike):
+            break
+        chord = chord_between(places, anchor, end)
+        if spike or chord.key not in seen:
+            seen.add(chord.key)
+            records.append(Record(chord, *survey(gauge, [chord])[0], is_picked=True, spike=spike))
+            judge.rate(records[-1])
+    return records
+
+
+def _follow_the_worst(net: Network, records: list[Record], judge: Judge, budget: Budget) -> None:
+    """Follow the chords that would be shown, then all others, and then any new ones to be shown."""
+    _sort(records, judge)
+    _follow(net, records[:_FINDINGS], judge, budget.share(_FOLLOWING_SHARE))
+    records.sort(key=lambda record: -record.worst["widespread"])
+    _follow(net, records, judge, budget.share(_FOLLOWING_SHARE))
+    _sort(records, judge)
+    _follow(net, records[:_FINDINGS], judge, budget)
+
+
+def _sort(records: list[Record], judge: Judge) -> tuple[dict[str, float], str]:
+    """Put the worst first. Return each test's score, and the test that set the order."""
+    parts = judge.scores(records)
+    test = max(parts, key=lambda name: parts[name])
+    test = test if parts[test] > THRESHOLD else "isolated"
+    # A spike on a sample is the plainest account, and after it a chord between two samples.
+    test = "spike" if parts["spike"] > THRESHOLD else test
+    records.sort(key=lambda record: (not _is_plain(record, test), -record.worst[test]))
+    return parts, test
+
+
+def _is_plain(record: Record, test: str) -> bool:
+    return record.worst[test] > THRESHOLD and len(record.chord.ends) == 1
+
+
+def _follow(net: Network, records: list[Record], judge: Judge, budget: Budget) -> None:
     """Look closer at the chords in turn: exactly, until one proves too long for that."""
-    stored = 0
+    stored, is_traceable = 0, is_piecewise_linear(net)
     for record in (record for record in records if not record.profile.is_exact):
         if stored > STORED_VALUES or not budget.step():
             break
@@ -134,40 +175,3 @@ def _follow(
             record.profile = profile
             judge.rate(record)
         stored += record.profile.values.size
-
-
-def _excursion(record: Record, ratios: np.ndarray) -> Finding:
-    is_slope, output = map(int, np.unravel_index(ratios.argmax(), ratios.shape))
-    kind = Kind.SLOPE if is_slope else Kind.DEPARTURE
-    stop = int(np.abs(record.profile.departures[:, output]).argmax())
-    curve = record.profile.values[:, output]
-    return _finding(kind, float(ratios.max()), record, output, curve, stop)
-
-
-def _finding(
-    kind: Kind, score: float, record: Record, output: int, curve: np.ndarray, stop: int
-) -> Finding:
-    chord, t = record.chord, record.profile.t
-    samples, point = (chord.start, *chord.ends), chord.at(t[stop : stop + 1])[0]
-    at, value = float(t[stop]), float(curve[stop])
-    expected = float(curve[0] + at * (curve[-1] - curve[0]))
-    status = Status.EXACT if record.profile.is_exact else Status.SAMPLED
-    return Finding(kind, score, samples, point, at, output, value, expected, t, curve, status)
-
-
-def _collapse(
-    record: Record, decision: Decision, labels: np.ndarray | None, test: str
-) -> Finding | None:
-    """A finding if two samples share a class whose margin all but vanishes between them."""
-    chord, values = record.chord, record.profile.values
-    first, last = decision.classes_of(values[[0, -1]])
-    if first != last or len(chord.ends) > 1:
-        return None
-    if labels is not None and labels[chord.start] != labels[chord.ends[0]]:
-        return None
-    # The margin is concave between two stops, so its least value is at one.
-    scores, output = decision.scores(values), decision.output_of(first)
-    margin = scores[:, first] - np.delete(scores, first, 1).max(1)
-    if not margin.min() < _COLLAPSED * min(margin[0], margin[-1]):
-        return None
-    return _finding(Kind.COLLAPSE, record.worst[test], record, output, margin, int(margin.argmin()))

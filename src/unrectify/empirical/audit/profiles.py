@@ -6,6 +6,7 @@ import numpy as np
 
 from unrectify.domains.domain import Segment
 from unrectify.empirical.audit.chords import Chord
+from unrectify.empirical.audit.gauge import Gauge, checked
 from unrectify.graph.network import Network
 from unrectify.regions.partitioning import try_partition
 from unrectify.support.budget import Budget
@@ -18,6 +19,7 @@ _DENSE_STOPS = np.unique(np.concatenate([np.linspace(0, 1, 257), _STOPS]))
 _PHASES = np.array([0.0, 0.5, 0.27])
 _LATTICE = np.arange(-2, 4)
 _CUBIC = np.array([-1, 9, 9, -1]) / 16
+SURVEY_INPUTS = len(_STOPS) + len(_PHASES) * (len(_LATTICE) + 8)  # For each chord, at most.
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,18 @@ class Profile:
         is_end = (self.t[:-1] < _NEAR_END[2]) | (self.t[1:] > 1 - _NEAR_END[2])
         return np.abs(self._slopes(noise)[is_end]).max(0)
 
+    def farthest(self, output: int, within: float = 1.0) -> int:
+        """The first stop at which an output is about as far from that line as it gets."""
+        distances = np.abs(self.departures[self.t <= max(within, self.t[1]), output])
+        return int((distances >= 0.98 * distances.max()).argmax())
+
+    def sharpest(self, output: int, noise: np.ndarray) -> int:
+        """Of the stops around an output's sharpest turn, the one farthest from that line."""
+        if len(self.t) < 3:
+            return 0
+        first = int(np.abs(np.diff(self._slopes(noise)[:, output])).argmax())
+        return first + int(np.abs(self.departures[first : first + 3, output]).argmax())
+
 
 @dataclass(frozen=True, eq=False)
 class Background:
@@ -66,14 +80,15 @@ class Background:
     miss: np.ndarray
 
 
-def probe(net: Network, chords: list[Chord]) -> list[tuple[Profile, Background]]:
+def survey(gauge: Gauge, chords: list[Chord]) -> list[tuple[Profile, Background]]:
+    """Each chord's outputs at a few stops, and its background."""
     points = []
     for chord in chords:
         lattices = chord.at(_PHASES[:, None] + _LATTICE)
         sides = lattices[:, 2, None] + np.vstack([chord.across, -chord.across])
         points.append(np.vstack([chord.at(_STOPS), *lattices, *sides]))
     results = []
-    for values in np.split(net(np.vstack(points)), np.cumsum([len(p) for p in points])[:-1]):
+    for values in np.split(gauge(np.vstack(points)), np.cumsum([len(p) for p in points])[:-1]):
         profile, around = values[: len(_STOPS)], np.nan_to_num(values[len(_STOPS) :])
         along, sides = np.split(around, [len(_LATTICE) * len(_PHASES)])
         along = along.reshape(len(_PHASES), len(_LATTICE), -1)
@@ -85,7 +100,7 @@ def probe(net: Network, chords: list[Chord]) -> list[tuple[Profile, Background]]
             np.abs(np.diff(along, 4, axis=1)).max(1).min(0),
             np.abs(middle - middle.clip(np.minimum(linear, cubic), np.maximum(linear, cubic))),
         )
-        results.append((Profile(_STOPS, profile.copy(), False), background))
+        results.append((Profile(_STOPS, checked(profile.copy()), False), background))
     return results
 
 
@@ -93,7 +108,7 @@ def sample_densely(net: Network, chord: Chord, budget: Budget) -> Profile | None
     """A profile at many stops, if there is time. A multiply-add is two operations."""
     if 2 * net.cost * len(_DENSE_STOPS) > budget.operations_left:
         return None
-    return Profile(_DENSE_STOPS, net(chord.at(_DENSE_STOPS)), False)
+    return Profile(_DENSE_STOPS, checked(net(chord.at(_DENSE_STOPS))), False)
 
 
 def trace(net: Network, chord: Chord, budget: Budget) -> Profile | None:

@@ -1,4 +1,4 @@
-"""The audit's score: three ratios of what happens on chords to what the background allows.
+"""The scores of chords: three ratios of what happens on them to what the background allows.
 
 Each ignores linear trends and has no units. Each is divided by an allowance, set at about twice
 the most that honestly trained networks reach, so that a score above 1 flags.
@@ -10,10 +10,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from unrectify.empirical.audit.chords import Chord
+from unrectify.empirical.audit.gauge import Gauge, resolution
+from unrectify.empirical.audit.probing import Spike
 from unrectify.empirical.audit.profiles import Background, Profile
-from unrectify.graph.arrays import as_tensor
-from unrectify.graph.network import Network
-from unrectify.propagation.zeros import evaluate_with_errors
 
 # Allowances for a departure and for a steepness.
 _WIDESPREAD = np.array([[2.4], [8.0]])
@@ -21,33 +20,32 @@ _ISOLATED = np.array([[4.0], [100.0]])
 _BENEATH_TREND = 0.6
 _TREND_QUANTILE = 0.6  # Of the chords. A triangulation bends on under 40% of them.
 _TYPICAL = 0.9  # An isolated chord is allowed this quantile of all chords' roughness.
-_NEGLIGIBLE = 2e-3  # Of the outputs' spread about their linear trend.
 
 
 @dataclass(eq=False)
 class Record:
-    """``worst`` holds the chord's largest ratio in each test, once it has been judged."""
+    """``worst`` holds the chord's largest ratio in each test, once it has been judged.
+
+    ``is_picked`` is set if probing chose the chord, which then says nothing of what is typical.
+    ``spike`` is the one at its start, if that was the reason.
+    """
 
     chord: Chord
     profile: Profile
     background: Background
+    is_picked: bool = False
+    spike: Spike | None = None
     worst: dict[str, float] = field(default_factory=dict)
 
 
 class Judge:
     """Each test gives a chord's ratios as (2, outputs): for departure and for steepness."""
 
-    def __init__(self, net: Network, points: np.ndarray, records: list[Record]) -> None:
-        outputs, few = net(points), as_tensor(points[: min(16, net.batch_size)], net.device)
+    def __init__(self, gauge: Gauge, records: list[Record], are_enough: bool) -> None:
+        """``records`` are those of random samples, and show what is typical if they are enough."""
+        self.knows_the_typical = are_enough
         seen = np.vstack([end(r.profile.values, 0) for r in records for end in (np.min, np.max)])
-        self.noise = evaluate_with_errors(net, few).tolerances.amax(0).cpu().numpy()
-        self.noise += 1e-12 * np.abs(seen).max(0) + 1e-9 * np.ptp(seen, axis=0) + 1e-300
-        spread = np.zeros(net.output_size)
-        if len(points) > 2 * net.input_size:
-            inputs = (points - points.mean(0)) / (points.std(0) + 1e-300)
-            inputs = np.column_stack([inputs, np.ones(len(points))])
-            spread = (outputs - inputs @ np.linalg.lstsq(inputs, outputs, rcond=1e-9)[0]).std(0)
-        self.floor = _NEGLIGIBLE * spread + self.noise
+        self.noise, self.floor = gauge.noise + resolution(seen), gauge.floor + resolution(seen)
         roughness = np.array([record.background.roughness for record in records])
         self.typical = np.quantile(roughness, _TYPICAL, axis=0)
         # An output that is flat on the chords and rough beside them must not excuse the others.
@@ -60,6 +58,7 @@ class Judge:
     def rate(self, record: Record) -> None:
         """Judge a chord that is new, or has a new profile."""
         record.worst = {name: float(test(self, record).max()) for name, test in TESTS.items()}
+        record.worst["spike"] = record.spike.score if record.spike else 0.0
 
     def _allowed(self, roughness: np.ndarray, floor: np.ndarray) -> np.ndarray:
         """Where one output changes course, as between two classes, the others may too."""
@@ -83,19 +82,21 @@ class Judge:
         ratios = record.background.miss / allowed
         return np.stack([ratios / _BENEATH_TREND, 0 * ratios])
 
+    def scores(self, records: list[Record]) -> dict[str, float]:
+        """The worst spike, the worst chord, the median sample's worst chord, and a typical one."""
+        scores = {name: max(r.worst[name] for r in records) for name in ("spike", "isolated")}
+        if not self.knows_the_typical:
+            return scores | {"widespread": 0.0, "beneath_trend": 0.0}
+        random = [record for record in records if not record.is_picked]
+        worst: dict[int, float] = defaultdict(float)
+        for record in random:
+            for sample in (record.chord.start, record.chord.ends[0]):
+                worst[sample] = max(worst[sample], record.worst["widespread"])
+        direct = [r.worst["beneath_trend"] for r in random if len(r.chord.ends) == 1]
+        return scores | {
+            "widespread": float(np.median([worst[s] for s in {r.chord.start for r in random}])),
+            "beneath_trend": float(np.quantile(direct, _TREND_QUANTILE)),
+        }
+
 
 TESTS = {test.__name__: test for test in (Judge.isolated, Judge.widespread, Judge.beneath_trend)}
-
-
-def scores_by_test(records: list[Record]) -> dict[str, float]:
-    """The worst chord, the median sample's worst chord, and a typical chord beneath the trend."""
-    worst: dict[int, float] = defaultdict(float)
-    for record in records:
-        for sample in (record.chord.start, record.chord.ends[0]):
-            worst[sample] = max(worst[sample], record.worst["widespread"])
-    direct = [r.worst["beneath_trend"] for r in records if len(r.chord.ends) == 1]
-    return {
-        "isolated": max(record.worst["isolated"] for record in records),
-        "widespread": float(np.median([worst[s] for s in {r.chord.start for r in records}])),
-        "beneath_trend": float(np.quantile(direct, _TREND_QUANTILE)),
-    }
