@@ -156,14 +156,22 @@ def _spreads(draft: ReportDraft) -> np.ndarray | None:
 
 def audit_section(draft: ReportDraft, section: Section) -> None:
     budget = draft.budget("audit")
-    result = audit(draft.net, draft.samples, draft.labels, seconds=budget, seed=draft.seed)
+    labels = draft.labels if draft.targets is None else draft.targets
+    result = audit(draft.net, draft.samples, labels, seconds=budget, seed=draft.seed)
     section.method = (
         "A network can fit its samples and still spike at them, or collapse between them. The "
         "audit follows its outputs along straight lines between neighbouring samples."
     )
     section.summary = result.summary()
     draft.say(section, result.verdict, Status.SAMPLED, result.flagged)
-    caption = "The outputs between the samples where they stray the most."
+    section.json_only = ("verdict",)
+    if not result.flagged and result.covered < result.samples:
+        rest = counted(result.samples - result.covered, "sample")
+        section.more = f"More time would let the audit probe more of the other {rest} for spikes."
+    caption = (
+        "One output on the straight way between two neighbouring samples, where the audit found it "
+        "worst. An ordinary network may bend there. A hollow fit leaves its samples abruptly."
+    )
     section.pictures.append(Picture(result.plot, caption, Status.SAMPLED))
 
 
