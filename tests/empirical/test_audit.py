@@ -79,6 +79,7 @@ def test_one_spike_narrower_than_any_sampling_step_is_found():
     result = ur.audit(zoo.fusion(honest, zoo.hat(0.4237, 1e-7)), LINE, seconds=ample())
     assert result.flagged and result.findings[0].status == "exact"
     assert result.findings[0].input.item() == pytest.approx(0.4237, abs=1e-7)
+    assert "with a jump that takes only 0.0002% of the way" in result.verdict
 
 
 def test_a_class_that_collapses_between_its_samples():

@@ -4,13 +4,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from unrectify.empirical.audit.findings import Audit, Finding, Kind
+from unrectify.empirical.audit.findings import NARROW, Audit, Finding, Kind
 from unrectify.support.files import PathLike
 from unrectify.support.summary import Status
 from unrectify.views.figures import finished, label
 
-_NARROW = 0.05  # Of the way. A wall that is narrower also gets a magnified panel.
-_MARGIN = 2.5  # That panel reaches so many times the wall's width to each side.
+_MARGIN = 2.5  # A magnified panel reaches so many times a narrow wall's width to each side.
 
 
 def draw_audit(result: Audit, path: PathLike | None = None) -> Figure:
@@ -25,10 +24,9 @@ def draw_audit(result: Audit, path: PathLike | None = None) -> Figure:
 
 
 def draw_finding(finding: Finding, path: PathLike | None = None) -> Figure:
-    width = _wall_width(finding)
-    is_narrow = width < _NARROW
+    width = finding.wall
     figure = Figure((9, 3.7), layout="constrained")
-    whole, *close = figure.subplots(1, 1 + is_narrow, squeeze=False)[0]
+    whole, *close = figure.subplots(1, 1 + (width < NARROW), squeeze=False)[0]
     start, end = finding.ends
     _draw_stretch(whole, finding, 0.0, 1.0, 0.0)
     whole.set_title(_capitalised(finding.place), fontsize=10)
@@ -58,16 +56,6 @@ def _draw_stretch(axes: Axes, finding: Finding, low: float, high: float, origin:
     axes.plot(span[is_sample] - origin, ends[is_sample], "o", color="tab:orange", label="Sample")
     mark = "Foot of the spike" if finding.kind is Kind.SPIKE else "Worst point"
     axes.plot(finding.at - origin, finding.value, "x", color="tab:red", ms=9, mew=2, label=mark)
-
-
-def _wall_width(finding: Finding) -> float:
-    """How far from the worst point the output still moves at half of its steepest mean slope."""
-    offsets = finding.t - finding.at
-    trend = finding.profile[-1] - finding.profile[0]
-    rises = (finding.profile - finding.value - trend * offsets)[offsets != 0]
-    offsets = np.abs(offsets[offsets != 0])
-    slopes = np.abs(rises) / offsets
-    return float(offsets[slopes >= slopes.max() / 2].max())
 
 
 def _capitalised(text: str) -> str:

@@ -11,6 +11,7 @@ from unrectify.support.late import late
 from unrectify.support.summary import Field, Presentable, Status, Summary, Table
 
 THRESHOLD = 1.0
+NARROW = 0.04  # Of the way between two samples.
 _ENOUGH, _ENOUGH_PROBED_SHARE = 50, 0.01
 _COLUMNS = (
     Field("kind", "What happens"),
@@ -72,6 +73,15 @@ class Finding(Presentable):
         return "between {} and {}".format(*self.ends)
 
     @property
+    def wall(self) -> float:
+        """Over what share of the way from ``at`` the mean slope is half its steepest, or more."""
+        offsets, trend = self.t - self.at, self.profile[-1] - self.profile[0]
+        rises = (self.profile - self.value - trend * offsets)[offsets != 0]
+        offsets = np.abs(offsets[offsets != 0])
+        slopes = np.abs(rises) / offsets
+        return float(offsets[slopes >= slopes.max() / 2].max())
+
+    @property
     def event(self) -> str:
         """What happens there, such as "output falls from 27 to 0"."""
         end = 0 if self.at <= 0.5 or len(self.samples) > 2 else -1
@@ -85,6 +95,8 @@ class Finding(Presentable):
         else:
             values = _told_apart(self.value, self.expected)
             move = "reaches {}, where a straight line gives {}".format(*values)
+        if self.kind is not Kind.SPIKE and self.wall < NARROW:
+            move += f", with a jump that takes only {_percentage(self.wall)} of the way"
         change = (
             ", and the class changes from {} to {}".format(*self.classes) if self.classes else ""
         )
@@ -214,5 +226,6 @@ def _told_apart(first: float, second: float) -> tuple[str, str]:
 
 def _percentage(share: float) -> str:
     """Rounded up to one digit, or to a whole number."""
-    places = max(0, -math.floor(math.log10(100 * share)))
-    return f"{math.ceil(round(100 * share * 10**places, 6)) / 10**places:.{places}f}%"
+    percent = round(100 * share, 4 - math.floor(math.log10(100 * share)))
+    places = max(0, -math.floor(math.log10(percent)))
+    return f"{math.ceil(round(percent * 10**places, 6)) / 10**places:.{places}f}%"
