@@ -4,15 +4,18 @@ import math
 
 import numpy as np
 import pytest
+import torch
 from bound_cases import LAYERS, PRODUCTS, gain, mixed_dag
 from conv_dags import conv_dag
 from label_tails import random_classifier
+from live_modules import around, group_sort, max_min
 from onnxruntime import InferenceSession
 
 import unrectify as ur
 from unrectify.graph import ops
 from unrectify.graph.scores import scores_of
 from unrectify.support.budget import Budget
+from unrectify.training.tracing import trace
 
 SWITCHING = ["relu", "piecewise", "max", "conv", "mean"]
 
@@ -114,6 +117,29 @@ def test_a_value_that_enters_a_join_twice():
     net = b.build(b.concat([b.add(x, x, b.input), x]))
     result = ur.stabilize(net)
     assert not failing(result)
+    check_proportional(net, result)
+
+
+@pytest.mark.parametrize("norm", ["spectral", "frobenius"])
+@pytest.mark.parametrize(
+    "middle",
+    [
+        max_min,
+        group_sort(4),
+        lambda m, x: max_min(m, x.relu()),
+        lambda _, x: torch.cat([x.relu(), (-x).relu()], 1)[:, 4:12],
+        lambda _, x: torch.cat([x[:, 5:], x[:, :5]], 1).relu(),
+        lambda _, x: x.relu().view(-1, 4, 2).square().sum(2).sqrt().repeat(1, 2),
+    ],
+)
+def test_group_activations_and_norms_stay_whole(middle, norm):
+    torch.manual_seed(0)
+    module = around(middle)[0].double()
+    module[0].weight.data *= 9
+    net = trace(module, torch.zeros(1, 5)).snapshot()
+    result = ur.stabilize(net, norm=norm)
+    assert failing(result, norm) == result.unfixable == ()
+    assert len(result.changes) == len(ur.stability(net, seconds=Budget(steps=1)).levels)
     check_proportional(net, result)
 
 

@@ -65,11 +65,18 @@ def test_any_module_keeps_its_function_or_names_what_is_in_the_way(name):
     torch.testing.assert_close(now.flatten(1) / result.factor, before)
 
 
-@pytest.mark.parametrize(("name", "kind"), [("residual", "add"), ("clamps", "add")])
-def test_a_skip_is_named_since_the_code_cannot_take_a_factor(name, kind):
+@pytest.mark.parametrize("name", ["residual", "clamps"])
+def test_a_skip_is_named_since_the_code_cannot_take_a_factor(name):
     module, x = made(name)
     result = ur.training.stabilize(enlarged(module), x)
-    assert result.node(result.obstacle).op.label == kind and result.changes[-1].is_met
+    assert result.node(result.obstacle).op.label == "add" and result.changes[-1].is_met
+
+
+@pytest.mark.parametrize("name", ["max min", "max min by filling", "sort in fours"])
+def test_a_group_activation_is_no_obstacle(name):
+    module, x = made(name)
+    result = ur.training.stabilize(enlarged(module), x)
+    assert ur.stability(result).stable_from == 1
 
 
 def test_a_threshold_moves_along():

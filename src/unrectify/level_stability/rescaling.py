@@ -18,11 +18,11 @@ from unrectify.level_stability.endings import (
     survives,
     with_one_softmax,
 )
+from unrectify.level_stability.measuring import Measured
 from unrectify.level_stability.result import (
     Stabilized,
     effect_of,
     level_changes,
-    measured_arcs,
 )
 from unrectify.level_stability.scales import (
     LEAST_SCALE,
@@ -31,7 +31,6 @@ from unrectify.level_stability.scales import (
     shrinking,
     weight_of,
 )
-from unrectify.lipschitz_bounds.arcs import ArcBounds
 from unrectify.support.errors import UnrectifyError
 from unrectify.support.spelling import either
 from unrectify.support.torch_modes import in_plain_torch
@@ -74,16 +73,17 @@ def _rounded(values: Tensor, precision: str) -> Tensor:
 
 
 def _leaving_biases(net: Network, norm: str, data: DataSet | None) -> Stabilized:
-    arcs, operations = measured_arcs(net), {}
+    measured, operations = Measured(net), {}
+    arcs = measured.arcs
     for entering in arcs_by_level(arcs).values():
         movable = level_sum(arcs, [m for m in entering if weight_of(m.arc)], norm)
         fixed = level_sum(arcs, [m for m in entering if not weight_of(m.arc)], norm)
         if (factor := shrinking(movable, fixed, net.precision)) < 1:
-            for node in filter(None, (weight_of(m.arc) for m in entering)):
+            for node in map(measured.original, filter(None, (weight_of(m.arc) for m in entering))):
                 weight = _rounded(node.op.constants()["weight"] * factor, net.precision)
                 operations[node.index] = dataclasses.replace(cast(Any, node.op), weight=weight)
     result = net.with_operations(operations)
-    changes = level_changes(arcs, result, norm)
+    changes = level_changes(measured, result, norm)
     remarks = ["The biases were left alone, so the function has changed, and classes may have."]
     if not all(change.is_met for change in changes):
         remarks.append("A level is left as it was if arcs without weights, such as skips, reach 1.")
@@ -95,17 +95,16 @@ def _keeping_decisions(net: Network, norm: str, data: DataSet | None) -> Stabili
     scores, *others = score_nodes(net)
     if others:
         return _on_scores(net, norm, data, "it reads several nodes, which must shrink alike")
-    arcs = measured_arcs(net)
-    scales = choose_scales(arcs, norm, scores)
-    least = min(scales.values)
-    precision = net.precision
-    if least < 1 and precision != "float64":
-        precision = "float32" if least >= LEAST_SCALE["float32"] else "float64"
+    measured, precision = Measured(net), net.precision
+    scales = choose_scales(measured, norm, scores)
+    if scales.least < 1 and precision != "float64":
+        precision = "float32" if scales.least >= LEAST_SCALE["float32"] else "float64"
     if not survives(net, scores, factor_of(net, scales, scores), precision):
         return _on_scores(net, norm, data, "the classes could no longer be read from its values")
     regardless = either("keep_decisions=False", "--no-keep-decisions")
     remedy = f"With {regardless}, weights shrink regardless, and classes change."
-    return account_of(arcs, _scaled(net, scales, scores, precision), scales, norm, data, remedy)
+    result = _scaled(measured, scales, scores, precision)
+    return account_of(measured, result, scales, norm, data, remedy)
 
 
 def _on_scores(net: Network, norm: str, data: DataSet | None, reason: str) -> Stabilized:
@@ -119,8 +118,10 @@ def factor_of(net: Network, scales: Scales, scores: int) -> float:
     return scales.values[min(net.consumers[scores], default=scores)]
 
 
-def _scaled(net: Network, scales: Scales, scores: int, precision: str) -> Network:
+def _scaled(measured: Measured, scales: Scales, scores: int, precision: str) -> Network:
+    net = measured.net
     draft = Draft(net.nodes[0].shape, net.nodes[0].name)
+    shrunken: dict[tuple[int, int], Value] = {}  # The parts of a group activation share a factor.
 
     def rewrite(node: Node, inputs: list[Value]) -> Value:
         op, scale = node.op, scales.values[node.index]
@@ -132,7 +133,10 @@ def _scaled(net: Network, scales: Scales, scores: int, precision: str) -> Networ
                 op = dataclasses.replace(cast(Any, op), weight=weight)
             else:
                 factor = ops.Scale(_rounded(torch.tensor(ratio, dtype=torch.float64), precision))
-                inputs[place] = draft.node(factor, inputs[place], name=f"{node.name}.factor")
+                key = source, measured.places[node.index]
+                if key not in shrunken or isinstance(op, ops.Join):
+                    shrunken[key] = draft.node(factor, inputs[place], name=f"{node.name}.factor")
+                inputs[place] = shrunken[key]
         if node.index <= scores and scale != 1:
             if isinstance(op, ops.Linear) and op.bias is not None:
                 op = dataclasses.replace(op, bias=_rounded(op.bias * scale, precision))
@@ -144,17 +148,22 @@ def _scaled(net: Network, scales: Scales, scores: int, precision: str) -> Networ
 
 
 def account_of(
-    arcs: ArcBounds, result: Network, scales: Scales, norm: str, data: DataSet | None, remedy: str
+    measured: Measured,
+    result: Network,
+    scales: Scales,
+    norm: str,
+    data: DataSet | None,
+    remedy: str,
 ) -> Stabilized:
-    """The ``result`` of applying ``scales`` to the network of ``arcs``, with its new decision.
+    """The ``result`` of applying ``scales`` to a ``measured`` network, with its new decision.
 
     ``remedy`` says what to do about a node that cannot pass a factor on.
     """
-    net = arcs.net
+    net = measured.net
     (scores,) = score_nodes(net)
     factor = factor_of(net, scales, scores)
     result = dataclasses.replace(result, decision=moved_decision(net, scores, factor))
-    changes, remarks, obstacle = level_changes(arcs, result, norm), [], None
+    changes, remarks, obstacle = level_changes(measured, result, norm), [], None
     if net.decision:
         remarks.append("No class changes, except where rounding breaks a tie.")
     elif factor < 1:
@@ -167,7 +176,7 @@ def account_of(
     if result.precision != net.precision:
         remarks.append(f"The precision is now {result.precision}, which holds the smaller values.")
     if failing := [change.level for change in changes if not change.is_met]:
-        obstacle, remark = _in_the_way(arcs, scales, failing[0], remedy)
+        obstacle, remark = _in_the_way(measured, scales, failing[0], remedy)
         remarks.append(remark)
     names = {node.name for node in net.nodes}
     return Stabilized.of(
@@ -175,22 +184,21 @@ def account_of(
         changes=changes,
         effect=data and effect_of(net, result, data),
         factor=factor,
-        obstacle=obstacle and obstacle.name,
+        obstacle=obstacle,
         inserted=tuple(node.name for node in result.nodes if node.name not in names),
         remarks=tuple(remarks),
     )
 
 
-def _in_the_way(
-    arcs: ArcBounds, scales: Scales, first_failing: int, remedy: str
-) -> tuple[Node, str]:
-    """The node to blame for the levels that still break the condition, and why."""
+def _in_the_way(measured: Measured, scales: Scales, level: int, remedy: str) -> tuple[str, str]:
+    """The name of the node to blame for the first ``level`` that fails, and the reason."""
+    arcs = measured.arcs
     if node := arcs.obstacle:
-        return node, f"{node.name!r} ({node.op.label}) has no global Lipschitz bound."
-    if (node := scales.obstacle) and first_failing <= arcs.levels[node.index]:
-        return node, (
-            f"{node.name!r} ({node.op.label}) cannot pass a factor on, so all that it depends on "
-            f"was left as it was. {remedy}"
-        )
-    node = arcs.net.nodes[arcs_by_level(arcs)[first_failing][0].arc.target]
-    return node, f"The arcs into {node.name!r} ({node.op.label}) cannot be shrunk enough."
+        reason = "has no global Lipschitz bound."
+    elif (node := scales.obstacle) and level <= arcs.levels[node.index]:
+        reason = f"cannot pass a factor on, so all that it depends on was left as it was. {remedy}"
+    else:
+        node = [n for n in arcs.net.nodes if arcs.levels[n.index] <= level][-1]
+        reason = "ends arcs that cannot be shrunk enough."
+    name = measured.original(node).name
+    return name, f"{name!r} ({node.op.label}) {reason}"

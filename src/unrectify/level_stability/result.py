@@ -1,6 +1,8 @@
 """A rescaled network, with an account of what the rescaling changed."""
 
 import dataclasses
+import itertools
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +14,8 @@ from unrectify.graph.decisions.labels import true_classes
 from unrectify.graph.network import Network
 from unrectify.graph.prediction_errors import errors_on
 from unrectify.graph.scores import deciding_part
-from unrectify.level_stability.conditions import SLACK, arcs_by_level, level_sum
-from unrectify.lipschitz_bounds.arcs import ArcBounds
-from unrectify.propagation.intervals import input_ranges
+from unrectify.level_stability.conditions import SLACK
+from unrectify.level_stability.measuring import Measured
 from unrectify.support.summary import Field, Presentable, Status, Summary, Table
 
 _EFFECT_LABELS = {
@@ -107,16 +108,10 @@ class Stabilized(Network, Presentable):
         return summary
 
 
-def measured_arcs(net: Network) -> ArcBounds:
-    return ArcBounds(net, input_ranges(net, None))
-
-
-def level_changes(before: ArcBounds, after: Network, norm: str) -> tuple[LevelChange, ...]:
-    old, new = (
-        [level_sum(arcs, entering, norm) for entering in arcs_by_level(arcs).values()]
-        for arcs in (before, measured_arcs(after))
-    )
-    pairs = enumerate(zip(old, new, strict=True), 1)
+def level_changes(before: Measured, after: Network, norm: str) -> tuple[LevelChange, ...]:
+    """A factor inside a group activation parts it into more levels, which have no earlier sum."""
+    old = itertools.chain(before.sums(norm), itertools.repeat(math.nan))
+    pairs = enumerate(zip(old, Measured(after).sums(norm)), 1)
     return tuple(LevelChange(level, *sums) for level, sums in pairs)
 
 

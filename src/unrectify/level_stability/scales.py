@@ -7,32 +7,35 @@ smaller scale than its start has its weights shrunk by the ratio, and nothing el
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 
 from unrectify.graph import ops
 from unrectify.graph.network import Network, Node
 from unrectify.graph.node import ancestors
+from unrectify.graph.ops.affine import Weighted
 from unrectify.graph.structure import Arc
 from unrectify.level_stability.conditions import SLACK, arcs_by_level, is_layer, level_sum
-from unrectify.lipschitz_bounds.arcs import ArcBounds, MeasuredArc
+from unrectify.level_stability.measuring import Measured
+from unrectify.lipschitz_bounds.arcs import ArcBounds
+from unrectify.lipschitz_bounds.groups.composites import GroupActivation, VectorNorm
 from unrectify.support.errors import PrecisionError
 
 # Below this scale, values of ordinary size lose digits to underflow in that number type.
 LEAST_SCALE = {"float32": 1e-30, "float64": 1e-290}
-_SCALABLE = ops.Linear | ops.Piecewise | ops.Max
 
 
 @dataclass(frozen=True)
 class Scales:
     """``values[i]`` multiplies the values of node i, or the input of an output activation.
 
-    ``carriers`` are the nodes whose weights take up a change of scale. Any other node whose input
-    has another scale than itself needs a factor in front. ``obstacle`` is the last node that kept
-    the scales before it at 1.
+    No value shrinks by more than ``least``. ``carriers`` are the nodes whose weights take up a
+    change of scale. Any other node whose input has another scale than itself needs a factor in
+    front. ``obstacle`` is the last grouped node that kept the scales before it at 1.
     """
 
     values: list[float]
+    least: float
     carriers: frozenset[int]
     obstacle: Node | None
 
@@ -52,64 +55,83 @@ def shrinking(movable: float, fixed: float, precision: str) -> float:
 
 
 def choose_scales(
-    arcs: ArcBounds,
+    measured: Measured,
     norm: str,
     scores: int,
-    carrier_of: Callable[[Arc], Node | None] = weight_of,
-    may_insert: bool = True,
+    weights: Container[int] | None = None,
     rigid: Iterable[Node] = (),
 ) -> Scales:
     """Shrink each level as little as possible, up to the node ``scores``. No weight grows.
 
-    An arc without a carrier can shrink only if the caller ``may_insert`` a factor. The ``rigid``
-    nodes must keep their values, as a smooth operation must.
+    With ``weights``, only those nodes can carry a change of scale, and no factor can be added. The
+    ``rigid`` nodes must keep their values, as a smooth operation must.
     """
-    net = arcs.net
-    carriers = {m.arc: carrier_of(m.arc) for m in arcs.arcs}
-    obstacles = [n for n in net.nodes[1 : scores + 1] if not isinstance(n.op, _SCALABLE)]
-    obstacles += rigid
-    for arc, carrier in carriers.items():
-        end = net.nodes[arc.target]
-        if not (carrier or may_insert) and isinstance(end.op, ops.Join) and end.index <= scores:
-            obstacles.append(end)
+    net, end = measured.arcs.net, measured.places[scores]
+    carriers = {m.arc: _carrier(measured, m.arc, weights) for m in measured.arcs.arcs}
+    fixed = [arc for arc in carriers if weights is not None and not carriers[arc]]
+    blocking = [node.index for node in net.nodes[1 : end + 1] if not _passes_scales(node.op)]
+    blocking += [measured.places[node.index] for node in rigid]
+    joins = (arc.target for arc in fixed if isinstance(net.nodes[arc.target].op, ops.Join))
+    blocking += [index for index in joins if index <= end]
     homes = _homes(net, carriers)
-    held = set(ancestors(net.nodes, [0, *(homes[node.index] for node in obstacles)]))
-    # An output activation that alone reads the scores ends their arc.
-    last = scores + (len(net.consumers[scores]) == 1)
+    held = set(ancestors(net.nodes, [0, *(homes[index] for index in blocking)]))
+    last = end + (len(net.consumers[end]) == 1)  # An output activation may end the scores' arc.
+    movable = {arc for arc in carriers if arc.target <= last and arc.target not in held}
+    of_ends = _scales_of_ends(measured.arcs, norm, movable.difference(fixed))
+    values = [of_ends[home] for home in homes]
+    # Inside a norm, the scale is raised to its order.
+    inner = [_checked(n, values[n.index] ** getattr(n.op, "order", 1)) for n in net.nodes]
+    return Scales(
+        [values[place] for place in measured.places],
+        min(inner),
+        frozenset(measured.original(node).index for node in carriers.values() if node),
+        net.nodes[max(blocking)] if blocking else None,
+    )
 
-    def is_movable(measured: MeasuredArc) -> bool:
-        arc = measured.arc
-        return arc.target <= last and arc.target not in held and bool(may_insert or carriers[arc])
 
+def _carrier(measured: Measured, arc: Arc, weights: Container[int] | None) -> Node | None:
+    """Of the ``weights`` it is the last, since in training a batch norm undoes any earlier one."""
+    if weights is None:
+        return weight_of(arc)
+    weighted = (node for node in reversed(arc.chain) if isinstance(node.op, Weighted))
+    return next((node for node in weighted if measured.original(node).index in weights), None)
+
+
+def _passes_scales(op: ops.Operation) -> bool:
+    if isinstance(op, VectorNorm):
+        biases = (node.op.constants().get("bias") for node in op.body.nodes)
+        return not any(bias is not None and bias.any() for bias in biases)
+    return isinstance(op, ops.Linear | ops.Piecewise | ops.Max | GroupActivation)
+
+
+def _scales_of_ends(arcs: ArcBounds, norm: str, movable: set[Arc]) -> dict[int, float]:
     scales = {0: 1.0}
     for entering in arcs_by_level(arcs).values():
         # The branches of a join are balanced by shrinking each to the smallest scale among them.
         balanced: dict[int, float] = defaultdict(lambda: 1.0)
         for m in entering:
             balanced[m.arc.target] = min(balanced[m.arc.target], scales[m.arc.source])
-        movable = math.fsum(
+        shrinkable = math.fsum(
             level_sum(arcs, [m], norm) * (balanced[m.arc.target] / scales[m.arc.source])
-            for m in filter(is_movable, entering)
+            for m in entering
+            if m.arc in movable
         )
-        fixed = level_sum(arcs, [m for m in entering if not is_movable(m)], norm)
-        factor = shrinking(movable, fixed, net.precision)
+        rest = level_sum(arcs, [m for m in entering if m.arc not in movable], norm)
+        factor = shrinking(shrinkable, rest, arcs.net.precision)
         for m in entering:
-            scales[m.arc.target] = balanced[m.arc.target] * (factor if is_movable(m) else 1)
-            _check_scale(net.nodes[m.arc.target], scales[m.arc.target])
-    return Scales(
-        [scales[home] for home in homes],
-        frozenset(node.index for node in carriers.values() if node),
-        max(obstacles, key=lambda node: node.index, default=None),
-    )
+            scale = balanced[m.arc.target] * (factor if m.arc in movable else 1)
+            scales[m.arc.target] = _checked(arcs.net.nodes[m.arc.target], scale)
+    return scales
 
 
-def _check_scale(node: Node, scale: float) -> None:
+def _checked(node: Node, scale: float) -> float:
     if not scale >= LEAST_SCALE["float64"]:
         raise PrecisionError(
             f"The values of {node.name!r} would have to shrink by a factor below "
             f"{LEAST_SCALE['float64']:g}, and float64 would lose them.",
             remedy="Rescale the subgraph before that node, or train under ur.training.Bound.",
         )
+    return scale
 
 
 def _homes(net: Network, carriers: dict[Arc, Node | None]) -> list[int]:

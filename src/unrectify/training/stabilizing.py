@@ -12,10 +12,10 @@ from unrectify.graph import ops
 from unrectify.graph.data_sets import data_set
 from unrectify.graph.decisions.choosing import DecisionSpec
 from unrectify.graph.network import Network, Node
-from unrectify.graph.structure import Arc
 from unrectify.level_stability.endings import score_nodes, survives
+from unrectify.level_stability.measuring import Measured
 from unrectify.level_stability.rescaling import Norm, account_of, check_norm, factor_of
-from unrectify.level_stability.result import Stabilized, measured_arcs
+from unrectify.level_stability.result import Stabilized
 from unrectify.level_stability.scales import LEAST_SCALE, Scales, choose_scales
 from unrectify.support.errors import ModelError, PrecisionError
 from unrectify.support.torch_modes import in_plain_torch
@@ -52,16 +52,16 @@ def stabilize(
     data = None if samples is None else data_set(net, samples, labels)
     net = data.network if data else net
     scores, *others = score_nodes(net)
-    tensors, arcs = _Tensors(traced), measured_arcs(net)
+    tensors, measured = _Tensors(traced), Measured(net)
     rigid = [node for node in net.nodes[1 : scores + 1] if not tensors.can_scale(node)]
-    scales = choose_scales(arcs, norm, scores, tensors.carrier_of, may_insert=False, rigid=rigid)
+    scales = choose_scales(measured, norm, scores, tensors.weights, rigid)
     if others or not survives(net, scores, factor_of(net, scales, scores), net.precision):
         raise ModelError(
             "The module's output activation would no longer show its classes once its scores have "
             "shrunk, so nothing was changed.",
             remedy="Give the part of the module before that activation.",
         )
-    if (least := min(scales.values)) < LEAST_SCALE[net.precision]:
+    if (least := scales.least) < LEAST_SCALE[net.precision]:
         raise PrecisionError(
             f"Some values would shrink by a factor of {least:.1e}, and {net.precision} would lose "
             "them, so nothing was changed.",
@@ -69,7 +69,7 @@ def stabilize(
         )
     result = _written(traced, tensors, net, scales, scores)
     remedy = f"{_ON_A_COPY} can also add factors and move breakpoints."
-    return account_of(arcs, result, scales, norm, data, remedy)
+    return account_of(measured, result, scales, norm, data, remedy)
 
 
 class _Tensors:
@@ -95,10 +95,6 @@ class _Tensors:
             {index: t for index, t in table.items() if t is not None and uses[id(t)] == 1}
             for table in (weights, biases)
         )
-
-    def carrier_of(self, arc: Arc) -> Node | None:
-        """The last weight, since in training a batch norm undoes the scaling of any before it."""
-        return next((node for node in reversed(arc.chain) if node.index in self.weights), None)
 
     def can_scale(self, node: Node) -> bool:
         if isinstance(node.op, ops.Piecewise):
