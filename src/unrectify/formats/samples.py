@@ -115,11 +115,8 @@ def load_samples(
 
 
 def _keys(given: Any) -> list[str | int] | None:
-    if given is None:
-        return None
-    return np.ravel(
-        np.array(split_names(given) if isinstance(given, str) else given, object)
-    ).tolist()
+    keys = split_names(given) if isinstance(given, str) else given
+    return None if keys is None else np.ravel(np.array(keys, object)).tolist()
 
 
 def _labelled(bare: DataSet, split: Split, table: Table | None, notes: list[str]) -> DataSet:
@@ -135,11 +132,12 @@ def _labelled(bare: DataSet, split: Split, table: Table | None, notes: list[str]
     names, count = (decision.names, decision.count) if decision else (None, 0)
     strays = stray_rows(data.labels, names, count)
     if are_slips(strays, len(tags)):
-        row = int(strays[0])
+        row, is_doubtful = int(strays[0]), decision and decision.assumed and tags.dtype.kind != "U"
+        other = f" For a regressor, set {option('decision')} to none." if is_doubtful else ""
         raise DataError(
             f"{table.place(row) if table else f'Sample {row}'} has the label "
             f"{_tidy(data.labels[row : row + 1])[0].item()!r:.60}, which is unlike the others.",
-            remedy="Correct it, or drop the row.",
+            remedy=f"Correct it, or drop the row.{other}",
         )
     if split.guess and (len(strays) or not (names or are_classes(data.labels))):
         why = "the network makes no decision, and they are no target for each output"

@@ -32,7 +32,7 @@ _RANGE = re.compile(r"([0-9]{1,9}) ?- ?([0-9]{1,9})")
 class Split:
     """The samples and any labels, with the titles of their columns.
 
-    ``guess`` is a note, if the labels were taken without being named.
+    If the labels were taken without being named, ``guess`` is the start of a note that says so.
     """
 
     values: np.ndarray
@@ -209,15 +209,11 @@ def _named_as_outputs(table: Table, net: Network, kept: list[int]) -> list[int]:
 def _with_class_names(table: Table, net: Network, kept: list[int]) -> list[int]:
     names = {*map(loose_key, net.decision.names or ())} if net.decision else set()
 
-    def share(position: int) -> float:
+    def count(position: int) -> int:
         words, uses = np.unique([*table.texts.get(position, {}).values()], return_counts=True)
-        return uses[[loose_key(word) in names for word in words.tolist()]].sum() / len(
-            table.numbers
-        )
+        return sum(use for word, use in zip(words.tolist(), uses) if loose_key(word) in names)
 
-    return [
-        position for position in kept if names and position in table.texts and share(position) > 0.5
-    ]
+    return [position for position in kept if names and 2 * count(position) > len(table.numbers)]
 
 
 def _is_index(table: Table, position: int) -> bool:
