@@ -22,6 +22,7 @@ def steps():
 CALLS = {
     "call": NET,
     "census": lambda x: ur.census(NET, x, X, diameters=False, workers=1).errors.rmse,
+    "audit": lambda x: ur.audit(NET, x, seconds=Budget(steps=20)).score,
     "explain": lambda x: ur.explain(NET, x).contributions,
     "level_gains": lambda x: ur.level_gains(NET, x),
     "local_complexity": lambda x: ur.local_complexity(NET, x, 0.5, False).switches_upper,

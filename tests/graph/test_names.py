@@ -47,7 +47,7 @@ def test_bad_names_are_refused(net, names, message):
 
 
 def test_rewrites_keep_the_names(net):
-    for same in (ur.to_relu(net), ur.subgraph(net), net.with_decision("smallest")):
+    for same in ur.to_relu(net), ur.subgraph(net), net.with_decision("none"), ur.stabilize(net):
         assert (same.input_names, same.output_names) == (INPUTS, OUTPUTS)
 
 

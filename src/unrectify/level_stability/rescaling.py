@@ -172,7 +172,8 @@ def account_of(
         reader = net.nodes[scores + 1]
         remarks.append(f"The factor applies to the scores that {reader.name!r} reads.")
     if result.decision and result.decision != net.decision:
-        remarks.append(f"The threshold has moved along. The rule is now: {result.decision.rule}.")
+        rule = result.decision.rule_with(result.output_names)
+        remarks.append(f"The threshold has moved along. The rule is now: {rule}.")
     if result.precision != net.precision:
         remarks.append(f"The precision is now {result.precision}, which holds the smaller values.")
     if failing := [change.level for change in changes if not change.is_met]:

@@ -85,8 +85,8 @@ def decision_boundary(
     decision, (linear, _) = required(net.decision, "decision boundary"), linear_part(net)
     if linear.decision is None:
         raise ModelError(
-            f"The decision, {decision.rule}, cannot be stated on the values that enter the output "
-            "activation, so its boundary is curved or lies nowhere.",
+            f"The decision, {decision.rule_with(net.output_names)}, cannot be stated on the values "
+            "that enter the output activation, so its boundary is curved or lies nowhere.",
             remedy=f"Set another rule with {option('decision')}.",
         )
     resources = Resources(workers, executor, device, max_memory, Budget.of(seconds), progress)

@@ -1,19 +1,9 @@
 """A data set's labels, in the terms of one network's classes."""
 
-from typing import Any
-
 import numpy as np
 
-from unrectify.graph.arrays import Rows
-from unrectify.graph.data_sets import data_set
 from unrectify.graph.decisions.decision import NO_CLASSES
 from unrectify.graph.network import Network
-
-
-def labelled_samples(net: Network, samples: Any, labels: Any) -> tuple[Rows, np.ndarray | None]:
-    """The rows of a ``data_set``, and their labels if those are classes."""
-    data = data_set(net, samples, labels)
-    return data.rows, data.labels
 
 
 def true_classes(net: Network, labels: np.ndarray | None) -> tuple[np.ndarray | None, list[str]]:
