@@ -28,11 +28,11 @@ for _ in range(10):
     state = loop.add(loop.dense(state, A), loop.dense(force, B))
 
 states = ur.Box([-8, -4], [8, 4])
-reaching = ur.preimage(loop.build(state), states, "-0.1 <= y0 <= 0.1 and -0.1 <= y1 <= 0.1")
+net = loop.build(state).with_names(["position", "velocity"])
+reaching = ur.preimage(net, states, "-0.1 <= y0 <= 0.1 and -0.1 <= y1 <= 0.1")
 print(reaching)
 
 figure = reaching.plot(
     title=f"{reaching.share:.1%} of the states come to rest in ten steps (exact)"
 )
-figure.axes[0].set(xlabel="position", ylabel="velocity")
 figure.savefig("closed_loop.png", dpi=110)

@@ -10,7 +10,7 @@ networks = {
     "ReLU": builder.build(builder.relu(builder.input)),
     "MaxLU": ur.zoo.maxlu(2),
 }
-figure = Figure((13, 3.6), layout="constrained")
+figure = Figure((13, 4), layout="constrained")
 for axes, (name, net) in zip(figure.subplots(1, 3), networks.items()):
     regions = ur.partition(net, ur.Box([-1, -1], [1, 1]))
     regions.plot(

@@ -10,7 +10,7 @@ net = builder.build(builder.relu(builder.dense(first, [[1, 1.5]], [-0.6]), "seco
 fine = ur.partition(net, ur.Box([-1, -1], [1, 1]))
 coarse = fine.at("first")
 
-figure = Figure((13, 3.8), layout="constrained")
+figure = Figure((13, 4), layout="constrained")
 left, middle, tree = figure.subplots(1, 3)
 coarse.plot(colour="output", boundary=False, axes=left, title="After the first ReLU")
 fine.plot(colour="output", boundary=False, axes=middle, title="After the second")

@@ -8,7 +8,7 @@ import unrectify as ur
 networks = {"One hat": ur.zoo.hat(0.5, 0.1)} | {
     f"b = {b}": ur.zoo.two_class(6, b) for b in (0, 0.9, 0.95)
 }
-figure, points = Figure((10, 5.5), layout="constrained"), np.linspace(0, 1, 6)
+figure, points = Figure((10, 6.5), layout="constrained"), np.linspace(0, 1, 6)
 for axes, (title, net) in zip(figure.subplots(2, 2).flat, networks.items()):
     ur.partition(net, ur.Box([0], [1])).plot(axes=axes, title=title, boundary=False)
     if title != "One hat":

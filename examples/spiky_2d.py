@@ -11,7 +11,7 @@ builder = ur.Builder(2)
 onto_grid = builder.scale(builder.input, 1.25, -0.125)
 networks["Finite elements"] = builder.build(builder.series(onto_grid, ur.zoo.finite_element(signs)))
 
-figure = Figure((13, 3.6), layout="constrained")
+figure = Figure((13, 4), layout="constrained")
 for axes, (title, net) in zip(figure.subplots(1, 3), networks.items()):
     regions = ur.partition(net, ur.Box([0.1, 0.1], [0.9, 0.9]))
     regions.plot(colour="output", boundary=False, axes=axes, title=title)

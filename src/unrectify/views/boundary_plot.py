@@ -53,7 +53,8 @@ def draw_boundary(
         _draw_surface(panel, boundary, _camera(azimuth, elevation), cmap)
     faces = counted(len(boundary), "segment" if is_curve else "triangle")
     parts = counted(boundary.components, "component")
-    return panel.finish(f"{boundary.title}: {faces}, {parts} (exact)", path)
+    details = "" if panel.is_small else f": {faces}, {parts}"
+    return panel.finish(f"{boundary.title}{details} (exact)", path)
 
 
 def check_view(azimuth: float, elevation: float) -> None:

@@ -16,7 +16,7 @@ _MEANING = "edge of a region"
 def draw_edges(panel: Panel, regions: Partition, owners: np.ndarray, width: float | None) -> None:
     """``owners`` is an image of the region at each pixel. A given ``width`` is never made faint."""
     domain = regions.domain
-    thickness = panel.line_width(width, float(np.clip(3 / len(regions) ** 0.25, 0.3, 0.7)))
+    thickness = panel.line_width(width, float(np.clip(3 / len(regions) ** 0.3, 0.3, 0.7)))
     colour = "0.15" if domain.dimension == 2 else "0.45"
     if domain.dimension == 2 and len(regions) > _MOST_DRAWN and width is None:
         show_image(panel, domain, _veil(owners))

@@ -126,6 +126,9 @@ def _true_classes(
         if decision := data.network.decision:
             classes = decision.match(tags)[0][numbers]
             names = {k: shortened(decision.name_of(k)) for k in np.unique(classes).tolist()}
+            if decision.names is None and tags.dtype.kind == "U":  # The labels say more.
+                words = dict(zip(classes.tolist(), tags[numbers].tolist()))
+                names |= {k: shortened(f"{k} ({w})") for k, w in words.items() if w != str(k)}
             return classes, names, True
     values, groups = np.unique(tags, return_inverse=True)
     if len(values) > _MOST_GROUPS:

@@ -1,9 +1,10 @@
 """Marking samples in a picture, with a caption and a thumbnail for those that span it."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.lines import Line2D
 from matplotlib.offsetbox import AnnotationBbox, OffsetImage, TextArea, VPacker
-from matplotlib.patches import Patch
 
 from unrectify.domains.domain import Domain
 from unrectify.views.colours import INK, Palette
@@ -43,8 +44,7 @@ def draw_marks(
     if (on := marks.lies_on).any():
         rim: Style = {"edgecolors": INK, "lw": min(0.8, size / 7)}
         panel.axes.scatter(x[on], y[on], sizes[on] ** 2, colours[on], zorder=5, **rim, **style)
-        face = "0.7" if tint else "white"
-        panel.explain(Line2D([], [], color=INK, mfc=face, marker="o", ls="", ms=5), f"sample{tint}")
+        panel.explain(_dot("0.7" if tint else "white"), f"sample{tint}")
     taken: list[np.ndarray] = []
     obstacles = np.vstack([lines, spots[:: 1 + len(spots) // _MANY]])
     for place in marks.captions:
@@ -55,6 +55,10 @@ def draw_marks(
     return [*taken, *(spots[:_MANY, None] + _AROUND)]
 
 
+def _dot(colour: Any) -> Line2D:
+    return Line2D([], [], color=INK, mfc=colour, marker="o", ls="", ms=5)
+
+
 def _colours(panel: Panel, marks: Marks, palette: Palette | None) -> tuple[np.ndarray, str]:
     """Each mark's colour, and the words that say what that shows."""
     if marks.classes is None:
@@ -63,9 +67,7 @@ def _colours(panel: Panel, marks: Marks, palette: Palette | None) -> tuple[np.nd
     if palette is None or not marks.are_classes:
         palette = Palette(max(marks.class_names, default=0) + 1, marks.class_names)
         for number in palette.coloured:
-            panel.explain(
-                Patch(color=palette.strong[number]), f"{kind} {marks.class_names[number]}"
-            )
+            panel.explain(_dot(palette.strong[number]), f"{kind} {marks.class_names[number]}")
     return palette.strong[marks.classes], f" (colour: {kind})"
 
 

@@ -65,6 +65,7 @@ class Panel:
         self._depth = 3.7 * self.font  # How far below the axes the room is taken.
         self._has_bar = False
         if self.is_small:
+            self.axes.set_anchor("N")  # Titles line up, and spare room goes to the legends.
             self.axes.tick_params(labelsize=self.font, length=2, pad=2)
             for axis in (self.axes.xaxis, self.axes.yaxis):
                 axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
@@ -147,8 +148,9 @@ class Panel:
 
     def _below(self, handles: Sequence[Artist], texts: Sequence[str], title: str | None) -> Legend:
         size = self.font if self.is_small else 0.9 * self.font
-        each = size * (_LETTER * max(map(len, texts)) + _HANDLE)
-        rows = math.ceil(len(texts) / max(1, int(1.15 * self.width / each)))
+        widths = [size * (_LETTER * len(text) + _HANDLE) for text in texts]
+        room = 1.15 * self.width
+        rows = 1 if sum(widths) < room else math.ceil(len(texts) / max(1, int(room / max(widths))))
         place: Style = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 0}
         spacing = {"borderpad": 0, "columnspacing": 1, "labelspacing": 0.3, "handlelength": 1.3}
         options = place | spacing | {"ncols": math.ceil(len(texts) / rows), "handletextpad": 0.5}
