@@ -1,6 +1,4 @@
-"""Shares, pictures and the report's slice show the classes that the network decides."""
-
-import base64
+"""Shares and pictures show the classes that the network decides."""
 
 import numpy as np
 import pytest
@@ -8,10 +6,7 @@ from label_tails import labels_of, random_classifier
 from small_classifiers import network, sigmoid
 
 import unrectify as ur
-from unrectify.regions.sampling import sample_view
-from unrectify.support.budget import Budget
 from unrectify.views.figures import class_colours
-from unrectify.views.slice_data import exact_data, sampled_data
 
 BOX = ur.Box([-2, -2], [2, 2])
 NAMES = ["_hidden", r"$\nosuchcommand$", "bell\a"]
@@ -85,23 +80,18 @@ def test_marked_samples_have_the_colours_of_their_classes():
 
 def test_without_classes_pictures_show_the_output():
     net = network(lambda b, z: b.relu(z), 2, decision="none")
-    regions, view = ur.partition(net, BOX), sample_view(net, BOX, Budget(steps=300), 100)
-    for figure in (regions.plot(), ur.sample_view(net, BOX, resolution=8).plot()):
+    regions, view = ur.partition(net, BOX), ur.sample_view(net, BOX, resolution=8)
+    for figure in (regions.plot(), view.plot()):
         assert not any(axes.get_legend() for axes in figure.axes)
         assert not figure.axes[0].collections
         assert figure.axes[-1].get_ylabel() == "output 0"
-    data = exact_data(regions, {}, None)
-    assert (data["names"], data["boundary"], sampled_data(view, None)["names"]) == (None, "", None)
 
 
 def test_a_sampled_view_keeps_a_tail_that_the_decision_needs():
     def weighted(b, z):
         return b.scale(b.transform(z, "softmax"), [1, np.e])
 
-    data = sampled_data(
-        sample_view(network(weighted, 2, decision="largest"), BOX, Budget(steps=300), 100), None
-    )
-    stops = np.linspace(-2, 2, data["stops"])
-    lead = (stops[None] + 1 - stops[:, None]).ravel()
-    classes = np.frombuffer(base64.b64decode(data["classes"]), "<u4")
-    assert (classes == (lead > 0))[np.abs(lead) > 1e-9].all()
+    view = ur.sample_view(network(weighted, 2, decision="largest"), BOX, resolution=64)
+    stops = np.linspace(-2, 2, len(view.class_image))
+    lead = stops[:, None] + 1 - stops[None]
+    assert (view.class_image == (lead > 0))[np.abs(lead) > 1e-3].all()

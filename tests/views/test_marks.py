@@ -6,6 +6,7 @@ from matplotlib.offsetbox import AnnotationBbox
 from seeded import cube, mlp
 
 import unrectify as ur
+from unrectify.support.budget import Budget
 from unrectify.views.marks import marks_of
 from unrectify.workflows.default_domain import default_domain
 
@@ -39,6 +40,15 @@ def test_a_large_image_is_shrunk_and_a_table_has_none():
     marks = marks_through(reader_of((3, 130, 300)), random.random((3, 3, 130, 300)))
     assert marks.thumbnails[0].shape == (44, 100, 3)
     assert not marks_through(reader_of(64), random.random((64, 64))).thumbnails
+
+
+@pytest.mark.slow
+def test_the_report_shows_the_images_of_a_flat_network(tmp_path):
+    images, pages = np.random.default_rng(0).random((3, 8, 8)), []
+    for samples in (images, images.reshape(3, 64)):
+        ur.write_report(reader_of(64), tmp_path / "r.html", samples, seconds=Budget(steps=40))
+        pages.append((tmp_path / "r.html").read_text(encoding="utf-8").count("data:image/png"))
+    assert pages[0] == pages[1] + 3
 
 
 def test_projected_samples_look_different_and_captions_stay_apart_inside_the_frame():

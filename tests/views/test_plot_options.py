@@ -46,6 +46,7 @@ def test_inputs_are_named_in_plain_text(results, kind):
     assert NAMES[0] in svg and (NAMES[1] in svg or kind == "line") and " x0" not in svg
 
 
+@pytest.mark.slow
 def test_every_plot_can_drop_its_title_and_legends(results):
     for kind, result in results.items():
         (axes, *_), (bare, *_) = result.plot().axes, result.plot(title=False, legend=False).axes
@@ -133,6 +134,7 @@ def test_a_wrong_option_is_named(results, options, words):
         results["regions"].plot(**options)
 
 
+@pytest.mark.slow
 def test_the_command_marks_the_samples_that_span_its_slice(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     figures = []

@@ -56,11 +56,13 @@ def marks_of(
     spanning: Sequence[int] = (),
     *,
     every: bool = False,
+    layout: Shape = (),
 ) -> Marks:
     """Mark the ``spanning`` samples, and others that lie on or near the domain.
 
     With ``every``, all are marked that project into it. If none is said to span it, those that lie
     on it are taken to, provided that they are few and that it is thinner than the input space.
+    ``layout`` is the shape that a sample had, if the samples were flattened.
     """
     data = data_set(net, samples, labels)
     rows, most = data.rows, min(_CONSIDERED, batch_length(net.input_size))
@@ -81,7 +83,7 @@ def marks_of(
             captions[place] += f"\n{'class' if are_classes else 'label'} {names[classes[place]]}"
         elif data.targets is not None and net.output_size == 1:
             captions[place] += f"\ntarget {data.targets[numbers[place], 0]:.4g}"
-    shape = _image_shape(net, domain, samples)
+    shape = _image_shape(net, samples, layout, domain.layout)
     images = _thumbnails(finite_rows(rows[numbers[named]]), shape) if shape and captions else []
     thumbnails = dict(zip(captions, images))
     return Marks(numbers, coordinates, lies_on, classes, names, are_classes, captions, thumbnails)
@@ -137,10 +139,10 @@ def _true_classes(
     return groups[numbers], names, False
 
 
-def _image_shape(net: Network, domain: Domain, samples: Any) -> Shape | None:
-    """A sample's shape as the network, the data or the domain has it, if that is an image's."""
+def _image_shape(net: Network, samples: Any, *layouts: Shape) -> Shape | None:
+    """A sample's shape as the network, the data or a layout has it, if that is an image's."""
     given = np.shape(samples.raw if isinstance(samples, LazyRows) else samples)
-    for shape in map(squeezed, (net.input_shape, given[1:], given, domain.layout)):
+    for shape in map(squeezed, (net.input_shape, given[1:], given, *layouts)):
         is_colour = len(shape) == 3 and (shape[0] in (3, 4) or shape[-1] in (3, 4))
         is_image = (is_colour or len(shape) == 2) and sorted(shape)[-2] >= _LEAST_SIDE
         if is_image and math.prod(shape) == net.input_size:

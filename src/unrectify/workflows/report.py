@@ -9,6 +9,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from unrectify.domains.domain import Domain, check_domain
 from unrectify.domains.properties import Property
 from unrectify.formats.onnx_import.reading import weight_files
@@ -73,6 +75,7 @@ def write_report(
     draft = ReportDraft(net, None, None, domain, portions, seed, prop, _words_for(domain, prop))
     if samples is not None:
         draft.take(data_set(net, samples, labels))
+        draft.layout = tuple(np.shape(samples)[1:])
     draft.net = draft.net.with_names(outputs=draft.net.output_titles)
     draft.spanning = _checked_spanning(spanning, draft)
     filled = filled_sections(draft, progress)

@@ -49,6 +49,7 @@ class ReportDraft:
     prop: Property | None = None
     where: str = ""
     spanning: Sequence[int] = ()  # The samples that define the domain.
+    layout: tuple[int, ...] = ()  # The shape of a sample as it was given.
     targets: np.ndarray | None = None  # A regressor has these in place of labels.
     holds: bool | None = None
     counterexample: np.ndarray | None = None

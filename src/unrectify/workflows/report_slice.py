@@ -90,7 +90,9 @@ def _scene(draft: ReportDraft, subject: _Subject, drawn: Network) -> Scene:
     scene = Scene(counterexample=draft.counterexample, polytope=subject.polytope)
     if draft.rows is not None:
         truth = draft.labels if draft.targets is None else draft.targets
-        scene.marks = marks_of(draft.net, subject.domain, draft.rows, truth, subject.spanning)
+        scene.marks = marks_of(
+            draft.net, subject.domain, draft.rows, truth, subject.spanning, layout=draft.layout
+        )
         is_comparable = drawn.output_size == 1 and scores_of(draft.net) is draft.net
         if draft.targets is not None and is_comparable and subject.domain.dimension == 1:
             scene.targets = draft.targets[scene.marks.numbers, 0]
