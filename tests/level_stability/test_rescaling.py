@@ -265,6 +265,12 @@ def test_the_effect_has_the_change_and_the_accuracy(tmp_path):
     assert gain(ur.load(tmp_path / "stable.onnx"), np.zeros((1, 1)), np.ones((1, 1))) <= 1 + 1e-9
 
 
+def test_a_regressor_gets_its_error():
+    builder, x = ur.Builder(1), np.array([[0.5], [-0.5]])
+    result = ur.stabilize(builder.build(builder.dense(builder.input, [[3]])), x, 3 * x)
+    assert (result.effect.rmse_before, result.effect.rmse_after) == pytest.approx((0, 1))
+
+
 def test_an_unknown_norm_is_refused():
     with pytest.raises(ur.UnrectifyError, match="frobenius"):
         ur.stabilize(ur.zoo.example1(), norm="nuclear")

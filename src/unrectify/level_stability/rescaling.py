@@ -19,11 +19,7 @@ from unrectify.level_stability.endings import (
     with_one_softmax,
 )
 from unrectify.level_stability.measuring import Measured
-from unrectify.level_stability.result import (
-    Stabilized,
-    effect_of,
-    level_changes,
-)
+from unrectify.level_stability.result import Stabilized, effect_of, level_changes
 from unrectify.level_stability.scales import (
     LEAST_SCALE,
     Scales,
@@ -108,6 +104,7 @@ def _keeping_decisions(net: Network, norm: str, data: DataSet | None) -> Stabili
 
 
 def _on_scores(net: Network, norm: str, data: DataSet | None, reason: str) -> Stabilized:
+    data = data and dataclasses.replace(data, targets=None)  # They are no targets for the scores.
     result = _keeping_decisions(scores_of(net), norm, data)
     remark = f"The output activation was left off, since {reason}. The outputs are the scores."
     return dataclasses.replace(result, remarks=(*result.remarks, remark))

@@ -63,6 +63,7 @@ class Tracker(Presentable):
         self._probing, self._has_bound = (radius, probes, seed), bool(bound)
         self._domain, self._max_regions = domain, max_regions
         self._keys: dict[Series, str] = {}
+        self._refused: set[int] = set()
         self.history: list[dict[str, float]] = []
         self.notes: list[str] = []
 
@@ -91,9 +92,9 @@ class Tracker(Presentable):
         step = _number("step", len(self.history) if step is None else step)
         own = {Series(Field(name, name)): _number(name, value) for name, value in others.items()}
         found: dict[Series, float] = {}
-        with self._noting_refusals():
-            for part in self._parts(self._trace.snapshot()):
-                with self._noting_refusals():
+        with self._noting_refusals(0):
+            for number, part in enumerate(self._parts(self._trace.snapshot()), 1):
+                with self._noting_refusals(number):
                     found.update(part)
         expected = [series for series in self._keys if series.measure.status]
         values = dict.fromkeys([*expected, *found, *self._totals()], math.nan) | found | own
@@ -121,12 +122,13 @@ class Tracker(Presentable):
             yield Series(figures.REGIONS)
 
     @contextmanager
-    def _noting_refusals(self) -> Iterator[None]:
-        """A figure that cannot be had is no reason to lose a training run."""
+    def _noting_refusals(self, part: int) -> Iterator[None]:
+        """A figure that cannot be had is no reason to lose a training run. Each part warns once."""
         try:
             yield
         except UnrectifyError as error:
-            if str(error) not in self.notes:
+            if part not in self._refused and str(error) not in self.notes:
+                self._refused.add(part)
                 self.notes.append(str(error))
                 message = f"Some of the tracker's figures are not finite. {error}"
                 warnings.warn(message, RuntimeWarning, stacklevel=5)
