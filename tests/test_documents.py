@@ -63,6 +63,7 @@ def test_the_files_that_the_docs_name_exist():
             assert any(f"/{name}/" in f"{file}/" for file in files), f"{page}: {name}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
 def test_examples_draw_the_pictures_of_the_docs(script, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

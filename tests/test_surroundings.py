@@ -156,6 +156,7 @@ def test_volumes_can_be_stopped():
         cells.volumes.sum()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads the address space from /proc")
 def test_a_deep_search_reserves_little_more_than_it_uses():
     script = """

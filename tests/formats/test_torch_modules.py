@@ -214,6 +214,7 @@ def test_short_floats(dtype):
     assert_agrees(ur.load(module, torch.zeros(1, 3)), module.float(), (1, 3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("batch_first", "shape"), [(True, (1, 4, 8)), (False, (4, 2, 8))])
 @pytest.mark.parametrize("masked", [False, True])
 def test_transformer_layer(batch_first, shape, masked):
@@ -251,6 +252,7 @@ def test_refusals(call, cause):
         ur.load(Calls(call), torch.zeros(1, 1, 4, 4))
 
 
+@pytest.mark.slow
 def test_pretrained_resnet18():
     try:
         module = resnets.pretrained("resnet18")

@@ -80,6 +80,7 @@ def test_scaled_weights_scale_the_constant(scale, depth, kind, norm):
         assert bound >= truth * (1 - 1e-14), method
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("activation", ["relu", None])
 @pytest.mark.parametrize("scales", [(1e-40, 1e40), (1e40, 1e-40)])
 @pytest.mark.parametrize("norm", NORMS)

@@ -25,6 +25,7 @@ def box_around_a_point(size, radius):
     return ur.Box(centre - radius, centre + radius)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "optimum"),
     [("mlp-10-20x2-1", 3.5248), ("mlp-4-40x5-1", 50.181), ("mlp-784-100x3-10", 8.4479)],
@@ -38,6 +39,7 @@ def test_the_ellipsoid_reaches_the_semidefinite_bound(name, optimum):
     assert (none.method, many.method) == ("norms along arcs", "ellipsoid")
 
 
+@pytest.mark.slow
 def test_the_schedule_gives_both_ends_their_steps():
     """The semidefinite bound is 3.5248. Little memory keeps the batches small, and so quick."""
     bracket = ur.lipschitz(mlp("mlp-10-20x2-1"), seconds=Budget(steps=2000), max_memory=4e6)
@@ -57,6 +59,7 @@ def test_branching_on_patterns_ends_at_the_true_constant():
     assert bracket.upper == pytest.approx(3.929, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_branching_improves_the_tuned_ellipsoid():
     net, box = mlp("mlp-10-36x2-1"), cube(10)
     task = Task(net, box, 2, UNLIMITED)

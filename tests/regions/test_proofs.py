@@ -55,6 +55,7 @@ def test_a_false_proof_is_raised(monkeypatch):
         ur.lipschitz(mlp("mlp-4-8x3-1"), seconds=Budget(steps=1000))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("offset", [1e12, 1e15, 1e17])
 def test_a_radius_allows_for_the_rounding_of_the_margin(offset):
     """The output is x - 0.3, but float64 adds the offset first and loses digits."""
@@ -65,6 +66,7 @@ def test_a_radius_allows_for_the_rounding_of_the_margin(offset):
         assert ur.certified_radius(net, [x], seconds=Budget(steps=1000)) <= x - 0.3
 
 
+@pytest.mark.slow
 def test_a_deep_network_keeps_its_radius():
     middle = [([[1.0, -1], [-1, 1]], [0, 0])] * 99
     net = chain([([[1.0], [-1]], [0, 0]), *middle, ([[1.0, -1]], [0])])

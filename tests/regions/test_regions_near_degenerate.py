@@ -71,6 +71,7 @@ def check_tiling(regions, seed=0):
             assert ((corners @ normals.T - limits).min(0) < 1e-9).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("dimension", [2, 3, 4, 5, 6])
 def test_every_gap(dimension, kind):

@@ -48,12 +48,14 @@ def counts_after_each_relu(regions):
     return [len(regions.at(n.name)) for n in regions.network.nodes if n.op.label == "relu"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SEEDED)
 def test_seeded(name):
     net = mlp(name)
     assert_tiles(net, cube(net.input_size), SEEDED[name])
 
 
+@pytest.mark.slow
 def test_six_dimensions_are_counted():
     assert ur.count_regions(mlp("mlp-6-12x3-1"), cube(6)) == 970_513
 
@@ -70,6 +72,7 @@ def test_degenerate(shared, name, workers):
     assert_tiles(net, cube(2), DEGENERATE[name], workers)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "box", "count"),
     [
@@ -91,6 +94,7 @@ def test_acasxu_slice(real):
     assert counts_after_each_relu(regions) == [437, 1391, 4080, 8226, 16039, 25938]
 
 
+@pytest.mark.slow
 def test_resnet_slice(real):
     regions = assert_tiles(
         ur.load(real / "cifar_resnet_2b.onnx"), random_slice(3072, 0.5, 2), 31_014
@@ -104,6 +108,7 @@ def test_mnist_slice(real, images):
     assert_tiles(ur.load(real / "mnist_fc_256x2.onnx"), domain, 3_344)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["mnist_conv_maxpool", "mnist_keras_maxpool"])
 def test_max_pooling_on_a_flat_background(real, images, name):
     net = ur.load(real / f"{name}.onnx")

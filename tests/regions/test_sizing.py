@@ -28,6 +28,7 @@ def test_a_refusal_names_a_size_that_fits(name, limit):
     assert len(ur.partition(net, cube(net.input_size).scaled(refusal.value.scale), **limit)) > 200
 
 
+@pytest.mark.slow
 def test_a_hopeless_box_is_refused_before_any_region_is_kept():
     reports = []
     with pytest.raises(ur.LimitError, match="estimated"):
@@ -95,6 +96,7 @@ def test_a_search_that_has_proved_long_is_estimated(monkeypatch):
     assert 0 < max(reports) < 5000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("find", [ur.partition, ur.count_regions])
 def test_a_search_out_of_time_is_told_a_size_that_finishes(find):
     net = mlp("mlp-3-64x3-1")

@@ -45,6 +45,7 @@ def above(net, level, strict):
     return Property(cube(net.input_size), (Clause(row, np.array([-level]), np.array([strict])),))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shift", [0.0, 0.3])
 @pytest.mark.parametrize("layers", [100, 160])
 def test_a_deep_identity(layers, shift):
@@ -98,6 +99,7 @@ def narrow_spike(centre, height=1.0):
     return builder.build(builder.scale(spike, height))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("net", "node"),
     [
@@ -196,6 +198,7 @@ def test_classes_behind_a_large_common_offset():
     np.testing.assert_allclose(ur.partition(net, cube(1)).class_shares, [0.25, 0.75])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("weight", "layers"), [(1e-170, 2), (1e-60, 6), (1e-40, 9)])
 def test_underflow_on_the_way_is_refused_and_falsifies_no_proof(weight, layers):
     net = chain([([[w]], [0]) for w in np.repeat([weight, 1 / weight], layers)])

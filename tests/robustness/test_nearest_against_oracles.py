@@ -76,6 +76,7 @@ def test_a_mixed_integer_program_agrees(name):
         assert lower * (1 - 1e-4) <= searched(net, x, math.inf, 2 * upper, 300) <= upper
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(11))
 def test_no_ball_is_proven_beyond_a_change_on_smooth_dags(seed):
     net, norm = mixed_dag(seed, LAYERS + PRODUCTS), NORMS[seed % 2]

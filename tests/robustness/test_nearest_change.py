@@ -115,6 +115,7 @@ def test_a_change_that_no_gradient_shows_is_found():
     assert result.exact and result.upper == pytest.approx(0.4, 1e-4)
 
 
+@pytest.mark.slow
 def test_a_very_deep_network():
     middle = [([[1.0, -1], [-1, 1]], [0, 0])] * 59
     result = nearest(chain([([[1.0], [-1]], [0, 0]), *middle, ([[1.0, -1]], [0])]), [0.5])

@@ -112,6 +112,7 @@ def test_degenerate_dags_on_polytopes(dimension, seed):
     assert_equals_oracle(steps, ur.Polytope(rows, np.ones(len(rows))), 3, cuts.tolist())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gap", [1e-15, 1e-13, 1e-11, 1e-8])
 @pytest.mark.parametrize("dimension", [2, 3])
 def test_nearly_degenerate_dags_have_the_shape_of_their_neighbours(dimension, gap):

@@ -184,6 +184,7 @@ def test_a_network_without_classes_has_no_decision_boundary():
         ur.decision_boundary(norm_network(2).with_decision("none"), cube(2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "vertices", "area", "volume"),
     [("fox", 28_314, 2.47454308, 0.119055670), ("hammer", 90_452, 2.00431101, 0.097961691)],

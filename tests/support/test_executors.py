@@ -57,6 +57,7 @@ class Relay(Executor):
         return self.inner.submit(function, work, parcel, job, *content)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("remote", [False, True])
 def test_a_worker_process_gets_the_network_once(local, remote):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -65,6 +66,7 @@ def test_a_worker_process_gets_the_network_once(local, remote):
     assert relay.jobs > 5 and relay.laden == remote
 
 
+@pytest.mark.slow
 def test_dask(client, local):
     assert_same(ur.partition(NET, cube(2), executor=client.get_executor()), local)
     there = ur.census(NET, SAMPLES, batch_size=100, executor=client)

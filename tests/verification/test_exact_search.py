@@ -50,6 +50,7 @@ def test_the_simplex_method_agrees_with_highs(flips, monkeypatch):
     assert 30 < sum(answers) < 120
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gap", [0, 1e-15])
 @pytest.mark.parametrize("seed", range(12))
 def test_it_turns_exactly_at_the_largest_output(seed, gap):

@@ -168,6 +168,7 @@ def test_conditions_behind_a_softmax(count, row, offset, strict, holds):
     assert verify(relus(count, "softmax"), unsafe(box, row, offset, strict)).holds is holds
 
 
+@pytest.mark.slow
 def test_a_smooth_network_is_decided(splitting):
     builder = ur.Builder(2)
     waves = builder.transform(builder.scale(builder.input, 3.0), "sin")

@@ -46,6 +46,7 @@ def test_random_dag_on_a_polytope(dimension, seed, activations, width):
     check_against_oracle(steps, ur.Polytope(*rows), rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["_exactly", "_on_faces"])
 @pytest.mark.parametrize(("dimension", "seed", "activations", "width"), DAGS[::2])
 def test_each_complete_way_on_the_whole_space(

@@ -50,6 +50,7 @@ def test_multipliers_that_overflow_prove_nothing(value):
     assert (bounds_from(layout, np.full((layout.rows, LANES), value)) == np.inf).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sign", "threads"), [(1, 1), (-1, 2)])
 def test_tightening_reaches_the_true_ranges(sign, threads):
     layers = [(w.astype(float), b.astype(float)) for w, b in mlp_layers("mlp-10-6x3-1")]
