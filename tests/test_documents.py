@@ -14,7 +14,8 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/tutorial.md", "docs/shapes.md", "docs/pictures.md"]
+    "page",
+    ["README.md", "docs/tutorial.md", "docs/shapes.md", "docs/pictures.md", "docs/training.md"],
 )
 def test_python_blocks(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -55,7 +56,9 @@ def test_the_analysis_in_the_architecture_is_short_and_right():
 
 def test_the_files_that_the_docs_name_exist():
     files = [
-        path.as_posix() for top in ("src", "tests", "examples") for path in ROOT.glob(f"{top}/**/*")
+        path.as_posix()
+        for top in ("src", "tests", "examples", "benchmarks")
+        for path in ROOT.glob(f"{top}/**/*")
     ]
     for page in ("architecture.md", "sources.md"):
         text = (ROOT / "docs" / page).read_text(encoding="utf-8")
