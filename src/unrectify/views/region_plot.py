@@ -44,7 +44,8 @@ def draw_partition(
         regions.domain.dimension == 1,
     )
     numbers = None if values is None else one_for_each(values, len(regions), "region")
-    owners, field = _shaded(regions, scene.colour == "class", scene.output)
+    by_class = scene.colour == "class" and numbers is None and not is_line
+    owners, field = _shaded(regions, by_class, scene.output)
     if numbers is not None:
         scene.paint_values(np.where(owners < 0, np.nan, numbers[owners]), "value")
     elif scene.colour == "slope":

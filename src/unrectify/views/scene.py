@@ -115,25 +115,16 @@ class Scene:
         # An output that competes has its class's number, and the others follow.
         numbers = {o: k for k, o in enumerate(dict.fromkeys([*rivals, *range(len(heights))]))}
         shown = sorted(numbers, key=lambda o: (numbers[o] >= len(rivals), -heights[o]))[:_CURVES]
-        palette = Palette(
-            len(numbers), map(numbers.__getitem__, shown), self.cmap if in_cmap else None
-        )
-        width, texts, lines = self.panel.line_width(self.line_width, 1.4), [], []
+        palette = Palette(len(numbers), [numbers[o] for o in shown], self.cmap if in_cmap else None)
+        width, lines = self.panel.line_width(self.line_width, 1.4), []
         for output in sorted(shown):
             colour = palette.strong[numbers[output]]
             lines += axes.plot(t, values[:, output], color=colour, lw=width, scalex=False)
-            texts.append(
-                output_label(net, output).removeprefix("" if net.output_names else "output ")
-            )
-            if decision and decision.names and output in rivals:
-                name = class_label(decision, numbers[output])
-                texts[-1] = name if name == texts[-1] else f"{texts[-1]}: {name}"
-        is_alone = len(lines) == 1
-        self.panel.name_axes(
-            None, output_label(net, 0) if is_alone and net.output_names else "output"
-        )
-        if not is_alone:
+        is_named = len(lines) == 1 and net.output_names
+        self.panel.name_axes(None, output_label(net, 0) if is_named else "output")
+        if len(lines) > 1:
             rest = f"\n({len(shown)} of {len(numbers):,})" if len(shown) < len(numbers) else ""
+            texts = [_curve_label(net, output) for output in sorted(shown)]
             self.panel.add_legend(lines, texts, f"output{rest}")
         if self.marks and {numbers[o] for o in shown if o in rivals} >= set(self.marks.class_names):
             self.palette = palette
@@ -160,6 +151,15 @@ class Scene:
         if self._classes is not None and self.net.decision and self.palette:
             painting.name_classes(panel, self._classes, self.net.decision, self.palette, taken)
         return panel.finish(title, path)
+
+
+def _curve_label(net: Network, output: int) -> str:
+    """The output's name or number, and the name of its class if that differs."""
+    text, decision = output_label(net, output) if net.output_names else str(output), net.decision
+    if decision and decision.names and decision.threshold is None and output in decision.outputs:
+        name = class_label(decision, decision.outputs.index(output))
+        return text if name == text else f"{text}: {name}"
+    return text
 
 
 def _points_along(ends: np.ndarray) -> np.ndarray:

@@ -38,9 +38,8 @@ class Refiner:
         self.dimension, self.decision = evaluator.domain.dimension, evaluator.net.decision
         self._corners, self._thirds = (stencil(stops, self.dimension) for stops in (2, 3))
         # A split cell has 3 samples on each axis. These say which are the corners of each child,
-        self._children = (self._corners[:, None] + self._corners) @ 3 ** np.arange(
-            self.dimension - 1, -1, -1
-        )
+        strides = 3 ** np.arange(self.dimension)[::-1]
+        self._children = (self._corners[:, None] + self._corners) @ strides
         # and how its own corners would have been interpolated to them.
         self._weights = np.prod(1 - np.abs(self._thirds[:, None] / 2 - self._corners), -1)
         self._start()
