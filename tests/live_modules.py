@@ -178,6 +178,10 @@ UNBOUNDED = {
     "attention": lambda: around(
         lambda _, x: (((t := x.view(-1, 4, 2)) @ t.mT).softmax(-1) @ t).flatten(1)
     ),
+    "transformer": lambda: images(
+        nn.TransformerEncoderLayer(4, 2, 6, batch_first=True), shape=(3, 4)
+    ),
+    "unit length": lambda: around(lambda _, x: F.normalize(x)),
     "square": lambda: around(lambda _, x: x**2),
     "group norms": lambda: images(
         nn.GroupNorm(1, 2), nn.InstanceNorm2d(2, affine=True), Apply(lambda _, x: x.exp())

@@ -223,7 +223,7 @@ def test_it_stays_on_the_device(name):
 
 @pytest.mark.parametrize("name", UNBOUNDED)
 def test_a_node_without_a_constant_is_named(name):
-    with pytest.raises(ur.ModelError, match=r"'[12].*' \(\w+\) has no global Lipschitz constant"):
+    with pytest.raises(ur.ModelError, match=r"'\d.*' \(\w+\) has no global Lipschitz constant"):
         ur.training.Bound(*made(name))
 
 

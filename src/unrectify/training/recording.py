@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -49,7 +50,8 @@ class Recorder(TorchDispatchMode):
 
                     stack.enter_context(layer.register_forward_pre_hook(enter, prepend=True))
                     stack.enter_context(layer.register_forward_hook(self._leave))
-            with _Escapes(self), self:
+            # Attention is spelled out in products and a softmax only by this backend.
+            with sdpa_kernel(SDPBackend.MATH), _Escapes(self), self:
                 yield
 
     def _leave(self, *_: Any) -> None:
@@ -93,7 +95,7 @@ class Recorder(TorchDispatchMode):
         self, func: Any, named: dict[str, Any], written: list[Tensor]
     ) -> None:
         name, is_training = func.overloadpacket.__name__, named.get("training", named.get("train"))
-        is_random = torch.Tag.nondeterministic_seeded in func.tags and named.get("dropout_p", 1)
+        is_random = torch.Tag.nondeterministic_seeded in func.tags
         if is_random and is_training is not False:
             raise ModelError(
                 f"{self.place} draws random numbers in evaluation mode, with {name}.",

@@ -2,8 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,8 +15,9 @@ from unrectify.graph.network import Network, Node, Port
 from unrectify.support.errors import ModelError, UnrectifyError, first_line
 from unrectify.support.torch_modes import Arguments, Result, in_plain_torch
 from unrectify.training.lowering.site import Maker
+from unrectify.training.module_runs import check_agreement, evaluating, fingerprint, outputs_of
 from unrectify.training.recording import Recorder
-from unrectify.training.tape import Slot, Tape, own_tensors, tensors_in
+from unrectify.training.tape import Slot, Tape
 
 _CPU = torch.device("cpu")
 
@@ -74,7 +74,7 @@ class Trace:
     def replayed(self) -> tuple[Recording, dict[Slot, Tensor]]:
         """A recording that holds now, and the values of its tape."""
         recording = self._recording
-        is_valid = recording and recording.fingerprint == _fingerprint(self.module)
+        is_valid = recording and recording.fingerprint == fingerprint(self.module)
         if recording and is_valid and (values := _replay(recording)) is not None:
             return recording, values
         self._recording = recording = _record(self.module, self.examples)
@@ -154,38 +154,6 @@ def _one_sample(example: Any) -> list[Tensor]:
     return [x.clone() if x.is_floating_point() else x.float() for x in samples]
 
 
-def _fingerprint(module: nn.Module) -> list[Any]:
-    """All that a recording takes for granted."""
-    marks: list[Any] = []
-    for layer in module.modules():
-        marks += layer, type(layer), *layer._forward_hooks, *layer._forward_pre_hooks
-        marks += [(name, t.dtype, t.device, t.shape) for name, t in own_tensors(layer)]
-        settings = (item for item in vars(layer).items() if isinstance(item[1], int | float | str))
-        marks += [item for item in settings if item[0] != "training"]
-    return marks
-
-
-@contextmanager
-def _evaluating(module: nn.Module) -> Iterator[None]:
-    """Afterwards each layer has its mode again, and any attribute that a call has replaced."""
-    tables = [vars(layer) for layer in module.modules()]
-    tables += [
-        t[key] for t in tables for key in ("_parameters", "_buffers") if type(t[key]) is dict
-    ]
-    earlier = [dict(table) for table in tables]
-    modes = [(layer, layer.training) for layer in module.modules()]
-    try:
-        for layer, _ in modes:
-            layer.training = False
-        yield
-    finally:
-        for table, entries in zip(tables, earlier):
-            table.clear()
-            table.update(entries)
-        for layer, mode in modes:  # A scripted layer keeps it elsewhere.
-            layer.training = mode
-
-
 @in_plain_torch
 def _record(module: nn.Module, examples: list[Tensor]) -> Recording:
     tensors = (t for t in (*module.parameters(), *module.buffers()) if t.is_floating_point())
@@ -197,23 +165,20 @@ def _record(module: nn.Module, examples: list[Tensor]) -> Recording:
         )
     with torch.enable_grad(), torch.autocast(device.type, enabled=False):
         # With a gradient, torch takes none of its shortcuts around the dispatcher.
-        inputs = [x.to(device, dtype, copy=True).requires_grad_().clone() for x in examples]
-        template, recorder = _run(module, [x.contiguous() for x in inputs])
+        inputs = [x.to(device, dtype, copy=True).requires_grad_() for x in examples]
+        template, recorder = _run(module, [x.clone().contiguous() for x in inputs])
         makers = {
             n.index: recorder.makers[n.name] for n in template.nodes if n.name in recorder.makers
         }
         tape = recorder.writer.tape
         tape.keep_only({slot for maker in makers.values() for slot in maker.slots})
         there = placed(template, dtype, device)
-        recording = Recording(template, there, makers, tape, _fingerprint(module), dtype, device)
+        recording = Recording(template, there, makers, tape, fingerprint(module), dtype, device)
         with torch.no_grad():
-            _check(module, examples, recording)
+            values = _replay(recording)
+            net = None if values is None else filled(there, recording, values, dtype)
+            check_agreement(module, inputs, net)
     return recording
-
-
-def _call(module: nn.Module, inputs: list[Tensor]) -> list[Tensor]:
-    """The outputs, without any labels among them."""
-    return [y for y in tensors_in(module(*inputs)) if y.is_floating_point()]
 
 
 def _run(module: nn.Module, inputs: list[Tensor]) -> tuple[Network, Recorder]:
@@ -225,8 +190,8 @@ def _run(module: nn.Module, inputs: list[Tensor]) -> tuple[Network, Recorder]:
         start += x.numel()
     input_ports = _ports("input", inputs)
     try:
-        with _evaluating(module), recorder.running():
-            outputs = _call(module, inputs)
+        with evaluating(module), recorder.running():
+            outputs = outputs_of(module, inputs)
     except UnrectifyError:
         raise
     except Exception as error:  # The module's own code runs here, and may raise anything.
@@ -252,45 +217,3 @@ def _run(module: nn.Module, inputs: list[Tensor]) -> tuple[Network, Recorder]:
 def _ports(name: str, tensors: list[Tensor]) -> list[Port]:
     numbers = range(len(tensors)) if len(tensors) > 1 else [""]
     return [Port(f"{name}{number}", tuple(x.shape)) for number, x in zip(numbers, tensors)]
-
-
-def _check(module: nn.Module, examples: list[Tensor], recording: Recording) -> None:
-    """Compare with the module at two other inputs, alone and, if it takes that, as one batch."""
-    random, dtype = torch.Generator().manual_seed(0), recording.dtype
-    probes = [
-        [(x.cpu() + noise(x.shape, generator=random)).to(recording.device, dtype) for x in examples]
-        for noise in (torch.rand, torch.randn)
-    ]
-
-    def rows(inputs: list[Tensor], count: int) -> Tensor:
-        with _evaluating(module):
-            outputs = _call(module, [x.clone() for x in inputs])
-        return torch.cat([y.reshape(count, -1) for y in outputs], 1)
-
-    def agree(ours: Tensor, theirs: Tensor) -> bool:
-        limits, is_finite = torch.finfo(dtype), ours.isfinite() & theirs.isfinite()
-        ours, theirs = ours.where(is_finite, 0), theirs.where(is_finite, 0)
-        allowed = limits.eps ** (1 / 3) * float(theirs.abs().max()) + limits.tiny
-        return float((ours - theirs).abs().max()) <= allowed
-
-    values = _replay(recording)
-    alone = torch.cat([rows(probe, 1) for probe in probes])
-    flat = torch.stack([torch.cat([x.flatten() for x in probe]) for probe in probes])
-    if values is None or not agree(
-        filled(recording.placed, recording, values, dtype).forward(flat), alone
-    ):
-        raise ModelError(
-            "The module computes another function than its trace does.",
-            remedy="Check that it keeps no state between calls, and computes only with torch.",
-        )
-    together = alone
-    if all(
-        port.is_batched for port in (*recording.placed.input_ports, *recording.placed.output_ports)
-    ):
-        with suppress(Exception):  # It may be written for one sample only.
-            together = rows([torch.cat(parts) for parts in zip(*probes)], len(probes))
-    if together.shape == alone.shape and not agree(together, alone):
-        raise ModelError(
-            "In evaluation mode, one sample's output depends on the rest of the batch.",
-            remedy="Give each batch norm running statistics, and take no mean over the batch.",
-        )

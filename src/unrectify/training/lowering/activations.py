@@ -143,6 +143,6 @@ def log_sigmoid(site: Site, x: Value) -> Value:
     return softplus(site, x, -1)
 
 
-@lowers("_softmax", "_log_softmax")
-def softmax(site: Site, x: Value, axis: int, widens: bool) -> Value:
+@lowers("_softmax", "_safe_softmax", "_log_softmax")
+def softmax(site: Site, x: Value, axis: int, precision: Any = None) -> Value:
     return site.node(ops.Softmax(axis % x.ndim - x.ndim, site.operation == "log_softmax"), x)

@@ -85,6 +85,21 @@ def total(
     return site.draft.reshape(x, site.shape)
 
 
+@lowers("linalg_vector_norm")
+def length(
+    site: Site,
+    x: Value,
+    order: float = 2,
+    axes: Any = None,
+    keepdim: bool = False,
+    dtype: Any = None,
+) -> Value:
+    if order != 2:
+        raise UnsupportedError(f"a norm of order {order}")
+    squares = total(site, site.node(ops.Pointwise("power", 2.0), x), axes)
+    return site.node(ops.Pointwise("power", 0.5), squares)
+
+
 @lowers("mm", "bmm", "mv", "dot")
 def matrix_product(
     site: Site, a: Value | Tensor, b: Value | Tensor, bias: Tensor | None = None
