@@ -11,9 +11,11 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
-from seeded import chain, mlp
+from seeded import chain, mlp, mlp_layers
 
 import unrectify as ur
+from unrectify.lipschitz_bounds.ellipsoid.blocks import ellipsoid_bound
+from unrectify.lipschitz_bounds.ellipsoid.solver import Ends
 from unrectify.robustness import schedule
 from unrectify.robustness.contest import Contest
 from unrectify.robustness.jobs import Job, results
@@ -187,11 +189,26 @@ def test_each_pair_of_classes_has_a_global_constant(norm, dual, classes):
     weight, scale = random.normal(size=(classes, 3)), np.array([2, 0, 0.1])
     net = chain([(weight, np.zeros(classes))])
     contest, metric = Contest.of(net), Metric.of(net, norm, scale)
-    constants = pair_constants(contest, metric, np.arange(classes), Budget(steps=300))
+    leads = np.ones((classes, classes))
+    constants = pair_constants(contest, metric, np.arange(classes), leads, Budget(steps=300))
     slopes = np.linalg.norm((weight[:, None] - weight) * scale, dual, 2)
     assert (slopes <= constants).all()
     if (classes, norm) == (4, 2):
         np.testing.assert_allclose(constants[slopes > 0], slopes[slopes > 0], 1e-6)
+
+
+def test_global_constants_are_tuned_for_the_pairs_that_limit_the_samples():
+    """Class 3 is so steep that tuning for the largest constant would neglect the other pairs."""
+    *hidden, (weight, bias) = mlp_layers("mlp-6-12x2-4")
+    net = chain([*hidden, (weight * np.float32([[1], [1], [1], [64]]), bias)])
+    contest, classes = Contest.of(net), np.array([0, 1, 2, 3])
+    leads = np.array([[9, 1, 1e9, 1e9], [1, 9, 1e9, 1e9], [1e9, 1, 9, 1e9], [1e9] * 4])
+    classes, leads = (np.repeat(rows, [9, 9, 9, 1], 0) for rows in (classes, leads))
+    constants = pair_constants(contest, Metric.of(net), classes, leads, Budget(steps=60))
+    for own, rival in [(0, 1), (2, 1)]:
+        lead = contest.leads(np.array([own]), np.array([rival]))
+        alone = ellipsoid_bound(lead, None, Ends(), Budget(steps=60)).value
+        assert constants[own, rival] < 1.1 * alone
 
 
 def test_a_local_lipschitz_bound_ignores_what_is_steep_far_away():

@@ -98,22 +98,25 @@ class Contest:
 
     def proven_leads(self, points: np.ndarray, classes: np.ndarray, budget: Budget) -> np.ndarray:
         """At each point, lower bounds on the lead of its class over each other, or else 0."""
-        rows = np.arange(len(points))
-
-        def leads(own: np.ndarray, others: np.ndarray) -> np.ndarray:
-            gaps = np.nextafter(own[rows, classes][:, None] - others, -math.inf)
-            gaps[rows, classes] = math.inf
-            return gaps
-
-        lower, upper = bounds_at(self.scores, points)
-        is_vague = ~np.isclose(leads(lower, upper), leads(upper, lower), _LEAD_ERROR, 0).all(1)
+        leads, is_vague = self.interval_leads(points, classes)
         with contextlib.suppress(BudgetSpentError):
             for row, exact in self._in_exact_arithmetic(is_vague, budget):
-                scores = exact.outputs_at(points[row])
+                scores = exact.outputs_at(points[row])[None]
                 if (np.abs(scores) < math.inf).all():
                     error = gamma(1) * np.abs(scores) + 2 * TINY
-                    lower[row], upper[row] = scores - error, scores + error
-        least = np.nextafter(leads(lower, upper) - self.error, -math.inf)
+                    leads[row] = self._proven(_gaps(scores - error, scores + error, classes[[row]]))
+        return leads
+
+    def interval_leads(
+        self, points: np.ndarray, classes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The same by intervals alone, and the rows where exact arithmetic would prove more."""
+        lower, upper = bounds_at(self.scores, points)
+        least, most = _gaps(lower, upper, classes), _gaps(upper, lower, classes)
+        return self._proven(least), ~np.isclose(least, most, _LEAD_ERROR, 0).all(1)
+
+    def _proven(self, gaps: np.ndarray) -> np.ndarray:
+        least = np.nextafter(gaps - self.error, -math.inf)
         return np.where(least > 0, least, 0.0)
 
     def proven_changes(self, points: np.ndarray, classes: np.ndarray, budget: Budget) -> np.ndarray:
@@ -171,6 +174,14 @@ class Contest:
             return [draft.node(differences, draft.flatten(scores))]
 
         return derive(self.net, outputs)
+
+
+def _gaps(own: np.ndarray, others: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """In each row, the score of its class in ``own`` less each of the ``others``, rounded down."""
+    rows = np.arange(len(own))
+    gaps = np.nextafter(own[rows, classes][:, None] - others, -math.inf)
+    gaps[rows, classes] = math.inf
+    return gaps
 
 
 def _only_moves(node: Node) -> bool:

@@ -1,8 +1,11 @@
 """Radii from Lipschitz bounds: a lead cannot fall faster than its constant allows."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from unrectify.domains.domain import Box
 from unrectify.graph.draft import Draft
@@ -17,34 +20,53 @@ from unrectify.robustness.metric import Metric
 from unrectify.robustness.samples import Samples
 from unrectify.support.budget import Budget
 
-_MAX_PAIRS = 500
+_MAX_PAIRS, _VOTING_SAMPLES = 500, 4096
 _ROUNDED_DOWN = 1 - gamma(4)
 _TRIALS, _FIRST_GROWTH = 5, 1.2
 _NEAR_ENOUGH = 0.97  # The share of the least radius that has failed at which trials stop.
 
 
 def pair_constants(
-    contest: Contest, metric: Metric, classes: np.ndarray, budget: Budget
+    contest: Contest, metric: Metric, classes: np.ndarray, leads: np.ndarray, budget: Budget
 ) -> np.ndarray:
-    """A global constant of the lead of each of these ``classes`` over each rival, in a square."""
+    """A global constant of the lead of each of these ``classes`` over each rival, in a square.
+
+    Tuning goes to the pairs that limit the radii of most samples. ``leads`` has a row for each.
+    """
     is_wanted = np.zeros((contest.count, contest.count), bool)
     is_wanted[classes] = is_wanted[:, classes] = True
     pairs = np.nonzero(np.triu(is_wanted, 1))
     if len(pairs[0]) > _MAX_PAIRS:
         own = _constants(_of_moves(contest.scores, metric), None, metric, budget)
         return (own[:, None] + own) * (1 + gamma(1))
-    constants = np.full(is_wanted.shape, math.inf)
-    leads = _of_moves(contest.leads(*pairs), metric)
-    constants[pairs] = constants[pairs[::-1]] = _constants(leads, None, metric, budget)
-    return constants
+    step = math.ceil(len(classes) / _VOTING_SAMPLES)
+    classes, leads = classes[::step], leads[::step]
+
+    def in_square(by_pair: np.ndarray) -> np.ndarray:
+        constants = np.full(is_wanted.shape, math.inf)
+        constants[pairs] = constants[pairs[::-1]] = by_pair
+        return constants
+
+    def samples_limited(by_pair: Tensor) -> Tensor:
+        rivals = _by_rival(leads, classes, in_square(by_pair.numpy())).argmin(1)
+        counts = np.zeros(is_wanted.shape)
+        np.add.at(counts, (classes, rivals), 1)
+        return torch.from_numpy((counts + counts.T)[pairs])
+
+    net = _of_moves(contest.leads(*pairs), metric)
+    return in_square(_constants(net, None, metric, budget, samples_limited))
 
 
 def radii_from(leads: np.ndarray, classes: np.ndarray, constants: np.ndarray) -> np.ndarray:
     """From rows of proven leads. A lead that cannot fall gives every radius."""
+    return _by_rival(leads, classes, constants).min(1)
+
+
+def _by_rival(leads: np.ndarray, classes: np.ndarray, constants: np.ndarray) -> np.ndarray:
     constants, is_own = constants[classes], np.arange(len(constants)) == classes[:, None]
     radii = np.where(constants == 0, math.inf, (leads / constants).clip(max=1 / TINY))
     radii = np.where((leads > TINY) & (radii > TINY), radii * _ROUNDED_DOWN, 0)
-    return np.where(is_own, math.inf, radii).min(1)
+    return np.where(is_own, math.inf, radii)
 
 
 def local_radius(sample: Samples, lower: float, upper: float, budget: Budget) -> float:
@@ -85,10 +107,16 @@ def _of_moves(
     return draft.finish([end if factors is None else draft.scale(end, factors)], net.input_ports)
 
 
-def _constants(net: Network, box: Box | None, metric: Metric, budget: Budget) -> np.ndarray:
+def _constants(
+    net: Network,
+    box: Box | None,
+    metric: Metric,
+    budget: Budget,
+    importance: Callable[[Tensor], Tensor] | None = None,
+) -> np.ndarray:
     """One for each output."""
     forms = restated(net, box, budget)
-    bound = bound_on_restated(forms, box, Ends(metric.norm, math.inf), budget)
+    bound = bound_on_restated(forms, box, Ends(metric.norm, math.inf, None, importance), budget)
     constants = np.full(net.output_size, bound.value)
     if metric.norm != 2:  # This is the tight one for layers that are built to be 1-Lipschitz in ℓ∞.
         is_free = box.reach > 0 if box else np.ones(net.input_size, bool)

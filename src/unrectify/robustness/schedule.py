@@ -118,14 +118,24 @@ class Schedule:
         return replace(self.courses.get(row, Course(share=self.share)), lower=lower, upper=upper)
 
     def _prove_leads(self, budget: Budget) -> None:
+        """Exact arithmetic comes last, since one near tie can take as long as all other samples."""
+        is_vague = np.zeros(len(self.rows), bool)
         for rows in self._chunks(np.arange(len(self.rows))):
+            points = finite_rows(self.rows[rows])
+            self.leads[rows], is_vague[rows] = self.contest.interval_leads(
+                points, self.classes[rows]
+            )
+            if budget.is_spent:
+                return
+        budget = budget.share(is_vague.mean())
+        for rows in self._chunks(np.flatnonzero(is_vague)):
             points = finite_rows(self.rows[rows])
             self.leads[rows] = self.contest.proven_leads(points, self.classes[rows], budget)
             if budget.is_spent:
                 break
 
     def _bound_globally(self, budget: Budget) -> None:
-        constants = pair_constants(self.contest, self.metric, self.classes, budget)
+        constants = pair_constants(self.contest, self.metric, self.classes, self.leads, budget)
         np.maximum(self.lower, radii_from(self.leads, self.classes, constants), out=self.lower)
 
     def _bound_locally(self, budget: Budget) -> None:

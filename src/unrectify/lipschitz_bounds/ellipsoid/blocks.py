@@ -23,6 +23,7 @@ from unrectify.support.budget import Budget
 
 # Shares of the budget.
 _COMMON_SHARE = 0.4  # In ℓ∞, for the multipliers that all outputs have in common.
+_MOST_COMMON_SHARE = 0.9
 _OUTPUT_SHARE = 1 / 8  # The least for an output that then gets its own.
 _OVERRUN_SHARE, _OVERRUN_SECONDS = 0.05, 0.1  # For a proof, which is worthless if cut short.
 _QUICK_SHARE, _QUICK_PROOF_SHARE = 0.2, 1 / 16  # For short blocks, and for the proof of each.
@@ -30,6 +31,7 @@ _QUICK_SHARE, _QUICK_PROOF_SHARE = 0.2, 1 / 16  # For short blocks, and for the 
 _REFINED_OUTPUTS, _REFINING_EVALUATIONS = 32, 150
 _LEAST_PROOF_SECONDS, _STARTING_SECONDS = 1e-3, 0.02  # What even the smallest problem takes.
 _SLOW_PROOF_SECONDS = 0.5
+_EVEN_SHARE = 0.1  # Of the outputs' mean importance, what is added to each.
 _PROOFS_TO_TUNE = 10  # Tuning gains most of what it can in the time of so many proofs.
 
 
@@ -118,7 +120,7 @@ def _multiplied(forms: Restated, blocks: list[Block], ends: Ends, budget: Budget
         if not (share := _share_of_first([later for later, _ in useful[place:]], budget)):
             is_finished = False
             break
-        own_ends = ends if block.start == 0 else Ends(2, ends.output_norm)
+        own_ends = ends if block.start == 0 else Ends(2, ends.output_norm, None, ends.importance)
         if block.end < len(net.nodes) - 1 or not plan.is_dense:
             own_ends = dataclasses.replace(own_ends, output_norm=2)
         problem = Problem(plan, own_ends)
@@ -189,22 +191,39 @@ def _can_gain(net: Network, block: Block, ends: Ends) -> bool:
     return not is_one_arc or (block.start == 0 and (last is net.nodes[-1] or ends.input_norm != 2))
 
 
+def _next_turn(by_row: Tensor, refined: set[int], ends: Ends) -> tuple[int, float] | None:
+    """The output that gains most from multipliers of its own, and its share of the budget."""
+    if ends.importance is None:
+        row, share = int(by_row.argmax()), max(_OUTPUT_SHARE, 1 / (len(by_row) - len(refined) or 1))
+        return None if row in refined else (row, share)
+    needs = ends.importance(by_row).index_fill(0, torch.tensor([*refined], dtype=torch.int64), 0)
+    return (int(needs.argmax()), float(needs.max() / needs.sum())) if needs.any() else None
+
+
 def _solve(problem: Problem, outputs: int, budget: Budget, deadline: float) -> Solution:
-    """In the ℓ∞ norm, outputs share multipliers at first. Then the largest get their own."""
+    """In the ℓ∞ norm, outputs share multipliers at first. Then the first in need get their own."""
     if problem.ends.output_norm == 2 or outputs == 1:
         return Ellipsoid(problem, deadline).solve(budget)
-    common = Ellipsoid(problem, deadline).solve(budget.share(_COMMON_SHARE))
+    shares, common_share = None, _COMMON_SHARE
+    if problem.ends.importance:
+        # Each output keeps a little, since it would come to matter if its bound grew.
+        needs = problem.ends.importance(torch.ones(outputs, dtype=torch.float64))
+        shares = torch.nn.functional.normalize(needs + _EVEN_SHARE * needs.mean(), 1, 0)
+        # The more outputs matter, the fewer can get multipliers of their own.
+        common_share = max(common_share, _MOST_COMMON_SHARE - float(shares.max()))
+    together = Ellipsoid(dataclasses.replace(problem, shares=shares), deadline)
+    common = together.solve(budget.share(common_share))
     if (by_row := common.by_row) is None:
         return common
     refined: set[int] = set()
     is_finished = common.is_finished
     # Another output needs the time of a proof, and of an evaluation with its gradient.
     starting = budget.shifted(-3 * problem.plan.proof_seconds - _STARTING_SECONDS)
-    while (row := int(by_row.argmax())) not in refined and len(refined) < _REFINED_OUTPUTS:
+    while len(refined) < _REFINED_OUTPUTS and (turn := _next_turn(by_row, refined, problem.ends)):
         if starting.is_spent:
             is_finished = False
             break
-        share = budget.share(max(_OUTPUT_SHARE, 1 / (outputs - len(refined))))
+        row, share = turn[0], budget.share(turn[1])
         refined.add(row)
         solver = Ellipsoid(dataclasses.replace(problem, rows=[row]), deadline)
         own = solver.solve(share, common.parameters, _REFINING_EVALUATIONS)

@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,11 +75,14 @@ class Ends:
     """The norms at the two ends of a network.
 
     With ``directions``, its input is coordinates c, and the norm is that of ``c @ directions``.
+    In ℓ∞, tuning aims at the largest output. With ``importance``, which takes a bound for each
+    output and says how much lowering each is worth, it aims at them in that proportion.
     """
 
     input_norm: float = 2
     output_norm: float = 2
     directions: Tensor | None = None
+    importance: Callable[[Tensor], Tensor] | None = None
 
     @property
     def is_plain(self) -> bool:
@@ -88,11 +92,12 @@ class Ends:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """``rows`` picks some outputs of an ℓ∞ norm."""
+    """``rows`` picks some outputs of an ℓ∞ norm. With ``shares``, their mean log is tuned."""
 
     plan: Plan
     ends: Ends
     rows: list[int] | None = None
+    shares: Tensor | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -255,6 +260,8 @@ class Ellipsoid:
         else:
             logs = (diagonal(output)[0, self.problem.rows or slice(None)] + 1e-30).log()
             log_top = (logs * 2**squarings).logsumexp(0) / 2**squarings
+            if self.problem.shares is not None:
+                log_top = logs @ self.problem.shares.to(logs.dtype)
         value = log_top / 2 + math.log(2) * gram.exponents[program.end]
         if value < self._best[0]:
             self._best = float(value.detach()), chosen
