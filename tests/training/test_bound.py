@@ -141,6 +141,7 @@ def test_each_width_gets_its_own_methods():
 @pytest.mark.parametrize("name", ["batch norm", "residual", "max min"])
 def test_degenerate_weights_give_no_nan(name):
     module, x = made(name, torch.float32)
+    module.eval()
     state, weights = (
         copy.deepcopy(module.state_dict()),
         [p for p in module.parameters() if p.ndim > 1],
@@ -225,6 +226,17 @@ def test_it_stays_on_the_device(name):
 def test_a_node_without_a_constant_is_named(name):
     with pytest.raises(ur.ModelError, match=r"'\d.*' \(\w+\) has no global Lipschitz constant"):
         ur.training.Bound(*made(name))
+
+
+def test_a_gradient_through_batch_statistics_is_warned_of(recwarn):
+    module, x = made("batch norm")
+    bound = ur.training.Bound(module, x)
+    with pytest.warns(UserWarning, match="'1.0' normalises by each batch"):
+        bound().backward()
+    tuned(bound, 1)
+    module[1][0].eval()
+    bound().backward()
+    assert not recwarn
 
 
 def test_other_refusals():

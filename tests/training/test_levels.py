@@ -26,7 +26,7 @@ def wide():
 @pytest.mark.parametrize("name", [*NAMES, "wide"])
 def test_the_sums_are_those_of_stability(name):
     module, x = wide() if name == "wide" else made(name)
-    bound = ur.training.Bound(module, x)
+    bound = ur.training.Bound(module.eval(), x)
     for norm in ("spectral", "frobenius"):
         assert bound.level_sums(norm).tolist() == pytest.approx(proven_sums(bound, norm), rel=1e-8)
         if parameters := tuple(module.parameters()):
@@ -75,6 +75,6 @@ def test_zero_weights_have_a_finite_gradient():
     module, x = made("residual")
     for parameter in module.parameters():
         nn.init.zeros_(parameter)
-    bound = ur.training.Bound(module, x)
+    bound = ur.training.Bound(module.eval(), x)
     (bound.level_sums() + bound.level_sums("frobenius")).sum().backward()
     assert all(p.grad.isfinite().all() for p in module.parameters() if p.ndim > 1)

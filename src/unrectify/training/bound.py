@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -95,7 +96,9 @@ class Bound(nn.Module):
         if self._plan is None or self._plan.recording is not recording:
             self._plan = _Plan(recording, self.max_width)
         with torch.autocast(recording.device.type, enabled=False):
-            yield self._plan, filled(self._plan.whole, recording, values, self._plan.dtype)
+            live = filled(self._plan.whole, recording, values, self._plan.dtype)
+            _warn_of_batch_statistics(self.trace.module, live)
+            yield self._plan, live
 
     def _reach(self, plan: _Plan, live: Network) -> Reach:
         if sum(plan.counts) != len(self.multipliers):
@@ -146,6 +149,24 @@ class Bound(nn.Module):
                 with self._live() as (plan, live):
                     unmet = plan.levels.shrink(live, norm, self.trace.parameter_of, clips)
         return unmet
+
+
+def _warn_of_batch_statistics(module: nn.Module, live: Network) -> None:
+    """Batch statistics undo what the bound asks of the weights before them, and training collapses.
+
+    The value is right in any mode, so the warning waits until a gradient reaches the module.
+    """
+    for name, layer in module.named_modules():
+        if layer.training and getattr(layer, "track_running_stats", False):
+            message = (
+                f"{name!r} normalises by each batch, but the bound holds for its running "
+                "statistics, so the loss mixes two functions. Call eval() on each batch norm "
+                "while training under the bound. Its weights still learn."
+            )
+            computed = (c for n in live.nodes for c in n.op.constants().values() if c.grad_fn)
+            for weight in computed:
+                weight.register_hook(lambda _, text=message: warnings.warn(text, stacklevel=1))
+            return
 
 
 def _rounded_up(log: Tensor) -> Tensor:

@@ -28,7 +28,7 @@ def evaluating(module: nn.Module) -> Iterator[None]:
     """Afterwards each layer has its mode again, and any attribute that a call has replaced."""
     tables = [vars(layer) for layer in module.modules()]
     tables += [
-        t[key] for t in tables for key in ("_parameters", "_buffers") if type(t[key]) is dict
+        t[key] for t in tables for key in ("_parameters", "_buffers") if type(t.get(key)) is dict
     ]
     earlier = [dict(table) for table in tables]
     modes = [(layer, layer.training) for layer in module.modules()]

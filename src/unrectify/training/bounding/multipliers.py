@@ -13,8 +13,10 @@ from unrectify.numerics.spectra import diagonal
 from unrectify.training.bounding.spectra import SHARP, schatten
 
 MAX_LOG = 12.0  # Parameters are clamped to this, so that no ratio of two multipliers overflows.
-_SQUARINGS = 4  # Few, since a good D is seldom near the edge of feasibility.
-_FIRST_MARGIN = -0.5  # Added to t, so that zeros are a good start.
+# Four keep D too far from the edge of feasibility, and eight gain nothing on MNIST.
+_SQUARINGS = 6
+# It is added to t. Nearer the edge, the first bounds are so large that Adam slows down for long.
+_FIRST_MARGIN = -0.7
 _LEAST_COUPLING = 1e-5
 
 

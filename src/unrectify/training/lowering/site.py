@@ -80,7 +80,7 @@ class Site:
 
     def node(self, op: Operation, *inputs: Value) -> Value:
         """It is named after its layer, and also after the operation if the layer has children."""
-        is_leaf = self.layer._modules.keys() <= {"parametrizations"}
+        is_leaf = set(self.layer._modules.keys()) <= {"parametrizations"}
         name = self.name if is_leaf or not self.name else f"{self.name}.{op.label}"
         return self.draft.node(op, *inputs, name=name)
 
