@@ -55,7 +55,7 @@ def point_at(figure, across, down):
 
 
 def readout(figure):
-    return figure.locator(".readout").inner_text().splitlines()
+    return figure.locator(".readout").inner_text().replace("\xa0", " ").splitlines()
 
 
 def coordinates(lines):

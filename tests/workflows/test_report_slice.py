@@ -78,6 +78,20 @@ def test_a_box_is_cut_through_the_counterexample_along_its_strongest_axes(uneven
     assert pin.is_counterexample and (pin.point > 0.85).all() and row["upper"] >= 96.5
 
 
+def test_of_several_boxes_the_violated_one_is_drawn(uneven, tmp_path):
+    prop = ur.Property.requires(uneven, [cube(4, 0.1), ur.Box([1] * 4, [2] * 4)], "y0 < 96.5")
+    _, section = slice_report(uneven, tmp_path / "r.json", prop=prop)
+    (picture,) = section.slices
+    assert "one box of the property" in picture.title and picture.pins[0].is_counterexample
+    assert [axis["middle"] for axis in picture.data["axes"]] == [1.5, 1.5]
+
+
+def test_a_cross_section_passes_through_no_counterexample_outside_it(uneven, tmp_path):
+    prop = ur.Property.requires(uneven, cube(4), "y0 < 96.5")
+    report, section = slice_report(uneven, tmp_path / "r.json", domain=cube(4, 0.5), prop=prop)
+    assert report.holds is False and "through its centre" in said(section)
+
+
 def test_an_axis_counts_with_its_width(uneven, tmp_path):
     box = ur.Box([-10, -1, -1, -1], [10, 1, 3, 1])
     _, section = slice_report(uneven, tmp_path / "r.json", domain=box)
@@ -113,6 +127,7 @@ def test_spanning_samples_are_labelled_however_late_they_come(tmp_path):
     )
     names = [pin.lines[0] for pin in section.slices[0].pins]
     assert names == ["sample 5", "sample 2500", "sample 2999"]
+    assert "the plane through the samples 2999, 5 and 2500" in said(section)
 
 
 def test_a_spanning_sample_must_exist(tmp_path):

@@ -20,6 +20,19 @@ _JUST_OUTSIDE = 1e-5  # In unit coordinates.
 _SQUARE = np.array([[-1.0, -1.0], [1.0, -1.0], [1.0, 1.0], [-1.0, 1.0]])
 
 
+def lies_in(domain: Domain, x: np.ndarray, scale: float = 1.0) -> bool:
+    """Whether a flat input lies in the middle of the domain's cube that is ``scale`` times as wide.
+
+    It may miss by a little, since it may have been rounded to float32.
+    """
+    coordinates = domain.coordinates(x)
+    distance = np.abs(x - domain.points(coordinates)).max()
+    is_on_it = distance <= _JUST_OUTSIDE * scale * domain.reach.max()
+    return bool(
+        is_on_it and np.abs(domain.to_unit(coordinates)).max() <= scale * (1 + _JUST_OUTSIDE)
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Frame:
     """It shows the centre of the ``domain`` that is ``scale`` times as wide, in its coordinates.
@@ -61,11 +74,7 @@ class Frame:
         return (np.abs(points) <= 1 + _JUST_OUTSIDE).all(-1)
 
     def holds(self, x: np.ndarray) -> bool:
-        """Whether a flat input lies in the picture itself, and not only above or below it."""
-        coordinates = self.domain.coordinates(x[None])
-        distance = np.linalg.norm(x - self.domain.points(coordinates))
-        is_on_it = distance <= _JUST_OUTSIDE * self.scale * side_lengths(self.domain).max()
-        return bool(is_on_it and self.shows(self.points(coordinates))[0])
+        return lies_in(self.domain, x, self.scale)
 
     def centre_corners(self, scale: float) -> np.ndarray:
         """The points around the centre that is ``scale`` times as wide as the domain."""

@@ -1,11 +1,8 @@
 """The report's slice: exact if it fits the page, and otherwise sampled with an exact inset."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 import numpy as np
 
-from unrectify.domains.domain import Box, Domain
+from unrectify.domains.domain import Box
 from unrectify.empirical.census.counting import census
 from unrectify.graph.decisions.choosing import ends_in_probabilities
 from unrectify.graph.network import Network
@@ -25,34 +22,23 @@ from unrectify.views.slice_frame import Frame
 from unrectify.views.slice_picture import Scene
 from unrectify.views.slice_wording import what_it_shows
 from unrectify.views.wording import counted
-from unrectify.workflows.cross_section import cross_section
-from unrectify.workflows.default_domain import default_domain
 from unrectify.workflows.report_draft import ReportDraft
+from unrectify.workflows.slice_subject import Subject, subject_of
 
 _REGIONS = 20_000  # Keeps the page under 10 MB, and quick to draw.
 _FEWEST_REGIONS = 200
 _EXACT_SHARE = 0.4  # Of the slice's budget. If the regions take longer, samples get the rest.
 _RESOLUTIONS = {1: 4096, 2: 512}  # By dimension.
 _STAGES = 32
-_PROBES, _PASSES_A_PROBE = 16, 10
 _METHOD = (
     "A network of ReLUs and the like divides its inputs into linear regions. Within one, each "
     "output is a linear function of the inputs plus a constant, so it bends only at their edges."
 )
 
 
-class _Subject(NamedTuple):
-    """What is drawn, words for it, the samples that span it, and any polytope that it holds."""
-
-    domain: Domain
-    where: str
-    spanning: Sequence[int] = ()
-    polytope: Domain | None = None
-
-
 def slice_section(draft: ReportDraft, section: Section) -> None:
     budget, net = draft.budget("slice"), _as_drawn(draft)
-    subject = _subject(draft)
+    subject = subject_of(draft)
     most = max(_FEWEST_REGIONS, draft.affordable("regions drawn", _REGIONS))
     try:
         linear, note = linear_part(net)
@@ -74,18 +60,7 @@ def _as_drawn(draft: ReportDraft) -> Network:
     return net.with_decision("none") if is_guess and is_plain else net
 
 
-def _subject(draft: ReportDraft) -> _Subject:
-    if draft.domain is None:
-        domain, spanning, where = default_domain(draft.net, draft.rows, draft.labels, draft.seed)
-        return _Subject(domain, where, spanning.tolist() if draft.net.input_size > 2 else ())
-    if draft.domain.dimension > 2:
-        probes = draft.affordable("probes", _PROBES * _PASSES_A_PROBE) // _PASSES_A_PROBE
-        cut = cross_section(draft.net, draft.domain, draft.where, draft.counterexample, probes)
-        return _Subject(cut.plane, cut.words, draft.spanning, cut.polygon)
-    return _Subject(draft.domain, draft.where, draft.spanning)
-
-
-def _scene(draft: ReportDraft, subject: _Subject, drawn: Network) -> Scene:
+def _scene(draft: ReportDraft, subject: Subject, drawn: Network) -> Scene:
     """Targets are of the network's own outputs, so a graph of other values leaves them out."""
     scene = Scene(counterexample=draft.counterexample, polytope=subject.polytope)
     if draft.rows is not None:
@@ -100,7 +75,7 @@ def _scene(draft: ReportDraft, subject: _Subject, drawn: Network) -> Scene:
 
 
 def _exact(
-    draft: ReportDraft, section: Section, regions: Partition, subject: _Subject, note: str | None
+    draft: ReportDraft, section: Section, regions: Partition, subject: Subject, note: str | None
 ) -> None:
     frame = Frame(draft.net, subject.domain)
     content = exact_content(regions, frame, _stages(draft, regions, "Regions on the slice"))
@@ -119,7 +94,7 @@ def _sampled(
     draft: ReportDraft,
     section: Section,
     net: Network,
-    subject: _Subject,
+    subject: Subject,
     why: str,
     budget: Budget,
     most: int,
@@ -127,7 +102,7 @@ def _sampled(
     """``why`` says what prevents an exact picture, and ``most`` limits the inset's regions."""
     if len((given := subject.domain).first_cell.cuts):
         box = Box(given.low, given.high)
-        subject = _Subject(box, f"a box around {subject.where}", subject.spanning, given)
+        subject = Subject(box, f"a box around {subject.where}", subject.spanning, given)
     domain = subject.domain
     resolution = _RESOLUTIONS[domain.dimension]
     view = sample_view(net, domain, resolution=resolution, seconds=budget, inset_regions=most)
@@ -152,7 +127,7 @@ def _sampled(
         draft.say(section, f"The inset shows {centre}. It alone has {count}.", Status.EXACT)
 
 
-def _tell(draft: ReportDraft, section: Section, subject: _Subject, content: Content) -> None:
+def _tell(draft: ReportDraft, section: Section, subject: Subject, content: Content) -> None:
     assert section.summary
     section.summary.add("where", "What is drawn", subject.where)
     text, decision = what_it_shows(draft.net, content), content.network.decision

@@ -80,7 +80,7 @@ class ExactRegions {
     const at = this.mapStart(output, item);
     const signed = (value) => `${value < 0 ? "−" : "+"} ${brief(Math.abs(value))}`;
     const axes = this.data.axes.slice(0, this.data.dimension);
-    const terms = axes.map((axis, i) => `${signed(this.maps[at + i])} × ${axis.name}`);
+    const terms = axes.map((axis, i) => `${signed(this.maps[at + i])}\u00a0×\u00a0${axis.name}`);
     return [brief(this.maps[at + 2]), ...terms].join(" ");
   }
 }
