@@ -191,7 +191,7 @@ def test_the_wheel_scrolls_the_page_unless_ctrl_is_held(exact, visit):
 
 
 def test_a_tap_reads_a_pinch_zooms_and_a_swipe_scrolls(exact, visit):
-    page = visit(exact[1], **PHONE)
+    page = visit(exact[1], device_scale_factor=2, **PHONE)
     figure, session = page.locator(".slice"), page.context.new_cdp_session(page)
 
     def gesture(starts, ends):
@@ -209,6 +209,8 @@ def test_a_tap_reads_a_pinch_zooms_and_a_swipe_scrolls(exact, visit):
     gesture([(0.4, 0.5), (0.6, 0.5)], [(0.1, 0.5), (0.9, 0.5)])
     np.testing.assert_allclose(zoomed := shown_range(figure), [0.8125, 1.2875], atol=0.02)
     assert page.evaluate("visualViewport.scale") == 1
+    is_sharp = "canvas => canvas.width === 2 * canvas.clientWidth"
+    page.wait_for_function(is_sharp, arg=figure.locator("canvas").element_handle())
     scrolled = page.evaluate("scrollY")
     gesture([(0.5, 0.8)], [(0.5, 0.2)])
     page.wait_for_function("before => scrollY > before", arg=scrolled)
@@ -315,6 +317,7 @@ def test_a_sampled_plane_is_sharp_and_its_frame_leads_to_the_inset(with_inset, v
     np.testing.assert_allclose(terms, [piece.offset[2], *2 * piece.matrix[2]], rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_many_edges_keep_the_colour(tmp_path, visit):
     net = mlp("mlp-2-64x3-1").with_decision(1e3)
     _, section = slice_report(net, tmp_path / "r.html", domain=ur.Box([-0.4] * 2, [0.4] * 2))

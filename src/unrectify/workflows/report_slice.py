@@ -45,11 +45,12 @@ def slice_section(draft: ReportDraft, section: Section) -> None:
         regions = partition_in_time(linear, subject.domain, budget.share(_EXACT_SHARE), most)
     except errors.LimitError:
         why = f"It has more linear regions than time allows, or than the {most:,} that are drawn."
-        _sampled(draft, section, net, subject, why, budget, most)
     except (errors.NotPiecewiseLinearError, errors.PrecisionError) as error:
-        _sampled(draft, section, net, subject, error.cause, budget, most)
+        why = error.cause
     else:
         _exact(draft, section, regions, subject, note)
+        return
+    _sampled(draft, section, net, subject, why, budget, most)
 
 
 def _as_drawn(draft: ReportDraft) -> Network:

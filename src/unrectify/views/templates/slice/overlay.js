@@ -10,9 +10,10 @@ function pinAt(pin, viewport, point) {
   pin.style.top = `${100 * down}%`;
   const tag = pin.querySelector(".tag");
   if (!tag) return;
-  const plot = pin.parentElement;
-  pin.classList.toggle("leftwards", opensBack(across, (tag.offsetWidth + TAG_GAP) / plot.clientWidth));
-  pin.classList.toggle("upwards", opensBack(down, (tag.offsetHeight + TAG_GAP) / plot.clientHeight));
+  const width = (tag.offsetWidth + TAG_GAP) / pin.parentElement.clientWidth;
+  const height = (tag.offsetHeight + TAG_GAP) / pin.parentElement.clientHeight;
+  pin.classList.toggle("leftwards", opensBack(across, width));
+  pin.classList.toggle("upwards", opensBack(down, height));
 }
 
 // A tag opens away from the middle of the picture, unless it lacks the room there.
@@ -23,8 +24,8 @@ function opensBack(place, size) {
 function showPins(figure, viewport, data) {
   figure.querySelectorAll(".labelled").forEach((pin, i) => pinAt(pin, viewport, data.pins[i]));
   if (!data.inset) return;
-  const spots = data.inset.map((corner) => viewport.spotOf(corner));
-  for (const frame of figure.querySelectorAll("polygon")) frame.setAttribute("points", spots.join(" "));
+  const spots = data.inset.map((corner) => viewport.spotOf(corner)).join(" ");
+  for (const frame of figure.querySelectorAll("polygon")) frame.setAttribute("points", spots);
   const [upperRight, lowerRight] = [data.inset[2], data.inset[1]];
   const isLine = data.dimension === 1;
   pinAt(figure.querySelector(".inset-label"), viewport, isLine ? lowerRight : upperRight);

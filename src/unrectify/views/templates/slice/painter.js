@@ -64,7 +64,7 @@ class Painter {
     this.context.putImageData(image, 0, 0);
   }
 
-  // The segments that may be in view, from four numbers for each, and about how long they are there.
+  // From four numbers for each segment: those that may be in view, and about their length there.
   segments(ends) {
     const path = new Path2D();
     let length = 0;
@@ -104,7 +104,9 @@ class Painter {
 
   paintCurve({ points, colour }) {
     const path = new Path2D();
-    for (let i = 0; i < points.length; i += 2) path.lineTo(...this.place(points.subarray(i, i + 2)));
+    for (let i = 0; i < points.length; i += 2) {
+      path.lineTo(...this.place([points[i], points[i + 1]]));
+    }
     this.stroke(path, "#fff", 3.5);
     this.stroke(path, colour, 2);
   }

@@ -21,7 +21,7 @@ function listenToMouse(plot, view) {
     const distance = Math.hypot(event.clientX - held.clientX, event.clientY - held.clientY);
     if (distance < DRAG_THRESHOLD && !plot.hasPointerCapture(event.pointerId)) return;
     plot.setPointerCapture(event.pointerId);
-    view.move(spotOfEvent(plot, held), spotOfEvent(plot, event));
+    view.glide(spotOfEvent(plot, held), spotOfEvent(plot, event));
     held = event;
   });
   // A tap ends in a click too. A link that is followed by the keyboard has no place.
@@ -36,7 +36,7 @@ function listenToWheel(plot, view) {
     if (!event.ctrlKey && !event.metaKey) return;
     event.preventDefault();
     const spot = spotOfEvent(plot, event);
-    view.move(spot, spot, Math.exp(clamp(-event.deltaY / 100, -0.5, 0.5)));
+    view.glide(spot, spot, Math.exp(clamp(-event.deltaY / 100, -0.5, 0.5)));
   }
   plot.addEventListener("wheel", zoom, { passive: false });
 }
@@ -56,7 +56,7 @@ function listenToPinch(plot, view) {
     const grip = fingers.length === 2 && event.cancelable ? gripOf(fingers) : null;
     if (grip) event.preventDefault();
     if (grip && last && event.type === "touchmove") {
-      view.move(last.spot, grip.spot, grip.spread / last.spread);
+      view.glide(last.spot, grip.spot, grip.spread / last.spread);
     }
     last = grip;
   }

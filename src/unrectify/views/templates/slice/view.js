@@ -1,6 +1,10 @@
 // One figure: it keeps the state of the view, and draws whatever a change affects.
 
 const PRINT_DENSITY = 3;
+// A picture that moves is only sketched: at a density of 1, and without edges if they are many.
+const SKETCHED_EDGES = 3000;
+const REST = 150; // After so many milliseconds without a move, it is drawn in full.
+const MIDDLE = [0.5, 0.5];
 const CURSOR_MARGIN = 0.05; // The view pans to keep the cursor this far from its edges.
 
 class SliceView {
@@ -9,11 +13,13 @@ class SliceView {
     this.data = JSON.parse(figure.querySelector("script").textContent);
     this.model = this.data.isExact ? new ExactRegions(this.data) : new SampledGrid(this.data);
     this.viewport = new Viewport(this.data.shear, this.model.mostZoom);
-    this.painter = new Painter(figure.querySelector("canvas"), this.viewport, this.data, this.model);
+    const canvas = figure.querySelector("canvas");
+    this.painter = new Painter(canvas, this.viewport, this.data, this.model);
     this.cursor = null;
     this.cursorEdges = [];
-    this.isDrawDue = false;
+    this.isDrawDue = this.isMoving = this.isPrinting = false;
     this.readControls();
+    this.draw();
   }
 
   readControls() {
@@ -31,7 +37,6 @@ class SliceView {
     this.edges = edges?.checked ? model.edgesAround() : [];
     for (const key of figure.querySelectorAll(".edge-key")) key.hidden = !this.edges.length;
     if (this.cursor) this.inspect(this.cursor);
-    this.drawSoon();
   }
 
   drawSoon() {
@@ -39,28 +44,51 @@ class SliceView {
     this.isDrawDue = true;
     requestAnimationFrame(() => {
       this.isDrawDue = false;
-      this.draw();
+      if (!this.isPrinting) this.draw();
     });
   }
 
   draw(density = devicePixelRatio) {
-    this.painter.paint(this.colouring, this.edges, density);
+    const hasEdges = !this.isMoving || this.edges.length <= 4 * SKETCHED_EDGES;
+    this.painter.paint(this.colouring, hasEdges ? this.edges : [], this.isMoving ? 1 : density);
     showAxes(this.figure, this.viewport, this.data.axes);
     showPins(this.figure, this.viewport, this.data);
     showCursor(this.figure, this.viewport, this.cursor, this.cursorEdges);
   }
 
+  drawIfResized() {
+    const { canvas } = this.painter;
+    if (canvas.width !== Math.round(canvas.clientWidth * devicePixelRatio)) this.drawSoon();
+  }
+
   // Paper gets the whole picture. The screen returns to where it was.
-  drawForPrint() {
+  startPrinting() {
     const before = { ...this.viewport };
+    [this.isPrinting, this.isMoving] = [true, false];
     this.viewport.reset();
     this.draw(PRINT_DENSITY);
     Object.assign(this.viewport, before);
   }
 
+  stopPrinting() {
+    this.isPrinting = false;
+    this.drawSoon();
+  }
+
   move(from, to, factor = 1) {
     this.viewport.move(from, to, factor);
     this.drawSoon();
+  }
+
+  // One of the many moves of a drag, a pinch or the wheel.
+  glide(from, to, factor = 1) {
+    this.move(from, to, factor);
+    this.isMoving = true;
+    clearTimeout(this.restTimer);
+    this.restTimer = setTimeout(() => {
+      this.isMoving = false;
+      this.drawSoon();
+    }, REST);
   }
 
   reset() {
@@ -71,7 +99,7 @@ class SliceView {
   // Where the cursor is on the screen, or else the middle.
   get focus() {
     const isShown = this.cursor && this.viewport.shows(this.cursor);
-    return isShown ? this.viewport.spotOf(this.cursor) : [0.5, 0.5];
+    return isShown ? this.viewport.spotOf(this.cursor) : MIDDLE;
   }
 
   zoom(factor, spot = this.focus) {
@@ -101,21 +129,3 @@ class SliceView {
     showCursor(figure, viewport, point, this.cursorEdges);
   }
 }
-
-function startSlice(figure) {
-  const view = new SliceView(figure);
-  const plot = figure.querySelector(".slice-plot");
-  const controls = figure.querySelector(".slice-controls");
-  for (const listen of [listenToMouse, listenToWheel, listenToPinch, listenToKeys]) listen(plot, view);
-  controls.addEventListener("input", () => view.readControls());
-  controls.querySelector("[name=zoom-in]").addEventListener("click", () => view.zoom(2, [0.5, 0.5]));
-  controls.querySelector("[name=zoom-out]").addEventListener("click", () => view.zoom(0.5, [0.5, 0.5]));
-  controls.querySelector("[name=whole]").addEventListener("click", () => view.reset());
-  new ResizeObserver(() => view.drawSoon()).observe(plot);
-  addEventListener("resize", () => view.drawSoon()); // The screen's density may have changed.
-  addEventListener("beforeprint", () => view.drawForPrint());
-  addEventListener("afterprint", () => view.drawSoon());
-  view.draw();
-}
-
-document.querySelectorAll("figure.slice").forEach(startSlice);
