@@ -38,10 +38,11 @@ def test_a_regressor_has_a_range_and_no_classes(tmp_path):
     )
 
 
-def test_values_before_an_output_activation_are_called_so(tmp_path):
+@pytest.mark.parametrize("activation", ["tanh", "sigmoid"])
+def test_values_before_an_output_activation_are_called_so(tmp_path, activation):
     builder = ur.Builder(2)
     net = builder.build(
-        builder.transform(builder.series(builder.input, mlp("mlp-2-4x1-1")), "tanh")
+        builder.transform(builder.series(builder.input, mlp("mlp-2-4x1-1")), activation)
     )
     _, section = slice_report(net, tmp_path / "r.json")
     assert "before the output activation" in section.statements[0].text

@@ -5,7 +5,7 @@ from unrectify.graph.scores import tail_of
 from unrectify.support.summary import Status
 from unrectify.views.frames import output_label
 from unrectify.views.slice_data import Content
-from unrectify.views.wording import brief, class_heading, class_label
+from unrectify.views.wording import brief, class_heading, class_label, is_by_side
 
 _SPOKEN = 3  # A sentence names no more classes or outputs than these.
 
@@ -31,14 +31,24 @@ def is_before_activation(given: Network, content: Content) -> bool:
 
 def what_it_shows(given: Network, content: Content) -> str:
     """A clause on the classes' shares or, without classes, on the outputs' ranges."""
+    decision = content.network.decision
+    has_values = not content.shares or (decision is not None and is_by_side(decision))
+    before = ", before the output activation" * (
+        has_values and is_before_activation(given, content)
+    )
+    return (_on_classes(content) if content.shares else _on_ranges(content)) + before
+
+
+def _on_ranges(content: Content) -> str:
+    spans = [
+        f"{output_label(content.network, output)} {_span(low, high)}"
+        for output, (low, high) in zip(content.outputs[:_SPOKEN], content.ranges)
+    ]
+    return _listed(spans) + ("" if content.status == Status.EXACT else " at the sampled points")
+
+
+def _on_classes(content: Content) -> str:
     net, is_exact = content.network, content.status == Status.EXACT
-    if not content.shares:
-        spans = [
-            f"{output_label(net, output)} {_span(low, high)}"
-            for output, (low, high) in zip(content.outputs[:_SPOKEN], content.ranges)
-        ]
-        before = ", before the output activation" * is_before_activation(given, content)
-        return _listed(spans) + ("" if is_exact else " at the sampled points") + before
     shares = list(content.shares.items())
     if len(shares) == 1 and shares[0][1] > 1 - 1e-9:
         where = "everywhere" if is_exact else "at every sampled point"

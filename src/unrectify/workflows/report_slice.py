@@ -21,7 +21,7 @@ from unrectify.views.slice_data import Content, exact_content, sampled_content
 from unrectify.views.slice_frame import Frame
 from unrectify.views.slice_picture import Scene
 from unrectify.views.slice_wording import what_it_shows
-from unrectify.views.wording import counted
+from unrectify.views.wording import counted, is_by_side
 from unrectify.workflows.report_draft import ReportDraft
 from unrectify.workflows.slice_subject import Subject, subject_of
 
@@ -132,7 +132,7 @@ def _tell(draft: ReportDraft, section: Section, subject: Subject, content: Conte
     assert section.summary
     section.summary.add("where", "What is drawn", subject.where)
     text, decision = what_it_shows(draft.net, content), content.network.decision
-    if decision and decision.assumed and draft.labels is None:
+    if decision and decision.assumed and draft.labels is None and not is_by_side(decision):
         text += f", if its decision is {decision.rule}"
     draft.say(section, f"On {subject.where}, {text}.", content.status)
 
