@@ -131,6 +131,17 @@ def test_the_report_leads_with_the_verdict(command, level, status, words):
     assert words in Path("report.html").read_text(encoding="utf-8")
 
 
+def test_the_report_decides_a_union_and_looks_at_the_violated_box(command):
+    names = "".join(f"(declare-const {name} Real)" for name in ("X_0", "X_1", "Y_0"))
+    box = "(and (>= X_0 {}) (<= X_0 {}) (>= X_1 0) (<= X_1 1))"
+    boxes = f"(assert (or {box.format(-2, -1)} {box.format(4, 5)}))"
+    Path("p.vnnlib").write_text(f"{names}{boxes}(assert (>= Y_0 3))")
+    status, content = command("report net.onnx --seconds 600")
+    assert status == VIOLATED
+    assert "box 1 (of 2," in content["ranges"]["statements"][0]["text"]
+    assert content["ranges"]["box"][0] == {"input": "x0", "lower": 4, "upper": 5}
+
+
 def test_the_report_tells_the_global_constant_from_the_domains():
     builder = ur.Builder(2)
     hidden = builder.relu(builder.dense(builder.input, [[1.0, 0], [1, 0]], [0, -5]))

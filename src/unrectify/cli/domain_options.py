@@ -104,6 +104,13 @@ class DomainOptions:
         forms = "; ".join(" with ".join(f"--{name}" for name in needed) for _, needed, _ in ways)
         raise DomainError(f"These options make no domain. Give one of: {forms}.")
 
+    def union_of_boxes(self) -> "ur.Property | None":
+        """The property of --vnnlib, if it has several boxes and no other option is given."""
+        if self.vnnlib is None or self != DomainOptions(vnnlib=self.vnnlib):
+            return None
+        prop = ur.load_property(str(self.vnnlib))
+        return prop if len(prop.cases) > 1 and prop.cases[0].unsafe else None
+
     def box_only_notes(self, choice: Choice | None) -> list[str]:
         """What a command that does not decide the property of --vnnlib must say."""
         if choice is None or choice.property is None:

@@ -41,7 +41,9 @@ def report(
         out: The file to write. If it ends in .json, it holds the content as JSON.
         seed: The seed for random inputs, and for the choice of samples.
     """
-    domain, spanning, prop = where.choose(given.net, given.samples) or (None, (), None)
+    union = where.union_of_boxes()
+    choice = None if union else where.choose(given.net, given.samples)
+    domain, spanning, prop = choice or (None, (), union)
     given.check_outputs(where, report=out)
     with working("Reporting") as progress:
         result = ur.write_report(

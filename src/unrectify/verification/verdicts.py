@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -29,10 +29,12 @@ _OUT_OF_TIME = "The time ran out before the property was decided. Allow more sec
 class Verdict(Presentable):
     """``holds`` is proven either way, or is None if the property is undecided.
 
-    The ``counterexample`` is an input with its ``outputs``, or for a trend two inputs as rows.
-    ``replayed`` says whether it violates the property in onnxruntime too, and is None where there
-    is no file to run. ``bound`` is a proven upper bound on the margin, which is the most by which
-    all rows of an unsafe clause are met. It must fall below 0 for the property to hold.
+    The ``counterexample`` is an input with its ``outputs``, or for a trend two inputs as rows. It
+    lies in ``prop.cases[violated_case]``. ``replayed`` says whether it violates the property in
+    onnxruntime too, and is None where there is no file to run.
+
+    ``bound`` is a proven upper bound on the margin, which is the most by which all rows of an
+    unsafe clause are met. It must fall below 0 for the property to hold.
     """
 
     network: Network
@@ -44,6 +46,7 @@ class Verdict(Presentable):
     bound: float = math.inf
     timed_out: bool = False
     notes: tuple[str, ...] = ()
+    violated_case: int | None = None
 
     @functools.cached_property
     def share(self) -> float | None:
@@ -141,7 +144,9 @@ def decide(
         if (found := search.finding).counterexample is not None:
             point, notes = found.counterexample, (*found.notes, *prop.notes)
             outputs = search.outputs_at(point)
-            return Verdict(net, prop, False, point, outputs, found.replayed, notes=notes)
+            case = search.case if isinstance(search, _TrendSearch) else search.judge.case
+            verdict = Verdict(net, prop, False, point, outputs, found.replayed, notes=notes)
+            return replace(verdict, violated_case=prop.cases.index(case))
         findings.append(found)
     findings += [Finding(timed_out=True)] * (count - len(findings))
     reasons = dict.fromkeys(note for found in findings for note in found.notes)

@@ -10,6 +10,7 @@ from unrectify.domains.base import Domain
 from unrectify.graph.network import Network
 from unrectify.verification.verdicts import Verdict
 from unrectify.views.figures import label
+from unrectify.views.marks import image_shape, thumbnails_of
 from unrectify.views.wording import brief
 
 _ROWS = 12  # The most inputs, or outputs, that get a row each.
@@ -23,13 +24,17 @@ _CENTRE: Any = {"marker": "o", "color": "#2171b5", "linestyle": "", "fillstyle":
 def draw_counterexample(verdict: Verdict) -> Figure:
     net = verdict.network
     points, outputs = np.atleast_2d(verdict.counterexample, verdict.outputs)  # type: ignore
-    domain = _holding(verdict, points[0])
+    violated = verdict.prop.cases[verdict.violated_case or 0].domain
+    domain = violated if violated.is_bounded else None
     shown = list(verdict.prop.outputs_read or range(net.output_size))[:_ROWS]
     rows = max(len(shown), net.input_size if net.input_size <= _ROWS else _ROWS // 2)
     figure = Figure((8, 1.5 + _ROW_INCHES * rows), layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=(1.2, 1))
     if net.input_size <= _ROWS:
         _draw_few_inputs(left, net, domain, points)
+    elif shape := image_shape(net, (), violated.layout):
+        left.imshow(thumbnails_of(points[:1], shape)[0], interpolation="nearest")
+        left.set(title="Input", xticks=[], yticks=[])
     else:
         _draw_many_inputs(left, domain, points[0])
     places = np.arange(len(shown))
@@ -44,15 +49,6 @@ def draw_counterexample(verdict: Verdict) -> Figure:
     right.grid(alpha=0.3)
     figure.legend(loc="outside lower center", ncols=4, frameon=False)
     return figure
-
-
-def _holding(verdict: Verdict, point: np.ndarray) -> Domain | None:
-    """The first bounded domain of the property whose bounds hold the ``point``."""
-    for domain in (case.domain for case in verdict.prop.cases if case.domain.is_bounded):
-        lower, upper = domain.bounds()
-        if ((lower <= point) & (point <= upper)).all():
-            return domain
-    return None
 
 
 def _shares(domain: Domain, points: np.ndarray) -> np.ndarray:

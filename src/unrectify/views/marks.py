@@ -83,8 +83,8 @@ def marks_of(
             captions[place] += f"\n{'class' if are_classes else 'label'} {names[classes[place]]}"
         elif data.targets is not None and net.output_size == 1:
             captions[place] += f"\ntarget {data.targets[numbers[place], 0]:.4g}"
-    shape = _image_shape(net, samples, layout, domain.layout)
-    images = _thumbnails(finite_rows(rows[numbers[named]]), shape) if shape and captions else []
+    shape = image_shape(net, samples, layout, domain.layout)
+    images = thumbnails_of(finite_rows(rows[numbers[named]]), shape) if shape and captions else []
     thumbnails = dict(zip(captions, images))
     return Marks(numbers, coordinates, lies_on, classes, names, are_classes, captions, thumbnails)
 
@@ -139,7 +139,7 @@ def _true_classes(
     return groups[numbers], names, False
 
 
-def _image_shape(net: Network, samples: Any, *layouts: Shape) -> Shape | None:
+def image_shape(net: Network, samples: Any, *layouts: Shape) -> Shape | None:
     """A sample's shape as the network, the data or a layout has it, if that is an image's."""
     given = np.shape(samples.raw if isinstance(samples, LazyRows) else samples)
     for shape in map(squeezed, (net.input_shape, given[1:], given, *layouts)):
@@ -150,7 +150,7 @@ def _image_shape(net: Network, samples: Any, *layouts: Shape) -> Shape | None:
     return None
 
 
-def _thumbnails(rows: np.ndarray, shape: Shape) -> list[np.ndarray]:
+def thumbnails_of(rows: np.ndarray, shape: Shape) -> list[np.ndarray]:
     """Whatever the normalisation, the least value of them all is black and the largest white."""
     images = rows.reshape(-1, *shape)
     if len(shape) == 2:

@@ -15,6 +15,7 @@ from unrectify.domains.domain import Domain, check_domain
 from unrectify.domains.properties import Property
 from unrectify.formats.onnx_import.reading import weight_files
 from unrectify.graph.data_sets import data_set
+from unrectify.graph.decisions.choosing import ends_in_probabilities
 from unrectify.graph.network import Network, check_network
 from unrectify.support.budget import UNLIMITED, Budget, Portions
 from unrectify.support.errors import DataError, UnrectifyError
@@ -68,15 +69,14 @@ def write_report(
         raise UnrectifyError("A report shares its time among searches. Give finite seconds.")
     if prop is not None:
         check_decidable(net, prop)
-        if domain is None and len(prop.cases) == 1 and prop.cases[0].domain.dimension:
-            domain = prop.box if prop.box.is_bounded else None
     if domain is not None:
         check_domain(net, domain)
-    draft = ReportDraft(net, None, None, domain, portions, seed, prop, _words_for(domain, prop))
+    where = f"the given {type(domain).__name__.lower()}" if domain else ""
+    draft = ReportDraft(net, None, None, domain, portions, seed, prop, where)
     if samples is not None:
         draft.take(data_set(net, samples, labels))
         draft.layout = tuple(np.shape(samples)[1:])
-    draft.net = draft.net.with_names(outputs=draft.net.output_titles)
+    draft.net = _as_reported(draft)
     draft.spanning = _checked_spanning(spanning, draft)
     filled = filled_sections(draft, progress)
     hashed = [*dict.fromkeys(file.resolve() for file in inputs if file.is_file())]
@@ -99,10 +99,15 @@ def _checked_spanning(spanning: Sequence[int], draft: ReportDraft) -> list[int]:
     return [*map(int, spanning)]
 
 
-def _words_for(domain: Domain | None, prop: Property | None) -> str:
-    is_the_propertys = prop is not None and [domain] == [case.domain for case in prop.cases]
-    owner = "the property's" if is_the_propertys else "the given"
-    return f"{owner} {type(domain).__name__.lower()}" if domain else ""
+def _as_reported(draft: ReportDraft) -> Network:
+    """Outputs without names take those of their classes.
+
+    One plain output is a regressor's, unless the file, the user or the labels say otherwise.
+    """
+    net = draft.net.with_names(outputs=draft.net.output_titles)
+    is_guess = net.decision and net.decision.assumed and draft.labels is None
+    is_plain = net.output_size == 1 and not ends_in_probabilities(net.nodes)
+    return net.with_decision("none") if is_guess and is_plain else net
 
 
 def _provenance(files: Sequence[Path], seed: int, limit: Portions, command: str | None) -> Summary:

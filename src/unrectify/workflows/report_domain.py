@@ -53,12 +53,24 @@ def property_section(draft: ReportDraft, section: Section) -> None:
     if verdict.timed_out:
         command = either("unrectify.verify", "`unrectify verify`")
         section.more = f"More time could decide the property. {command} gives all its time to that."
+    _adopt_domain(draft, verdict)
     if verdict.counterexample is not None:
         draft.counterexample = np.atleast_2d(verdict.counterexample)[0]
         draft.say(section, _counterexample_words(verdict), Status.EXACT)
         caption = "The counterexample: its place in the property's domain, and its outputs."
         picture = Picture(partial(draw_counterexample, verdict), caption, Status.EXACT)
         section.pictures.append(picture)
+
+
+def _adopt_domain(draft: ReportDraft, verdict: Verdict) -> None:
+    """The report looks at the property's domain: of several, the violated one or else the first."""
+    domains, number = [case.domain for case in verdict.prop.cases], verdict.violated_case or 0
+    if not domains or draft.domain not in (None, domain := domains[number]):
+        return
+    if domain.is_bounded and domain.dimension:
+        kind = type(domain).__name__.lower()
+        which = f" {number} (of {len(domains):,}, counted from 0)" if len(domains) > 1 else ""
+        draft.domain, draft.where = domain, f"the property's {kind}{which}"
 
 
 def _demand(prop: Property) -> str:
@@ -172,12 +184,10 @@ def _whole_box(draft: ReportDraft) -> tuple[Domain, str]:
 def _surface(draft: ReportDraft, domain: Domain) -> tuple[Boundary, str]:
     """The decision boundary or, without classes, a level set that the domain is known to hold."""
     net, budget = draft.net, draft.budget("surface")
-    if net.decision and not (net.decision.assumed and net.output_size == 1):
+    if net.decision:
         return decision_boundary(net, domain, seconds=budget), "the class changes"
     unit = np.random.default_rng(draft.seed).uniform(-1, 1, (_LEVEL_PROBES, 3))
     values = net(domain.moved_inside(domain.inputs_at(unit)))[:, 0]
-    level = (net.decision and net.decision.threshold) or 0.0
-    if not values.min() < level < values.max():
-        level = float(np.median(values))
+    level = 0.0 if values.min() < 0 < values.max() else float(np.median(values))
     surface = level_set(net, domain, level=level, seconds=budget)
     return surface, f"{net.output_name(0)} crosses {brief(level)}"

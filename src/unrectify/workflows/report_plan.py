@@ -84,9 +84,10 @@ def filled_sections(draft: ReportDraft, progress: Progress) -> dict[Step, Sectio
             section.reason = str(error)
         return section
 
-    steps = [step for step in STEPS if step.applies(draft)]
-    sections = {step: run(step) for step in steps if not step.weight}
-    searches = sorted((s for s in steps if s.weight), key=lambda s: _SEARCH_ORDER.index(s.key))
+    # The property runs first and may choose the domain, on which it depends what else applies.
+    sections = {step: run(step) for step in STEPS if not step.weight and step.applies(draft)}
+    searches = [step for step in STEPS if step.weight and step.applies(draft)]
+    searches.sort(key=lambda step: _SEARCH_ORDER.index(step.key))
     given: dict[Step, float] = {}
     for place, step in enumerate(searches):
         least = draft.portions.take(_LEAST_SHARE * step.weight)
@@ -97,7 +98,7 @@ def filled_sections(draft: ReportDraft, progress: Progress) -> dict[Step, Sectio
     for place, step in enumerate(cut_short):
         if _size(budget := _share(draft, cut_short[place:])) > _WORTH_REPEATING * given[step]:
             sections[step] = run(step, budget)
-    return {step: sections[step] for step in steps}
+    return {step: sections[step] for step in STEPS if step in sections}
 
 
 def _share(draft: ReportDraft, waiting: Sequence[Step]) -> Budget:

@@ -4,7 +4,6 @@ import numpy as np
 
 from unrectify.domains.domain import Box
 from unrectify.empirical.census.counting import census
-from unrectify.graph.decisions.choosing import ends_in_probabilities
 from unrectify.graph.network import Network
 from unrectify.graph.scores import linear_part, scores_of
 from unrectify.propagation.patterns import switching_nodes
@@ -37,11 +36,11 @@ _METHOD = (
 
 
 def slice_section(draft: ReportDraft, section: Section) -> None:
-    budget, net = draft.budget("slice"), _as_drawn(draft)
+    budget = draft.budget("slice")
     subject = subject_of(draft)
     most = max(_FEWEST_REGIONS, draft.affordable("regions drawn", _REGIONS))
     try:
-        linear, note = linear_part(net)
+        linear, note = linear_part(draft.net)
         regions = partition_in_time(linear, subject.domain, budget.share(_EXACT_SHARE), most)
     except errors.LimitError:
         why = f"It has more linear regions than time allows, or than the {most:,} that are drawn."
@@ -50,15 +49,7 @@ def slice_section(draft: ReportDraft, section: Section) -> None:
     else:
         _exact(draft, section, regions, subject, note)
         return
-    _sampled(draft, section, net, subject, why, budget, most)
-
-
-def _as_drawn(draft: ReportDraft) -> Network:
-    """One plain output is a regressor's, unless the file, the user or the labels say otherwise."""
-    net = draft.net
-    is_guess = net.decision and net.decision.assumed and draft.labels is None
-    is_plain = net.output_size == 1 and not ends_in_probabilities(net.nodes)
-    return net.with_decision("none") if is_guess and is_plain else net
+    _sampled(draft, section, subject, why, budget, most)
 
 
 def _scene(draft: ReportDraft, subject: Subject, drawn: Network) -> Scene:
@@ -94,7 +85,6 @@ def _exact(
 def _sampled(
     draft: ReportDraft,
     section: Section,
-    net: Network,
     subject: Subject,
     why: str,
     budget: Budget,
@@ -106,7 +96,7 @@ def _sampled(
         subject = Subject(box, f"a box around {subject.where}", subject.spanning, given)
     domain = subject.domain
     resolution = _RESOLUTIONS[domain.dimension]
-    view = sample_view(net, domain, resolution=resolution, seconds=budget, inset_regions=most)
+    view = sample_view(draft.net, domain, resolution=resolution, seconds=budget, inset_regions=most)
     section.summary, content = view.summary(), sampled_content(view)
     scene, title = _scene(draft, subject, view.network), f"The network on {subject.where}"
     section.slices.append(scene.picture(Frame(draft.net, domain), content, title, view.inset_scale))
@@ -133,7 +123,7 @@ def _tell(draft: ReportDraft, section: Section, subject: Subject, content: Conte
     section.summary.add("where", "What is drawn", subject.where)
     text, decision = what_it_shows(draft.net, content), content.network.decision
     if decision and decision.assumed and draft.labels is None and not is_by_side(decision):
-        text += f", if its decision is {decision.rule}"
+        text += f", if its decision is {decision.rule_with(content.network.output_names)}"
     draft.say(section, f"On {subject.where}, {text}.", content.status)
 
 

@@ -41,6 +41,7 @@ def _tell_bracket(draft: ReportDraft, section: Section, bracket: Bracket, where:
     if scores_of(draft.net) is not draft.net:
         section.summary.notes.append("These figures include the output activation.")
     lower, upper = brief(bracket.lower, -1), brief(bracket.upper, +1)
+    seconds = bracket.seconds_needed
     opening = f"{where[0].upper()}{where[1:]},"
     limit = f"{opening} the output moves at most {upper} times as far as the input"
     if bracket.exact:
@@ -48,11 +49,13 @@ def _tell_bracket(draft: ReportDraft, section: Section, bracket: Bracket, where:
         return
     if bracket.upper < math.inf:
         draft.say(section, f"{limit}.", Status.PROVEN)
-        command = either("unrectify.lipschitz", "`unrectify lipschitz`")
-        section.more = (
-            f"More time could narrow the slope {where}, which lies between {lower} and {upper}. "
-            f"{command} gives all its time to that."
-        )
+        if bracket.may_improve:
+            command = either("unrectify.lipschitz", "`unrectify lipschitz`")
+            needs = f" Its next method needs about {seconds:g} s." if seconds else ""
+            section.more = (
+                f"More time could lower the limit of {upper} on the slope {where}, though never "
+                f"below {lower}. {command} gives all its time to that.{needs}"
+            )
     else:
         cause = f", because of the node {bracket.obstacle!r}" if bracket.obstacle else ""
         text = f"{opening} no limit is proven on how fast the output changes{cause}."
