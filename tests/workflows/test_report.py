@@ -59,7 +59,7 @@ def test_what_does_not_apply_says_why(tmp_path, visit):
     assert (content["lipschitz"]["upper"], content["lipschitz"]["obstacle"]) == ("inf", "matmul")
     ur.write_report(net, tmp_path / "report.html", seconds=Budget(steps=200))
     page = visit(tmp_path / "report.html")
-    assert "samples" in page.inner_text("#census")
+    assert "samples" in page.inner_text("#open")
 
 
 def test_with_steps_the_clock_does_not_matter(tmp_path, monkeypatch):
