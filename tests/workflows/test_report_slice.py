@@ -65,6 +65,14 @@ def test_a_count_of_the_inset_alone_says_so(tmp_path):
     assert facts["inset_regions"] == ur.count_regions(net, cube(2, facts["inset_scale"]))
 
 
+def test_an_inset_that_covers_everything_is_the_picture(tmp_path, monkeypatch):
+    monkeypatch.setattr("unrectify.workflows.report_slice._EXACT_SHARE", 0)
+    net = mlp("mlp-2-8x2-3")
+    _, section = slice_report(net, tmp_path / "r.json")
+    (picture,) = section.slices
+    assert picture.title.startswith(f"{ur.count_regions(net, cube(2))} linear regions")
+
+
 @pytest.fixture(scope="module")
 def uneven():
     """Of four inputs, the second and the fourth move the output most."""
@@ -143,3 +151,12 @@ def test_a_graph_has_room_for_its_samples_at_their_targets(tmp_path):
     heights = np.array([dot["point"][1] for dot in data["dots"]])
     up = data["axes"][1]
     np.testing.assert_allclose(up["middle"] + up["half"] * heights, [0.1, 7.5, 1.9], atol=1e-5)
+
+
+def test_of_many_classes_no_two_in_the_legend_share_a_colour(tmp_path):
+    angles = np.linspace(0, 2 * np.pi, 30, endpoint=False)
+    net = chain([(np.column_stack([np.cos(angles), np.sin(angles)]), np.zeros(30))])
+    _, section = slice_report(net, tmp_path / "r.json")
+    keys = [key for key in section.slices[0].keys if key.kind == "class"]
+    assert len({key.colour for key in keys}) == len(keys) == 21
+    assert keys[-1].text.startswith("10 more")

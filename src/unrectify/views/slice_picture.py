@@ -1,16 +1,17 @@
 """The report's picture of a line or a plane, with its legend and its caption."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
 from unrectify.domains.domain import Domain
-from unrectify.graph.network import Network
 from unrectify.support.summary import Status, strict_json
-from unrectify.views.figures import PALETTE_SIZE, class_colours
+from unrectify.views.colours import Palette, colour_map, tinted
+from unrectify.views.figures import class_colours
 from unrectify.views.frames import output_label
 from unrectify.views.marks import Marks
 from unrectify.views.page_arrays import floats
@@ -25,7 +26,8 @@ from unrectify.views.slice_wording import (
 )
 from unrectify.views.wording import shortened
 
-_CLASS_TINT, _GRAPH_TINT, _RAMP_TINT = 0.55, 0.25, 0.75  # Light enough for dark lines to show.
+_GRAPH_TINT = 0.45  # Classes are paler behind curves.
+_PLAIN_CURVE = "#333333"
 _SHADES = 128
 _GRAPH_REACH = 1.2  # The height of a graph, as a multiple of its values' range.
 
@@ -51,30 +53,40 @@ class SlicePicture:
 
 @dataclass(eq=False)
 class Scene:
-    """What a picture and its inset share, so that a class has one colour in both.
+    """What a picture and its inset share, so that a class has one colour in both ``contents``.
 
     ``targets`` are the outputs that the ``marks`` should have, for a graph to show. ``polytope`` is
     outlined, where the picture is of a box around it.
     """
 
+    contents: Sequence[Content]
     marks: Marks | None = None
     targets: np.ndarray | None = None
     counterexample: np.ndarray | None = None
     polytope: Domain | None = None
-    _places: dict[int, int] = field(default_factory=dict)
 
-    def colour(self, net: Network, number: int, tint: float = 1) -> str:
-        """Where there are more classes than colours, they are given out as they are asked for."""
-        if net.decision and net.decision.count > PALETTE_SIZE:
-            number = self._places.setdefault(number, len(self._places))
-        return _tinted(class_colours(PALETTE_SIZE)[number % PALETTE_SIZE], tint)
+    @cached_property
+    def _palette(self) -> Palette:
+        """If colours are short, areas come first, then curves, then samples."""
+        decision = self.contents[0].network.decision
+        ranked = [number for content in self.contents for number in content.shares]
+        ranked += _classes_of_outputs(self.contents[0]).values()
+        if decision and self.marks and self.marks.are_classes:
+            ranked += self.marks.class_names
+        return Palette(decision.count if decision else 0, ranked)
+
+    def _mark_colour(self, number: int) -> str:
+        is_class = self.marks and self.marks.are_classes and number < len(self._palette.strong)
+        colours = self._palette.strong if is_class else class_colours(number + 1)
+        return to_hex(colours[number])
 
     def picture(
         self, frame: Frame, content: Content, title: str, inset_scale: float | None = None
     ) -> SlicePicture:
-        net, tint = content.network, _GRAPH_TINT if content.graph else _CLASS_TINT
-        colours = {number: self.colour(net, number, tint) for number in content.shares}
-        keys = _class_keys(content, colours) + _line_keys(content)
+        net, fills = content.network, self._palette.fills
+        fills = tinted(fills, _GRAPH_TINT) if content.graph else fills
+        colours = {number: to_hex(fills[number]) for number in content.shares}
+        keys = _class_keys(content, colours, self._palette.coloured) + _line_keys(content)
         axes, curves, heights = frame.axes, [], BASELINE
         if content.graph:
             axes.append(self._output_axis(frame, content))
@@ -84,7 +96,7 @@ class Scene:
                 heights = (self.targets - axes[1]["middle"]) / axes[1]["half"]
         marking = Marking()
         if self.marks is not None:
-            marking.add_samples(frame, self.marks, heights, lambda number: self.colour(net, number))
+            marking.add_samples(frame, self.marks, heights, self._mark_colour)
         if self.counterexample is not None:
             marking.add_counterexample(frame, self.counterexample)
         if self.polytope and frame.scale == 1:
@@ -101,7 +113,7 @@ class Scene:
             "outputs": [shortened(net.output_name(output)) for output in content.outputs],
             "classColours": colours,
             "classLabels": {number: class_words(net, number) for number in content.shares},
-            "ramp": [_tinted(rgb, _RAMP_TINT) for rgb in _ramp()],
+            "ramp": [*map(to_hex, colour_map(None)(np.linspace(0, 1, _SHADES)))],
             "slopeScale": _scale(
                 "slope: output change per unit of input, in ℓ2", 0, content.steepest
             ),
@@ -138,22 +150,25 @@ class Scene:
         """An output that stands for a class has that class's colour."""
         assert content.graph
         net, (places, values), curves = content.network, content.graph, []
-        classes = net.decision.outputs if net.decision else content.outputs
-        for output, column in zip(content.outputs, values.T):
-            is_told_apart = len(content.outputs) > 1 and output in classes
-            colour = self.colour(net, classes.index(output)) if is_told_apart else "#333333"
+        classes = _classes_of_outputs(content)
+        for output, column, rgb in zip(content.outputs, values.T, class_colours(len(values.T))):
+            if len(content.outputs) > 1 and not net.decision:
+                colour = to_hex(rgb)
+            elif classes.get(output) in self._palette.coloured:
+                colour = to_hex(self._palette.strong[classes[output]])
+            else:
+                colour = _PLAIN_CURVE
             points = np.column_stack([places, (column - axis["middle"]) / axis["half"]])
             name = output_label(net, output)
             curves.append({"name": name, "colour": colour, "points": floats(points)})
         return curves
 
 
-def _tinted(rgb: np.ndarray, tint: float) -> str:
-    return to_hex(tuple(1 - tint * (1 - rgb)))
-
-
-def _ramp() -> np.ndarray:
-    return colormaps["viridis"](np.linspace(0, 1, _SHADES))[:, :3]
+def _classes_of_outputs(content: Content) -> dict[int, int]:
+    """The class that each output on the page competes for."""
+    decision = content.network.decision
+    competing = decision.outputs if decision and decision.threshold is None else ()
+    return {output: competing.index(output) for output in content.outputs if output in competing}
 
 
 def _scale(title: str, low: float, high: float) -> dict[str, Any]:
@@ -169,14 +184,14 @@ def _colourings(content: Content, labels: list[str], is_inset: bool) -> dict[str
     return by_class | by_number if is_inset or len(content.shares) > 1 else by_number | by_class
 
 
-def _class_keys(content: Content, colours: dict[int, str]) -> list[Key]:
-    shares, keys = list(content.shares.items()), []
-    for number, share in sorted(shares[:PALETTE_SIZE]):
-        text = f"{class_words(content.network, number)}: {percentage(share)}"
+def _class_keys(content: Content, colours: dict[int, str], coloured: list[int]) -> list[Key]:
+    keys = []
+    for number in sorted(content.shares.keys() & coloured):
+        text = f"{class_words(content.network, number)}: {percentage(content.shares[number])}"
         keys.append(Key("class", colours[number], text))
-    if rest := shares[PALETTE_SIZE:]:
-        text = f"{len(rest):,} more, in these colours again"
-        keys.append(Key("class", "transparent", f"{text}: {percentage(sum(s for _, s in rest))}"))
+    if rest := [number for number in content.shares if number not in coloured]:
+        share = percentage(sum(content.shares[number] for number in rest))
+        keys.append(Key("class", colours[rest[0]], f"{len(rest):,} more: {share}"))
     return keys
 
 
@@ -196,6 +211,8 @@ def _caption(frame: Frame, content: Content, inset_scale: float | None, has_targ
         sentences.append(f"The curves are the network's outputs{dots}.")
     else:
         sentences += ["Each point is an input of the network.", frame.words]
+    if (total := content.network.output_size) > len(content.outputs):
+        sentences.append(f"The page holds {len(content.outputs)} of the {total:,} outputs.")
     if is_before_activation(frame.network, content):
         sentences.append("Outputs and slopes are taken before the output activation.")
     if decision:

@@ -4,7 +4,6 @@ import numpy as np
 
 from unrectify.domains.domain import Box
 from unrectify.empirical.census.counting import census
-from unrectify.graph.network import Network
 from unrectify.graph.scores import linear_part, scores_of
 from unrectify.propagation.patterns import switching_nodes
 from unrectify.regions.partition import Partition
@@ -52,15 +51,15 @@ def slice_section(draft: ReportDraft, section: Section) -> None:
     _sampled(draft, section, subject, why, budget, most)
 
 
-def _scene(draft: ReportDraft, subject: Subject, drawn: Network) -> Scene:
+def _scene(draft: ReportDraft, subject: Subject, *contents: Content) -> Scene:
     """Targets are of the network's own outputs, so a graph of other values leaves them out."""
-    scene = Scene(counterexample=draft.counterexample, polytope=subject.polytope)
+    scene = Scene(contents, counterexample=draft.counterexample, polytope=subject.polytope)
     if draft.rows is not None:
         truth = draft.labels if draft.targets is None else draft.targets
         scene.marks = marks_of(
             draft.net, subject.domain, draft.rows, truth, subject.spanning, layout=draft.layout
         )
-        is_comparable = drawn.output_size == 1 and scores_of(draft.net) is draft.net
+        is_comparable = draft.net.output_size == 1 and scores_of(draft.net) is draft.net
         if draft.targets is not None and is_comparable and subject.domain.dimension == 1:
             scene.targets = draft.targets[scene.marks.numbers, 0]
     return scene
@@ -73,7 +72,7 @@ def _exact(
     content = exact_content(regions, frame, _stages(draft, regions, "Regions on the slice"))
     section.summary, section.method = regions.summary(), _METHOD
     section.summary.notes += [note] if note else []
-    scene = _scene(draft, subject, regions.network)
+    scene = _scene(draft, subject, content)
     count = counted(len(regions), "linear region")
     section.slices.append(scene.picture(frame, content, f"{count} on {subject.where}"))
     _tell(draft, section, subject, content)
@@ -97,8 +96,15 @@ def _sampled(
     domain = subject.domain
     resolution = _RESOLUTIONS[domain.dimension]
     view = sample_view(draft.net, domain, resolution=resolution, seconds=budget, inset_regions=most)
+    if view.inset and view.inset_scale == 1:  # The second try found all regions after all.
+        _exact(draft, section, view.inset, subject, linear_part(draft.net)[1])
+        return
     section.summary, content = view.summary(), sampled_content(view)
-    scene, title = _scene(draft, subject, view.network), f"The network on {subject.where}"
+    insets, frame = [], Frame(draft.net, domain, view.inset_scale or 1)
+    if view.inset:
+        stages = _stages(draft, view.inset, "Regions in the slice's inset only")
+        insets.append(exact_content(view.inset, frame, stages))
+    scene, title = _scene(draft, subject, content, *insets), f"The network on {subject.where}"
     section.slices.append(scene.picture(Frame(draft.net, domain), content, title, view.inset_scale))
     _tell(draft, section, subject, content)
     draft.say(section, f"The picture rests on {view.fineness}. {why}", Status.SAMPLED)
@@ -107,14 +113,10 @@ def _sampled(
     elif budget.is_spent and view.spacing[1] < resolution / 2:
         command = either("unrectify.sample_view", "`unrectify regions --sampled`")
         section.more = f"More time could sharpen the slice. {command} gives all its time to that."
-    if view.inset and view.inset_scale:
-        section.method = _METHOD
-        frame = Frame(draft.net, domain, view.inset_scale)
-        stages = _stages(draft, view.inset, "Regions in the slice's inset only")
-        count = counted(len(view.inset), "linear region")
-        centre = f"the middle of the picture, {100 * view.inset_scale:.2g}% as wide"
-        inset = exact_content(view.inset, frame, stages)
-        section.slices.append(scene.picture(frame, inset, f"The inset: {count} in {centre}"))
+    if view.inset:
+        section.method, count = _METHOD, counted(len(view.inset), "linear region")
+        centre = f"the middle of the picture, {100 * frame.scale:.2g}% as wide"
+        section.slices.append(scene.picture(frame, insets[0], f"The inset: {count} in {centre}"))
         draft.say(section, f"The inset shows {centre}. It alone has {count}.", Status.EXACT)
 
 
