@@ -91,7 +91,7 @@ def test_of_several_boxes_the_violated_one_is_drawn(uneven, tmp_path):
     prop = ur.Property.requires(uneven, [cube(4, 0.1), ur.Box([1] * 4, [2] * 4)], "y0 < 96.5")
     _, section = slice_report(uneven, tmp_path / "r.json", prop=prop)
     (picture,) = section.slices
-    assert "one box of the property" in picture.title and picture.pins[0].is_counterexample
+    assert "the property's box 1" in picture.title and picture.pins[0].is_counterexample
     assert [axis["middle"] for axis in picture.data["axes"]] == [1.5, 1.5]
 
 

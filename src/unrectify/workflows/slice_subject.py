@@ -35,8 +35,6 @@ class Subject(NamedTuple):
 
 def subject_of(draft: ReportDraft) -> Subject:
     domain, where, spanning = draft.domain, draft.where, draft.spanning
-    if domain is None and (domain := _one_of_several(draft)):
-        where = f"one {type(domain).__name__.lower()} of the property"
     if domain is None:
         domain, numbers, where = default_domain(draft.net, draft.rows, draft.labels, draft.seed)
         return Subject(domain, where, numbers.tolist())
@@ -45,13 +43,6 @@ def subject_of(draft: ReportDraft) -> Subject:
     if isinstance(domain, Slice) and len(spanning) == 3:
         where = "the plane through the samples {}, {} and {}".format(*spanning)
     return Subject(domain, where, spanning)
-
-
-def _one_of_several(draft: ReportDraft) -> Domain | None:
-    """Of a property's bounded domains, the one with the counterexample, or else the first."""
-    domains = (case.domain for case in (draft.prop.cases if draft.prop else ()))
-    drawable = [domain for domain in domains if domain.is_bounded and domain.dimension]
-    return min(drawable, key=lambda domain: not _holds(domain, draft.counterexample), default=None)
 
 
 def _holds(domain: Domain, x: np.ndarray | None) -> bool:
