@@ -69,5 +69,5 @@ from .verification.ranges import OutputRange as OutputRange
 from .verification.ranges import output_range as output_range
 from .verification.verdicts import Verdict as Verdict
 from .workflows.inspection import inspect as inspect
-from .workflows.report import write_report as write_report
+from .workflows.report.writing import write_report as write_report
 from .workflows.verifying import verify as verify

@@ -8,11 +8,11 @@ import time
 import numpy as np
 import pytest
 from seeded import mlp
+from unrectify.workflows.report_draft import ReportDraft
 
 import unrectify as ur
 from unrectify.support.budget import Budget, Portions
 from unrectify.workflows import report_plan
-from unrectify.workflows.report_draft import ReportDraft
 
 SECTIONS = [
     "fit",

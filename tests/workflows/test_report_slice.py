@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from seeded import chain, cube, mlp
 from slice_reports import slice_report
+from unrectify.views.slice_wording import percentage
 
 import unrectify as ur
-from unrectify.views.slice_wording import percentage
 
 
 def said(section):

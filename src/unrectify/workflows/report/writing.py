@@ -28,6 +28,7 @@ from unrectify.views.report_content import Report, Section
 from unrectify.workflows.report_draft import ReportDraft
 from unrectify.workflows.report_plan import filled_sections, findings_of, most_telling
 
+_MOST_CLASSES = 100  # Of a network with fewer than ten inputs for each output.
 _PACKAGES = ("unrectify", "torch", "numpy", "numba", "onnx", "onnxruntime")
 
 
@@ -102,11 +103,13 @@ def _checked_spanning(spanning: Sequence[int], draft: ReportDraft) -> list[int]:
 def _as_reported(draft: ReportDraft) -> Network:
     """Outputs without names take those of their classes.
 
-    One plain output is a regressor's, unless the file, the user or the labels say otherwise.
+    Unless the file, the user or the labels say otherwise, plain outputs are no classes if there is
+    only one, or if they are many more than classes usually are, as in a generator of images.
     """
     net = draft.net.with_names(outputs=draft.net.output_titles)
     is_guess = net.decision and net.decision.assumed and draft.labels is None
-    is_plain = net.output_size == 1 and not ends_in_probabilities(net.nodes)
+    is_image = net.output_size > _MOST_CLASSES and 10 * net.output_size > net.input_size
+    is_plain = (net.output_size == 1 or is_image) and not ends_in_probabilities(net.nodes)
     return net.with_decision("none") if is_guess and is_plain else net
 
 

@@ -1,0 +1,1 @@
+"""The report's content, and the HTML page that shows it."""

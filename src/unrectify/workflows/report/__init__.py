@@ -1,0 +1,1 @@
+"""The report: its plan, and the sections that each analysis fills."""
