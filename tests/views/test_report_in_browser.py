@@ -10,7 +10,7 @@ import pytest
 import unrectify as ur
 from unrectify.support.budget import Budget
 from unrectify.support.summary import Field, Status, Summary, Table
-from unrectify.views.report_content import Measure, Report, Section, Statement
+from unrectify.views.page.content import Measure, Report, Section, Statement
 
 HOSTILE = "</script><img src=x onerror=document.title='owned'>"
 DEPTH = 40

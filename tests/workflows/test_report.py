@@ -8,11 +8,11 @@ import time
 import numpy as np
 import pytest
 from seeded import mlp
-from unrectify.workflows.report_draft import ReportDraft
 
 import unrectify as ur
 from unrectify.support.budget import Budget, Portions
-from unrectify.workflows import report_plan
+from unrectify.workflows.report import plan
+from unrectify.workflows.report.draft import ReportDraft
 
 SECTIONS = [
     "fit",
@@ -216,12 +216,12 @@ def test_searches_share_what_is_left_and_one_that_was_cut_short_gets_the_rest(mo
         return fill
 
     steps = [
-        report_plan.Step("ranges", "", search(500), weight=1),
-        report_plan.Step("lipschitz", "", search(10), weight=4),
+        plan.Step("ranges", "", search(500), weight=1),
+        plan.Step("lipschitz", "", search(10), weight=4),
     ]
-    monkeypatch.setattr(report_plan, "STEPS", steps)
+    monkeypatch.setattr(plan, "STEPS", steps)
     draft = ReportDraft(None, None, None, None, Portions(Budget(steps=1000)), 0)
-    sections = report_plan.filled_sections(draft, None)
+    sections = plan.filled_sections(draft, None)
     assert given == [("ranges", 200), ("lipschitz", 800), ("ranges", 790)]
     assert not any(section.more for section in sections.values())
 

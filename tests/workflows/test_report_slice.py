@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from seeded import chain, cube, mlp
 from slice_reports import slice_report
-from unrectify.views.slice_wording import percentage
 
 import unrectify as ur
+from unrectify.views.page.slice_wording import percentage
 
 
 def said(section):
@@ -66,7 +66,7 @@ def test_a_count_of_the_inset_alone_says_so(tmp_path):
 
 
 def test_an_inset_that_covers_everything_is_the_picture(tmp_path, monkeypatch):
-    monkeypatch.setattr("unrectify.workflows.report_slice._EXACT_SHARE", 0)
+    monkeypatch.setattr("unrectify.workflows.report.on_slice._EXACT_SHARE", 0)
     net = mlp("mlp-2-8x2-3")
     _, section = slice_report(net, tmp_path / "r.json")
     (picture,) = section.slices

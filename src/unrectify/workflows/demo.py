@@ -19,7 +19,7 @@ from unrectify.support.errors import UnrectifyError
 from unrectify.support.files import check_distinct, expanded, writable_file
 from unrectify.support.suffixes import FOLDER
 from unrectify.support.summary import Field, Status, Summary, Table
-from unrectify.workflows.report import write_report
+from unrectify.workflows.report.writing import write_report
 from unrectify.zoo import spiky_at
 
 _POINTS_AN_ARM = 50

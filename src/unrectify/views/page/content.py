@@ -11,7 +11,7 @@ from unrectify.support.summary import Presentable, Status, Summary, strict_json
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from unrectify.views.slice_picture import SlicePicture
+    from unrectify.views.page.slice_picture import SlicePicture
 
 
 @dataclass(frozen=True)
@@ -108,4 +108,4 @@ class Report(Presentable):
         document = {"title": self.title, "findings": [*map(vars, self.findings)], **sections}
         return strict_json(document | {"measures": [*map(vars, self.measures)]})
 
-    to_html = late("views.report_page:as_html", "The report as one offline page.")
+    to_html = late("views.page.rendering:as_html", "The report as one offline page.")

@@ -7,8 +7,8 @@ import matplotlib
 import numpy as np
 
 from unrectify.support.summary import Status
-from unrectify.views.dag_layout import Box
-from unrectify.views.report_content import Measure
+from unrectify.views.page.content import Measure
+from unrectify.views.page.dag_layout import Box
 from unrectify.views.wording import brief
 
 _SHADES = 0.02, 0.62  # Of the colour map. Black text stays legible on the darkest.

@@ -2,11 +2,11 @@
 
 from dataclasses import asdict
 
-from unrectify.views import dag_layout
-from unrectify.views.dag_shading import shading
 from unrectify.views.figures import inline_svg
 from unrectify.views.markup import templates
-from unrectify.views.report_content import Report
+from unrectify.views.page import dag_layout
+from unrectify.views.page.content import Report
+from unrectify.views.page.dag_shading import shading
 
 _DRAWN_NODES = 1500
 _TABLE_ROWS = 2000

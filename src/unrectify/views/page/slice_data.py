@@ -13,8 +13,8 @@ from unrectify.regions.partition import Partition
 from unrectify.shapes.sampling.classes import NO_CLASS
 from unrectify.shapes.sampling.view import SampledView
 from unrectify.support.summary import Status
-from unrectify.views.page_arrays import floats, integers, runs
-from unrectify.views.slice_frame import Frame
+from unrectify.views.page.arrays import floats, integers, runs
+from unrectify.views.page.slice_frame import Frame
 from unrectify.views.wording import counted, shortened
 
 # These keep the page small.

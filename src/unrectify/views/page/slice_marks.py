@@ -8,8 +8,8 @@ import numpy as np
 
 from unrectify.views.figures import PALETTE_SIZE
 from unrectify.views.marks import Marks
-from unrectify.views.page_arrays import image_address
-from unrectify.views.slice_frame import Frame
+from unrectify.views.page.arrays import image_address
+from unrectify.views.page.slice_frame import Frame
 
 BASELINE = -0.95  # The height of a mark on a line, unless it has a target.
 _PLAIN, _ALARM = "#ffffff", "#ff2d2d"

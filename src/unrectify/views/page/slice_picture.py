@@ -14,11 +14,11 @@ from unrectify.views.colours import Palette, colour_map, tinted
 from unrectify.views.figures import class_colours
 from unrectify.views.frames import output_label
 from unrectify.views.marks import Marks
-from unrectify.views.page_arrays import floats
-from unrectify.views.slice_data import Content
-from unrectify.views.slice_frame import Frame
-from unrectify.views.slice_marks import BASELINE, Key, Marking, Pin
-from unrectify.views.slice_wording import (
+from unrectify.views.page.arrays import floats
+from unrectify.views.page.slice_data import Content
+from unrectify.views.page.slice_frame import Frame
+from unrectify.views.page.slice_marks import BASELINE, Key, Marking, Pin
+from unrectify.views.page.slice_wording import (
     class_words,
     is_before_activation,
     percentage,

@@ -4,7 +4,7 @@ from unrectify.graph.network import Network
 from unrectify.graph.scores import tail_of
 from unrectify.support.summary import Status
 from unrectify.views.frames import output_label
-from unrectify.views.slice_data import Content
+from unrectify.views.page.slice_data import Content
 from unrectify.views.wording import brief, class_heading, class_label, is_by_side
 
 _SPOKEN = 3  # A sentence names no more classes or outputs than these.

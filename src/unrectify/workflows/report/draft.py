@@ -15,10 +15,10 @@ from unrectify.support.budget import Budget, Portions
 from unrectify.support.errors import DataError
 from unrectify.support.spelling import either
 from unrectify.support.summary import Status
-from unrectify.views.report_content import Measure, Section, Statement
+from unrectify.views.page.content import Measure, Section, Statement
 
 # The most that each part may take. A property comes first, and the other shares are of the budget
-# that it leaves. The searches of ``report_plan.py`` divide all that is left after these.
+# that it leaves. The searches of ``plan.py`` divide all that is left after these.
 SHARES = {
     "property": 0.6,
     "slice": 0.24,

@@ -15,10 +15,10 @@ from unrectify.support.spelling import either, option
 from unrectify.support.summary import Field, Status, Table
 from unrectify.verification.ranges import output_range
 from unrectify.verification.verdicts import Verdict
-from unrectify.views.report_content import Picture, Section
+from unrectify.views.page.content import Picture, Section
 from unrectify.views.wording import brief, counted
 from unrectify.workflows.property_answer import answer
-from unrectify.workflows.report_draft import SHARES, ReportDraft
+from unrectify.workflows.report.draft import SHARES, ReportDraft
 
 _VERDICTS = {
     True: ("The property holds on all of {}.", Status.EXACT),

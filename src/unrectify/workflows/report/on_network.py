@@ -4,10 +4,10 @@ from unrectify.formats.runtime_check import check_against_runtime
 from unrectify.graph.structure import is_piecewise_linear
 from unrectify.propagation.patterns import switching_nodes
 from unrectify.support.summary import Status
-from unrectify.views.report_content import Section
+from unrectify.views.page.content import Section
 from unrectify.views.wording import counted
 from unrectify.workflows.inspection import Inspection, violations_of
-from unrectify.workflows.report_draft import ReportDraft
+from unrectify.workflows.report.draft import ReportDraft
 
 _CHECKED_SAMPLES, _CHECKED_RANDOM_INPUTS = 256, 8
 

@@ -17,9 +17,9 @@ from unrectify.support.errors import DataError
 from unrectify.support.sizes import STORED_VALUES, batch_length
 from unrectify.support.spelling import either
 from unrectify.support.summary import Field, Status, Summary, Table
-from unrectify.views.report_content import Measure, Picture, Section
+from unrectify.views.page.content import Measure, Picture, Section
 from unrectify.views.wording import brief, counted
-from unrectify.workflows.report_draft import ReportDraft
+from unrectify.workflows.report.draft import ReportDraft
 
 _NEAR_CHANCE = 1.3  # An accuracy below this many times that of guessing gets a warning.
 _ROBUST_SAMPLES = 10, 100  # The fewest and the most.

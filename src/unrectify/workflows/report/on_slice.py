@@ -14,14 +14,14 @@ from unrectify.support.budget import Budget
 from unrectify.support.spelling import either
 from unrectify.support.summary import Status
 from unrectify.views.marks import marks_of
-from unrectify.views.report_content import Measure, Section
-from unrectify.views.slice_data import Content, exact_content, sampled_content
-from unrectify.views.slice_frame import Frame
-from unrectify.views.slice_picture import Scene
-from unrectify.views.slice_wording import what_it_shows
+from unrectify.views.page.content import Measure, Section
+from unrectify.views.page.slice_data import Content, exact_content, sampled_content
+from unrectify.views.page.slice_frame import Frame
+from unrectify.views.page.slice_picture import Scene
+from unrectify.views.page.slice_wording import what_it_shows
 from unrectify.views.wording import counted, is_by_side
-from unrectify.workflows.report_draft import ReportDraft
-from unrectify.workflows.slice_subject import Subject, subject_of
+from unrectify.workflows.report.draft import ReportDraft
+from unrectify.workflows.report.slice_subject import Subject, subject_of
 
 _REGIONS = 20_000  # Keeps the page under 10 MB, and quick to draw.
 _FEWEST_REGIONS = 200

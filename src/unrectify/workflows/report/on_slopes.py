@@ -11,9 +11,9 @@ from unrectify.lipschitz_bounds.schedule import lipschitz
 from unrectify.support.budget import Budget
 from unrectify.support.spelling import either
 from unrectify.support.summary import Status
-from unrectify.views.report_content import Measure, Section
+from unrectify.views.page.content import Measure, Section
 from unrectify.views.wording import brief
-from unrectify.workflows.report_draft import ReportDraft
+from unrectify.workflows.report.draft import ReportDraft
 
 _GAIN_SAMPLES = 500
 _SLOPE = (

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from unrectify.support.budget import Budget
 from unrectify.support.errors import UnrectifyError
-from unrectify.views.report_content import Section, Statement
-from unrectify.workflows import report_domain, report_network, report_samples, report_slopes
-from unrectify.workflows.report_draft import ReportDraft
-from unrectify.workflows.report_slice import slice_section
+from unrectify.views.page.content import Section, Statement
+from unrectify.workflows.report import on_domain, on_network, on_samples, on_slopes
+from unrectify.workflows.report.draft import ReportDraft
+from unrectify.workflows.report.on_slice import slice_section
 
 Progress = Callable[[str], None] | None
 
@@ -31,37 +31,37 @@ class Step(NamedTuple):
     weight: float = 0
 
 
-_GLOBAL_SLOPE = Step("lipschitz", "Slope over all inputs", report_slopes.global_section)
+_GLOBAL_SLOPE = Step("lipschitz", "Slope over all inputs", on_slopes.global_section)
 # In the order of the page.
 STEPS = (
-    Step("property", "The property", report_domain.property_section, 2, lambda d: d.prop),
-    Step("fit", "Fit to the samples", report_samples.fit_section, 1, report_samples.has_labels),
+    Step("property", "The property", on_domain.property_section, 2, lambda d: d.prop),
+    Step("fit", "Fit to the samples", on_samples.fit_section, 1, on_samples.has_labels),
     Step(
         "robustness",
         "Robustness",
-        report_samples.robustness_section,
+        on_samples.robustness_section,
         2,
-        report_samples.has_true_classes,
+        on_samples.has_true_classes,
         weight=2,
     ),
-    Step("audit", "Between the samples", report_samples.audit_section, 1),
-    Step("ranges", "Output ranges", report_domain.ranges_section, 2, lambda d: d.domain, weight=2),
+    Step("audit", "Between the samples", on_samples.audit_section, 1),
+    Step("ranges", "Output ranges", on_domain.ranges_section, 2, lambda d: d.domain, weight=2),
     Step(
         "local_lipschitz",
         "Slope on the domain",
-        report_slopes.local_section,
+        on_slopes.local_section,
         2,
         lambda d: d.domain,
         weight=3,
     ),
     _GLOBAL_SLOPE._replace(findings=2, applies=lambda d: not d.domain, weight=4),
     _GLOBAL_SLOPE._replace(applies=lambda d: d.domain, weight=1),
-    Step("surface", "Surface", report_domain.surface_section, 1, report_domain.has_surface),
+    Step("surface", "Surface", on_domain.surface_section, 1, on_domain.has_surface),
     Step("slice", "Slice", slice_section, 1),
-    Step("census", "Samples and regions", report_samples.census_section),
-    Step("network", "Network", report_network.network_section),
-    Step("check", "Check against onnxruntime", report_network.check_section),
-    Step("stability", "Amplification by level", report_slopes.stability_section),
+    Step("census", "Samples and regions", on_samples.census_section),
+    Step("network", "Network", on_network.network_section),
+    Step("check", "Check against onnxruntime", on_network.check_section),
+    Step("stability", "Amplification by level", on_slopes.stability_section),
 )
 # The local bound may use the global one, and the last search gains what the others leave.
 _SEARCH_ORDER = ("ranges", "robustness", "lipschitz", "local_lipschitz")

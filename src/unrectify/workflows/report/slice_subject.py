@@ -12,9 +12,9 @@ from unrectify.graph.scores import scores_of
 from unrectify.regions.piece import piece_at
 from unrectify.support.errors import DomainError
 from unrectify.views.frames import axis_names
-from unrectify.views.slice_frame import lies_in
+from unrectify.views.page.slice_frame import lies_in
 from unrectify.workflows.default_domain import default_domain
-from unrectify.workflows.report_draft import ReportDraft
+from unrectify.workflows.report.draft import ReportDraft
 
 # The gradients of so many outputs, at so many points, choose the axes of a cross-section.
 _OUTPUTS, _PROBES = 4, 16

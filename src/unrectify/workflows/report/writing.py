@@ -24,9 +24,9 @@ from unrectify.support.suffixes import REPORT
 from unrectify.support.summary import Summary
 from unrectify.support.torch_modes import in_plain_torch
 from unrectify.verification.verdicts import check_decidable
-from unrectify.views.report_content import Report, Section
-from unrectify.workflows.report_draft import ReportDraft
-from unrectify.workflows.report_plan import filled_sections, findings_of, most_telling
+from unrectify.views.page.content import Report, Section
+from unrectify.workflows.report.draft import ReportDraft
+from unrectify.workflows.report.plan import filled_sections, findings_of, most_telling
 
 _MOST_CLASSES = 100  # Of a network with fewer than ten inputs for each output.
 _PACKAGES = ("unrectify", "torch", "numpy", "numba", "onnx", "onnxruntime")

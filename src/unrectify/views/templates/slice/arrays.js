@@ -1,4 +1,4 @@
-// Reads the arrays that views/page_arrays.py writes.
+// Reads the arrays that views/page/arrays.py writes.
 
 function bytesOf(base64) {
   const text = atob(base64);
