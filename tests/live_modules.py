@@ -52,6 +52,12 @@ def max_min_by_filling(_, x):
     return result
 
 
+def max_min_in_relus(_, x):
+    a, b = x.chunk(2, 1)
+    step = (a - b).relu()
+    return torch.cat([b + step, a - step], 1)
+
+
 def group_sort(size):
     return lambda _, x: x.view(len(x), -1, size).sort(dim=2, descending=True)[0].view_as(x)
 
@@ -104,6 +110,15 @@ BOUNDED = {
     ),
     "max min": lambda: around(max_min),
     "max min by filling": lambda: around(max_min_by_filling),
+    "max min in relus": lambda: around(max_min_in_relus),
+    "gain inside a max min": lambda: around(
+        lambda m, x: torch.cat(
+            [x[:, 4:] + (step := m.gain * (x[:, :4] - x[:, 4:]).relu()), x[:, :4] - step], 1
+        ),
+        gain=nn.Parameter(torch.ones(())),
+    ),
+    "length": lambda: around(lambda _, x: x.view(-1, 2, 4).norm(dim=2), 2),
+    "pooled lengths": lambda: images(nn.Conv2d(2, 2, 2), nn.LPPool2d(2, 2)),
     "sort in fours": lambda: around(group_sort(4)),
     "full sort": lambda: around(lambda _, x: x[:, :7].sort()[0], 7),
     "maxout": lambda: around(lambda _, x: x.view(-1, 2, 4).max(2)[0], 2),
@@ -115,6 +130,9 @@ BOUNDED = {
         token=weight(1, 2),
         order=torch.tensor([3, 3, 0]),
         unit=torch.tensor([2.0, 3, 4]),
+    ),
+    "two branches": lambda: around(
+        lambda m, x: torch.cat([m.side(x).relu(), x], 1), 10, side=nn.Linear(8, 2)
     ),
     "weight on the left": lambda: around(
         lambda m, x: (m.w @ x.view(-1, 4, 2)).relu().flatten(1), 6, w=weight(3, 4)

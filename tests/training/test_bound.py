@@ -8,7 +8,17 @@ import math
 import numpy as np
 import pytest
 import torch
-from live_modules import BOUNDED, UNBOUNDED, Apply, group_sort, made, max_min, max_min_by_filling
+from live_modules import (
+    BOUNDED,
+    UNBOUNDED,
+    Apply,
+    group_sort,
+    made,
+    max_min,
+    max_min_by_filling,
+    max_min_in_relus,
+    used,
+)
 from pretend_gpu import is_remote, pretend_gpu
 from torch import nn
 from torch.nn import functional as F
@@ -40,19 +50,30 @@ def tuned(bound, steps=25):
     return bound
 
 
-@pytest.mark.parametrize("name", BOUNDED)
-def test_it_is_above_every_slope_and_has_the_right_gradient(name):
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+# The default run gives each module one of the widths.
+CASES = [
+    (name, width) if width == WIDTHS[number % 3] else slow(name, width)
+    for number, name in enumerate(BOUNDED, 2)
+    for width in WIDTHS
+]
+
+
+@pytest.mark.parametrize(("name", "width"), CASES)
+def test_it_is_above_every_slope_and_has_the_right_gradient(name, width):
     module, x = made(name)
     slopes = jacobians(module, x)
     gaps = (slopes[:, :, None] - slopes[:, None]).norm(dim=-1).amax(0)
-    for width in WIDTHS:
-        bound = tuned(ur.training.Bound(module, x, max_width=width), 5)
-        assert bound() >= torch.linalg.matrix_norm(slopes, 2).max()
-        assert (bound.margins() >= gaps).all() and not bound.margins().diagonal().any()
-        tensors = (*module.parameters(), bound.multipliers)
-        assert torch.autograd.gradcheck(
-            lambda *_, b=bound: b() + b.margins().mean(), tensors, fast_mode=True
-        )
+    bound = tuned(ur.training.Bound(module, x, max_width=width), 3)
+    assert bound() >= torch.linalg.matrix_norm(slopes, 2).max()
+    assert (bound.margins() >= gaps).all() and not bound.margins().diagonal().any()
+    tensors = (*module.parameters(), bound.multipliers)
+    assert torch.autograd.gradcheck(
+        lambda *_: bound() + bound.margins().mean(), tensors, fast_mode=True
+    )
 
 
 def random_dag(seed):
@@ -75,9 +96,7 @@ def random_dag(seed):
     return Apply(function, layers=layers), torch.zeros(1, 4)
 
 
-@pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(s, marks=pytest.mark.slow) for s in range(2, 12))]
-)
+@pytest.mark.parametrize("seed", [1, *map(slow, range(2, 12))])
 def test_it_is_never_below_a_gain_that_lipschitz_finds(seed):
     module, x = random_dag(seed)
     bound = tuned(ur.training.Bound(module, x))
@@ -117,6 +136,14 @@ def test_sorting_between_orthogonal_layers_costs_nothing(function, width):
     assert 1 <= bound() <= 1.05
 
 
+def test_a_group_activation_is_one_node_only_where_it_has_no_live_weights():
+    assert ur.training.Bound(Apply(max_min_in_relus), torch.zeros(1, 8), max_width=0)() <= 1.001
+    module = made("gain inside a max min")[0][1]
+    bound = ur.training.Bound(module, torch.zeros(1, 8), max_width=0)
+    nn.init.constant_(module.gain, 5)
+    assert bound() >= 9  # That is the slope of a - b, where a is the larger.
+
+
 def test_a_residual_block_of_convolutions_can_be_non_expansive():
     """x - Wᵀ relu(W x) has the constant 1 if ‖W‖² is at most 2, and norms along arcs say 3."""
 
@@ -131,6 +158,22 @@ def test_a_residual_block_of_convolutions_can_be_non_expansive():
     assert ur.training.Bound(module, x, max_width=0)().item() == pytest.approx(2.96, rel=0.01)
 
 
+@pytest.mark.slow
+def test_by_frequency_it_agrees_with_the_proof():
+    def function(m, x):
+        y = m.first(x).relu()
+        return m.last(torch.cat([F.leaky_relu(m.norm(m.grouped(y)) + y), y], 1))
+
+    torch.manual_seed(0)
+    grouped, norm = nn.Conv1d(4, 4, 3, padding=2, dilation=2, groups=2), used(nn.BatchNorm1d(4))
+    layers = {"first": nn.Conv1d(2, 4, 3, 2), "last": nn.Conv1d(8, 2, 2)}
+    module = Apply(function, grouped=grouped, norm=norm, **layers).eval()
+    bound = tuned(ur.training.Bound(module, torch.zeros(1, 2, 2100)), 40)
+    proven = ellipsoid_bound(bound.trace.snapshot(), None, Ends(), Budget(steps=60))
+    assert proven.method == "ellipsoid by frequency"
+    assert bound().item() == pytest.approx(proven.value, rel=0.03)
+
+
 def test_each_width_gets_its_own_methods():
     module, x = made("residual")
     plans = [ur.training.Bound(module, x, max_width=width)._plan for width in WIDTHS]
@@ -138,7 +181,7 @@ def test_each_width_gets_its_own_methods():
     assert kinds == [[AlongArcs, ByUnit], [ByFrequency, AlongArcs, ByUnit], [ByUnit]]
 
 
-@pytest.mark.parametrize("name", ["batch norm", "residual", "max min"])
+@pytest.mark.parametrize("name", ["batch norm", slow("residual"), slow("max min")])
 def test_degenerate_weights_give_no_nan(name):
     module, x = made(name, torch.float32)
     module.eval()

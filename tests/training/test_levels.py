@@ -8,7 +8,8 @@ from torch import nn
 import unrectify as ur
 from unrectify.support.budget import Budget
 
-NAMES = ["batch norm", "concatenation", "shared weights", "residual", "conv 1-D", "average pools"]
+NAMES = ["batch norm", "two branches", "shared weights", "residual", "conv 1-D", "average pools"]
+NAMES += ["max min", "sort in fours", "length"]
 
 
 def proven_sums(bound, norm):

@@ -136,6 +136,7 @@ REFUSALS = {
     r"no rule for floor in '1' \(Apply\); cumsum in": lambda _, x: x.floor().cumsum(1),
     "no rule for gt in": lambda _, x: torch.where(x > 0, x, 1),
     "second result of sort": lambda _, x: x.gather(1, x.sort(1)[1]),
+    "no rule for sign in '1'": lambda _, x: x.sign() * x.relu(),
     "threshold with a jump": lambda _, x: F.threshold(x, 1, 0),
     "Python number": lambda _, x: x if x.sum() > 0 else -x,
     "Python number.*numpy": lambda _, x: torch.from_numpy(x.detach().numpy()),

@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,17 +13,19 @@ from torch import Tensor, nn
 
 from unrectify.graph import ops
 from unrectify.graph.draft import check_size
-from unrectify.graph.network import Network
+from unrectify.graph.network import Network, Node
+from unrectify.lipschitz_bounds.groups.grouping import grouped
 from unrectify.numerics.spectra import diagonal
 from unrectify.support.errors import ModelError, UnrectifyError
+from unrectify.support.torch_modes import in_plain_torch
 from unrectify.training.bounding.blocks import ByFrequency, Reach
-from unrectify.training.bounding.exchanges import with_exchanges
 from unrectify.training.bounding.levels import Levels, NormName
 from unrectify.training.bounding.multipliers import MAX_LOG
 from unrectify.training.bounding.norms import Norms
 from unrectify.training.bounding.planning import blocks_of
+from unrectify.training.bounding.restating import Form, for_bounds
 from unrectify.training.bounding.spectra import floor_of, log_top
-from unrectify.training.tracing import Recording, Trace, filled, in_callers_grad_mode, placed
+from unrectify.training.tracing import Recording, Trace, in_callers_grad_mode
 
 _SLACK = 256  # In roundings. It covers the logs of the scales, and their sum.
 
@@ -30,39 +33,52 @@ _SLACK = 256  # In roundings. It covers the logs of the scales, and their sum.
 class _Plan:
     """All that one recording fixes. Half precision cannot invert a matrix, so it gets float32."""
 
-    def __init__(self, recording: Recording, max_width: int) -> None:
-        self.recording, template = recording, recording.template
-        self.dtype = torch.promote_types(recording.dtype, torch.float32)
-        like = torch.zeros(0, dtype=self.dtype, device=recording.device)
-        self.levels = Levels(Norms(template, like))
-        self.whole = placed(template, self.dtype, recording.device)
-        scores, self.log_tail = _before_log_softmax(template)
-        net = with_exchanges(scores)
-        self.places = {net.tensors[str(old)]: old for old in recording.makers}
-        self.net = placed(net, self.dtype, recording.device)
-        self.blocks = blocks_of(Norms(net, like), set(self.places), max_width)
+    def __init__(self, recording: Recording, max_width: float) -> None:
+        self.recording, self.dtype = recording, torch.promote_types(recording.dtype, torch.float32)
+        self.like = torch.zeros(0, dtype=self.dtype, device=recording.device)
+        # A final log softmax changes no difference of two outputs, so only the whole bound has it.
+        has_tail = _is_log_softmax(last := recording.template.nodes[-1])
+        self.log_tail = math.log(last.size) / 2 if has_tail else 0.0
+
+        def rewrite(net: Network) -> Network:
+            scores = dataclasses.replace(net, nodes=net.nodes[:-1]) if has_tail else net
+            return for_bounds(scores, max_width)
+
+        self.form = Form(recording, rewrite, self.dtype)
+        norms = Norms(self.form.template, self.like)
+        self.blocks = blocks_of(norms, set(self.form.places), max_width)
         self.counts = [block.count for block in self.blocks]
 
+    @cached_property
+    def level_form(self) -> Form:
+        return Form(self.recording, grouped, self.dtype)
+
+    @cached_property
+    def levels(self) -> Levels:
+        return Levels(Norms(self.level_form.template, self.like))
+
     def reach(self, live: Network, multipliers: Tensor) -> Reach:
-        changes = {new: live.nodes[old].op for new, old in self.places.items()}
-        nodes, log = self.net.with_operations(changes).nodes, multipliers[:0].sum()
+        if sum(self.counts) != len(multipliers):
+            raise ModelError(
+                "The module's layers have changed since its Bound was made.",
+                remedy="Make a new Bound, and give its multipliers to the optimizer.",
+            )
+        multipliers = multipliers.to(self.like).clamp(-MAX_LOG, MAX_LOG)
+        log = multipliers[:0].sum()  # So that even a bound without multipliers has a gradient.
         for block, own in zip(self.blocks, multipliers.split(self.counts)):
-            reach = block(nodes, own)
-            is_last = block is self.blocks[-1] and not isinstance(block, ByFrequency)
-            log = log + (reach.log if is_last else _log_radius(reach))
-        return Reach(log, reach.matrix if is_last else None)
+            reach = block(live.nodes, own)
+            is_kept = block is self.blocks[-1] and not isinstance(block, ByFrequency)
+            log = log + (reach.log if is_kept else _log_radius(reach))
+        return Reach(log, reach.matrix if is_kept else None)
+
+
+def _is_log_softmax(node: Node) -> bool:
+    op = node.op
+    return isinstance(op, ops.Softmax) and op.log and node.shape[op.axis] == node.size
 
 
 def _log_radius(reach: Reach) -> Tensor:
     return reach.log if reach.matrix is None else reach.log + log_top(reach.matrix) / 2
-
-
-def _before_log_softmax(net: Network) -> tuple[Network, float]:
-    """A final log softmax changes no difference of two outputs. Also gives the log of its gain."""
-    last = net.nodes[-1]
-    if isinstance(last.op, ops.Softmax) and last.op.log and last.shape[last.op.axis] == last.size:
-        return dataclasses.replace(net, nodes=net.nodes[:-1]), math.log(last.size) / 2
-    return net, 0.0
 
 
 class Bound(nn.Module):
@@ -80,9 +96,12 @@ class Bound(nn.Module):
             raise UnrectifyError(f"max_width is {max_width!r}.", remedy="Give a number from 0 on.")
         self.trace, self.max_width = Trace(module, example_input), max_width
         self._plan: _Plan | None = None
+        self.multipliers = self._first_multipliers()
+
+    @in_plain_torch
+    def _first_multipliers(self) -> nn.Parameter:
         with torch.no_grad(), self._live() as (plan, _):
-            zeros = torch.zeros(sum(plan.counts), dtype=plan.dtype, device=plan.recording.device)
-        self.multipliers = nn.Parameter(zeros)
+            return nn.Parameter(plan.like.new_zeros(sum(plan.counts)))
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_plan": None}
@@ -91,36 +110,27 @@ class Bound(nn.Module):
         return f"{type(self.trace.module).__name__}, {len(self.multipliers):,} multipliers"
 
     @contextmanager
-    def _live(self) -> Iterator[tuple[_Plan, Network]]:
+    def _live(self, by_level: bool = False) -> Iterator[tuple[_Plan, Network]]:
         recording, values = self.trace.replayed()
         if self._plan is None or self._plan.recording is not recording:
             self._plan = _Plan(recording, self.max_width)
         with torch.autocast(recording.device.type, enabled=False):
-            live = filled(self._plan.whole, recording, values, self._plan.dtype)
+            live = (self._plan.level_form if by_level else self._plan.form).live(values)
             _warn_of_batch_statistics(self.trace.module, live)
             yield self._plan, live
-
-    def _reach(self, plan: _Plan, live: Network) -> Reach:
-        if sum(plan.counts) != len(self.multipliers):
-            raise ModelError(
-                "The module's layers have changed since its Bound was made.",
-                remedy="Make a new Bound, and give its multipliers to the optimizer.",
-            )
-        multipliers = self.multipliers.to(plan.recording.device, plan.dtype)
-        return plan.reach(live, multipliers.clamp(-MAX_LOG, MAX_LOG))
 
     @in_callers_grad_mode
     def forward(self) -> Tensor:
         """How far the output moves at most for each unit that the input moves."""
         with self._live() as (plan, live):
-            return _rounded_up(_log_radius(self._reach(plan, live)) + plan.log_tail)
+            return _rounded_up(_log_radius(plan.reach(live, self.multipliers)) + plan.log_tail)
 
     @in_callers_grad_mode
     def margins(self) -> Tensor:
         """A square matrix: entry (i, j) is the same bound for output i less output j."""
         with self._live() as (plan, live):
             check_size((live.output_size,) * 2, "The matrix of margins")
-            log, matrix = self._reach(plan, live)
+            log, matrix = plan.reach(live, self.multipliers)
             apart = 1 - torch.eye(live.output_size, dtype=log.dtype, device=log.device)
             if matrix is None:
                 return _rounded_up(log + math.log(2) / 2) * apart
@@ -134,7 +144,7 @@ class Bound(nn.Module):
 
         They are those of ``stability``: a level whose sum is at most 1 cannot amplify a change.
         """
-        with self._live() as (plan, live):
+        with self._live(by_level=True) as (plan, live):
             return plan.levels.sums(live, norm)
 
     @in_callers_grad_mode
@@ -144,10 +154,11 @@ class Bound(nn.Module):
         Returns the levels where that is impossible, since skips or weights that are frozen or
         computed already reach 1. Those levels stay as they are.
         """
-        with torch.no_grad():
-            for clips in (True, False) if norm == "spectral" else (False,):
-                with self._live() as (plan, live):
-                    unmet = plan.levels.shrink(live, norm, self.trace.parameter_of, clips)
+        for clips in (True, False) if norm == "spectral" else (False,):
+            with torch.no_grad(), self._live(by_level=True) as (plan, live):
+                nodes, places = plan.recording.template.nodes, plan.level_form.places
+                parameters = {i: self.trace.parameter_of(nodes[places[i]]) for i in places}
+                unmet = plan.levels.shrink(live, norm, parameters, clips)
         return unmet
 
 

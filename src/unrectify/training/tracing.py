@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from unrectify.graph.draft import Draft
 from unrectify.graph.network import Network, Node, Port
 from unrectify.support.errors import ModelError, UnrectifyError, first_line
 from unrectify.support.torch_modes import Arguments, Result, in_plain_torch
+from unrectify.training.lowering.arithmetic import Sign
 from unrectify.training.lowering.site import Maker
 from unrectify.training.module_runs import check_agreement, evaluating, fingerprint, outputs_of
 from unrectify.training.recording import Recorder
@@ -199,11 +200,7 @@ def _run(module: nn.Module, inputs: list[Tensor]) -> tuple[Network, Recorder]:
             f"{recorder.place} fails on one sample of example_input: {first_line(error)}.",
             remedy="Check the example's shape. Its first axis is the batch.",
         ) from error
-    if obstacles := recorder.memory.obstacles(outputs):
-        raise ModelError(
-            f"The module cannot be traced, since there is no rule for {'; '.join(obstacles)}.",
-            remedy="Write that with other layers, or trace the part of the module before it.",
-        )
+    _refuse(recorder.memory.obstacles(outputs))
     if not outputs or not all(map(recorder.memory.holds, outputs)):
         raise ModelError(
             "The module returns no real tensor, or one that does not depend on its input.",
@@ -211,7 +208,16 @@ def _run(module: nn.Module, inputs: list[Tensor]) -> tuple[Network, Recorder]:
         )
     values, precision = [*map(recorder.memory.read, outputs)], str(inputs[0].dtype).split(".")[1]
     net = draft.finish(values, input_ports, _ports("output", outputs), precision=precision)
+    _refuse([f"sign in {node.name!r}" for node in net.nodes if isinstance(node.op, Sign)])
     return net, recorder
+
+
+def _refuse(obstacles: Sequence[str]) -> None:
+    if obstacles:
+        raise ModelError(
+            f"The module cannot be traced, since there is no rule for {'; '.join(obstacles)}.",
+            remedy="Write that with other layers, or trace the part of the module before it.",
+        )
 
 
 def _ports(name: str, tensors: list[Tensor]) -> list[Port]:

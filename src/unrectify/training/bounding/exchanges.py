@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from unrectify.graph import ops
-from unrectify.graph.draft import Draft, Value
+from unrectify.graph.draft import Draft, Value, derive
 from unrectify.graph.network import Network, Node
 from unrectify.training.lowering.maxima import origin
 
@@ -51,7 +51,7 @@ def _twins(net: Network) -> dict[int, list[int]]:
 
 
 def with_exchanges(net: Network) -> Network:
-    """The same function. ``tensors`` maps each former index, as text, to the new one."""
+    """The same function. What only joins parts of one tensor again becomes one selection."""
     draft, twins = Draft(net.nodes[0].shape, net.nodes[0].name), _twins(net)
     by_group: dict[int, Value] = {}
     by_source: dict[Value, _Exchange] = {}
@@ -81,6 +81,4 @@ def with_exchanges(net: Network) -> Network:
                 return draft.gather(sources[0], np.concatenate(positions, op.axis))
         return None
 
-    values = draft.insert(net, draft.input, rewrite)
-    places = {str(index): value.index for index, value in enumerate(values)}
-    return draft.finish(values[-1:], net.input_ports, net.output_ports, places)
+    return derive(net, rewrite=rewrite, draft=draft)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, cast
 
 import torch
@@ -83,17 +83,18 @@ class Levels:
         self,
         live: Network,
         norm: NormName,
-        parameter_of: Callable[[Node], Tensor | None],
+        parameters: Mapping[int, Tensor | None],
         clips: bool,
     ) -> tuple[int, ...]:
         """Bring each level's sum to just under 1, and return the levels where that is impossible.
 
+        ``parameters`` has, by node, what its weight is proportional to.
         With ``clips``, only arcs of one dense layer change, and lose only what their largest
         singular values have too much. Otherwise one parameter of each arc is scaled.
         """
         unmet, factors = [], dict[Tensor, float]()
         for level, terms in self._terms(live, norm).items():
-            handles = [_handle(arc, parameter_of) for arc in self.arcs[level]]
+            handles = [_handle(arc, parameters) for arc in self.arcs[level]]
             values = torch.stack(terms).tolist()
             if not math.isfinite(sum(values)):
                 remedy = "Check whether training diverged."
@@ -123,10 +124,10 @@ def _margin(tensors: list[Tensor]) -> float:
     return max(1e-10, 128 * working, 2 * max(stored, default=0))
 
 
-def _handle(arc: Arc, parameter_of: Callable[[Node], Tensor | None]) -> Tensor | None:
+def _handle(arc: Arc, parameters: Mapping[int, Tensor | None]) -> Tensor | None:
     """The parameter that scales an arc: its last layer's weight, or else a batch norm's."""
     ordered = sorted(arc.chain, key=lambda node: isinstance(node.op, ops.Dense | ops.Conv))
-    found = (parameter_of(node) for node in reversed(ordered))
+    found = (parameters.get(node.index) for node in reversed(ordered))
     return next((p for p in found if p is not None and p.requires_grad), None)
 
 

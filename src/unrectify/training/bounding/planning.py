@@ -20,7 +20,7 @@ Block = AlongArcs | ByUnit
 _MAX_OUTPUTS = 1024  # So many get a margin for each pair, whatever the limit on other layers.
 
 
-def blocks_of(norms: Norms, trained: set[int], max_width: int) -> list[Block]:
+def blocks_of(norms: Norms, trained: set[int], max_width: float) -> list[Block]:
     net, cuts = norms.template, _bottlenecks(norms.template)
     blocks, done, last = list[Block](), 0, len(net.nodes) - 1
     for start in cuts[:-1]:
@@ -84,7 +84,7 @@ def _entries(net: Network, start: int) -> list[int]:
     return found
 
 
-def _narrow(net: Network, start: int, entries: list[int], max_width: int) -> Iterator[Node]:
+def _narrow(net: Network, start: int, entries: list[int], max_width: float) -> Iterator[Node]:
     if not entries and net.nodes[start].size > max_width:
         return
     last_layer = max((n.index for n in net.nodes if isinstance(n.op, ops.Dense)), default=math.inf)
@@ -95,7 +95,7 @@ def _narrow(net: Network, start: int, entries: list[int], max_width: int) -> Ite
         yield node
 
 
-def _convolutional(net: Network, start: int, max_width: int) -> Iterator[Node]:
+def _convolutional(net: Network, start: int, max_width: float) -> Iterator[Node]:
     """The nodes that act alike at each site, and only the start's readers with a stride."""
     first = next((n.op for n in net.nodes[start + 1 :] if isinstance(n.op, ops.Conv)), None)
     if first is None:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from unrectify.graph import ops
-from unrectify.graph.draft import Value
+from unrectify.graph.draft import Draft, Value
 from unrectify.training.lowering.site import Operand, Site, UnsupportedError, Weight, lowers
 
 
@@ -46,10 +46,34 @@ def negate(site: Site, x: Value) -> Value:
     return times(site, x, -1)
 
 
+class Sign(ops.Operation):
+    """It jumps, so a network may not keep it. torch's Lp pooling writes x as sign(x)·relu(|x|)."""
+
+    kind = "jump"
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        return inputs[0].sign()
+
+
+@lowers("sign")
+def sign(site: Site, x: Value) -> Value:
+    return site.node(Sign(), x)
+
+
+def _without_sign(draft: Draft, a: Value, b: Value) -> Value | None:
+    """x, if ``a`` is its sign and ``b`` its absolute value, perhaps behind a ReLU."""
+    first, second = draft.nodes[a.index], draft.nodes[b.index]
+    second = draft.nodes[second.inputs[0]] if second.op.label == "relu" else second
+    is_x = isinstance(first.op, Sign) and second.op.label == "abs" and first.inputs == second.inputs
+    return draft.value(first.inputs[0]) if is_x else None
+
+
 @lowers("mul")
 def multiply(site: Site, a: Operand, b: Operand) -> Value:
     if not isinstance(a, Value):
         return multiply(site, b, a)
+    if isinstance(b, Value) and (x := _without_sign(site.draft, a, b)):
+        return x
     if isinstance(b, Value):
         return site.node(ops.Multiply(), site.spread(a), site.spread(b))
     return times(site, site.spread(a), b)
