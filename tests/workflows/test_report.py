@@ -180,6 +180,14 @@ def test_a_regressor_gets_its_error_in_the_tables_terms_and_no_classes(tmp_path)
     assert "True price" in words and not re.findall(r".{0,40}[cC]lass.{0,40}", words)
 
 
+def test_the_graph_is_coloured_where_the_bounds_count_fewer_levels(real, tmp_path):
+    net = ur.load(real / "mnist_generator_2in.onnx")
+    report = ur.write_report(net, tmp_path / "r.json", seconds=Budget(steps=10))
+    (bounds,) = (one.values for one in report.measures if one.label.startswith("Quick bound"))
+    assert bounds[net.nodes[-2].name] == report.to_json()["stability"]["levels"][-1]["per_arc"]
+    assert report.network.decision is None
+
+
 def octahedron():
     """The ℓ1 norm of three inputs, less a half."""
     builder = ur.Builder(3)

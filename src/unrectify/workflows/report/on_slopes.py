@@ -7,6 +7,7 @@ from unrectify.graph.scores import scores_of
 from unrectify.graph.structure import levels
 from unrectify.level_stability.conditions import stability
 from unrectify.lipschitz_bounds.bracket import Bracket
+from unrectify.lipschitz_bounds.groups.grouping import grouped
 from unrectify.lipschitz_bounds.schedule import lipschitz
 from unrectify.support.budget import Budget
 from unrectify.support.spelling import either
@@ -16,6 +17,7 @@ from unrectify.views.wording import brief
 from unrectify.workflows.report.draft import ReportDraft
 
 _GAIN_SAMPLES = 500
+_LOOSE = 100  # A bound this many times the steepest slope found gets a word of doubt.
 _SLOPE = (
     "The steepest slope is the Lipschitz constant: the largest distance between the outputs of two "
     "inputs, divided by the distance between those inputs. Both distances are Euclidean (ℓ2)."
@@ -60,7 +62,9 @@ def _tell_bracket(draft: ReportDraft, section: Section, bracket: Bracket, where:
         cause = f", because of the node {bracket.obstacle!r}" if bracket.obstacle else ""
         text = f"{opening} no limit is proven on how fast the output changes{cause}."
         draft.say(section, text, None)
-    draft.say(section, f"The steepest slope that was found is {lower}.", Status.SAMPLED)
+    is_far = _LOOSE * bracket.lower < bracket.upper < math.inf
+    doubt = ", so that limit may be far too cautious" if is_far else ""
+    draft.say(section, f"The steepest slope that was found is {lower}{doubt}.", Status.SAMPLED)
 
 
 def stability_section(draft: ReportDraft, section: Section) -> None:
@@ -80,7 +84,13 @@ def stability_section(draft: ReportDraft, section: Section) -> None:
         section.summary.notes.append("These bounds are global: they do not use the domain.")
     if rows is not None:
         section.summary.notes.append(f"Gains are over the pairs of {len(rows):,} samples.")
-    by_name = {node.name: result.levels[n - 1] for node, n in zip(net.nodes, levels(net)) if n}
+    restated = grouped(net)  # Its levels are those of the result.
+    if levels(restated)[-1] != levels(net)[-1]:
+        note = "A group activation, or a mere rearrangement, takes fewer levels than in the graph."
+        section.summary.notes.append(note)
+    by_name = {
+        node.name: result.levels[n - 1] for node, n in zip(restated.nodes, levels(restated)) if n
+    }
     labels = {
         "per_arc": "Quick bound on the slope up to this level",
         "spectral_sum": "Amplification by this level's weights",
