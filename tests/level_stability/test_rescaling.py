@@ -143,6 +143,28 @@ def test_group_activations_and_norms_stay_whole(middle, norm):
     check_proportional(net, result)
 
 
+def norm_with_a_floor(b, z):
+    total = b.dense(b.node(ops.Pointwise("power", 2.0), z), [[1, 1, 0], [0, 0, 1]])
+    return b.node(ops.Pointwise("power", 0.5), b.piecewise(total, [(4, 4)], 0, 1))
+
+
+def norms_of_the_same_squares(b, z):
+    squares = b.node(ops.Pointwise("power", 2.0), z)
+    first, second = (
+        b.node(ops.Pointwise("power", 0.5), b.dense(squares, [weights]))
+        for weights in ([1, 1, 0], [0, 1, 1])
+    )
+    return b.concat([b.relu(b.dense(first, [[5]], [-1])), second])
+
+
+@pytest.mark.parametrize("norms", [norm_with_a_floor, norms_of_the_same_squares])
+def test_a_norm_whose_sum_cannot_shrink_is_left_as_it_is(norms):
+    net = deep(2, 3.0, lambda b, z: b.dense(norms(b, z), [[3, -2], [1, 4]]))
+    result = ur.stabilize(net)
+    check_proportional(net, result)
+    assert result.factor < 1 and "(norm) cannot pass a factor on" in result.remarks[-1]
+
+
 def test_a_stable_network_is_left_as_it_is():
     net = deep(3, 0.9)
     result = ur.stabilize(net)

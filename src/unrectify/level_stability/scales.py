@@ -15,6 +15,7 @@ from unrectify.graph.network import Network, Node
 from unrectify.graph.node import ancestors
 from unrectify.graph.ops.affine import Weighted
 from unrectify.graph.structure import Arc
+from unrectify.graph.vector_norms import sum_under
 from unrectify.level_stability.conditions import SLACK, arcs_by_level, is_layer, level_sum
 from unrectify.level_stability.measuring import Measured
 from unrectify.lipschitz_bounds.arcs import ArcBounds
@@ -69,7 +70,7 @@ def choose_scales(
     net, end = measured.arcs.net, measured.places[scores]
     carriers = {m.arc: _carrier(measured, m.arc, weights) for m in measured.arcs.arcs}
     fixed = [arc for arc in carriers if weights is not None and not carriers[arc]]
-    blocking = [node.index for node in net.nodes[1 : end + 1] if not _passes_scales(node.op)]
+    blocking = [n.index for n in net.nodes[1 : end + 1] if not _passes_scales(measured, n)]
     blocking += [measured.places[node.index] for node in rigid]
     joins = (arc.target for arc in fixed if isinstance(net.nodes[arc.target].op, ops.Join))
     blocking += [index for index in joins if index <= end]
@@ -97,11 +98,23 @@ def _carrier(measured: Measured, arc: Arc, weights: Container[int] | None) -> No
     return next((node for node in weighted if measured.original(node).index in weights), None)
 
 
-def _passes_scales(op: ops.Operation) -> bool:
-    if isinstance(op, VectorNorm):
-        biases = (node.op.constants().get("bias") for node in op.body.nodes)
-        return not any(bias is not None and bias.any() for bias in biases)
-    return isinstance(op, ops.Linear | ops.Piecewise | ops.Max | GroupActivation)
+def _passes_scales(measured: Measured, node: Node) -> bool:
+    if isinstance(node.op, VectorNorm):
+        return _is_homogeneous(measured.net, measured.original(node))
+    return isinstance(node.op, ops.Linear | ops.Piecewise | ops.Max | GroupActivation)
+
+
+def _is_homogeneous(net: Network, root: Node) -> bool:
+    """Whether a norm's sum has no bias, no floor and no other reader.
+
+    The sum shrinks by a power of the norm's scale, and none of those would follow it.
+    """
+    found = sum_under(net.nodes, root)
+    assert found
+    inside = {node.index for node in (*found.powers, *found.body)}
+    readers = {reader for index in inside for reader in net.consumers[index]}
+    shifts = (node.op.constants().get(name) for node in found.body for name in ("bias", "breaks"))
+    return readers - inside == {root.index} and not any(s is not None and s.any() for s in shifts)
 
 
 def _scales_of_ends(arcs: ArcBounds, norm: str, movable: set[Arc]) -> dict[int, float]:
