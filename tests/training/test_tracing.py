@@ -87,6 +87,25 @@ def test_it_follows_other_changes_of_the_module():
     assert_agrees(traced, x.double())
 
 
+def test_it_follows_a_layers_function_and_tuples():
+    module = nn.Sequential(nn.Conv1d(1, 1, 3, padding=1), Apply(lambda m, x: m.curve(x)))
+    module[1].curve = torch.sigmoid
+    traced = trace(module, x := torch.randn(2, 1, 6))
+    module[1].curve = torch.tanh
+    assert_agrees(traced, x)
+    module[0].dilation = module[0].padding = (2,)
+    assert_agrees(traced, x)
+
+
+def test_circular_padding_does_not_read_unfilled_memory():
+    module, x = nn.Conv2d(1, 1, 3, padding=1, padding_mode="circular"), torch.randn(2, 1, 4, 4)
+    torch.set_deterministic_debug_mode("warn")  # It fills empty tensors with NaN.
+    try:
+        assert_agrees(trace(module, x), x)
+    finally:
+        torch.set_deterministic_debug_mode("default")
+
+
 @pytest.mark.parametrize("number", [torch.Tensor.item, lambda t: t.tolist(), lambda t: t.data])
 def test_a_weight_that_left_autograd_is_not_frozen(number):
     module, _ = around(lambda m, x: x * number(m.gain), gain=weight())
@@ -145,6 +164,7 @@ REFUSALS = {
     "changes 1.mean in eval": lambda m, x: F.batch_norm(
         x.expand(2, 8), m.mean, m.mean, training=True
     ),
+    "assigns to a tensor's data": lambda m, x: setattr(m.mean, "data", 2 * m.mean) or x,
     "rest of the batch": lambda _, x: x + x.mean(0),
     "fails on one sample": lambda _, x: x.view(2, 8),
 }

@@ -1,7 +1,9 @@
 """Running a user's module without leaving a mark on it, and comparing it with its trace."""
 
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from numbers import Real
 from typing import Any
 
 import torch
@@ -18,9 +20,15 @@ def fingerprint(module: nn.Module) -> list[Any]:
     for layer in module.modules():
         marks += layer, type(layer), *layer._forward_hooks, *layer._forward_pre_hooks
         marks += [(name, t.dtype, t.device, t.shape) for name, t in own_tensors(layer)]
-        settings = (item for item in vars(layer).items() if isinstance(item[1], int | float | str))
+        settings = (item for item in vars(layer).items() if _is_setting(item[1]))
         marks += [item for item in settings if item[0] != "training"]
     return marks
+
+
+def _is_setting(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_setting, value))
+    return isinstance(value, Real | str | None) or inspect.isroutine(value)
 
 
 @contextmanager

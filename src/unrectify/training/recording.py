@@ -81,6 +81,8 @@ class Recorder(TorchDispatchMode):
         self._check_leaves_no_mark(func, named, written)
         results = func(*args, **kwargs)
         made = tensors_in(results)
+        if "empty" in name.split("_"):  # Until it is filled, its memory could hold a NaN.
+            results.zero_()
         if name in _LIKE or name == "lift_fresh":
             self.writer.record_literal(results)
         elif not made and not written:
@@ -153,4 +155,10 @@ class _Escapes(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in (Tensor.numpy, Tensor.tolist, Tensor.__array__):
             self.recorder.leaves_torch([args[0]])
+        if func == Tensor.data.__set__:  # type: ignore[attr-defined]
+            raise ModelError(
+                f"{self.recorder.place} assigns to a tensor's data in evaluation mode, which a "
+                "trace cannot follow.",
+                remedy="Assign only if self.training is set, or compute with a new tensor.",
+            )
         return func(*args, **(kwargs or {}))

@@ -55,7 +55,7 @@ class Trace:
     """What ``module`` computes in evaluation mode, whichever mode it is in.
 
     The module is run again only when more than its weights has changed: its precision, its device,
-    its layers, or a number that is an attribute of one.
+    its layers, or a number, tuple or function that is an attribute of one.
     """
 
     def __init__(self, module: nn.Module, example_input: Any) -> None:
