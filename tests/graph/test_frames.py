@@ -37,7 +37,7 @@ CALLS = {
 def test_reordered_and_spare_columns_change_nothing(call):
     expected = CALLS[call](X)
     assert not np.array_equal(CALLS[call](X[:, ::-1]), expected)
-    for frame in FRAME, pl.DataFrame(COLUMNS):
+    for frame in FRAME, pl.DataFrame(COLUMNS), [row for _, row in FRAME.iterrows()]:
         np.testing.assert_array_equal(CALLS[call](frame), expected)
 
 
@@ -71,10 +71,24 @@ def test_a_frame_that_cannot_be_read_is_refused(frame, message):
 def test_a_domain_from_columns_in_another_order_is_refused():
     numbers = FRAME.drop(columns="pet")
     rows = [numbers.iloc[row] for row in range(3)]
-    for domain in ur.Box(numbers.min(), numbers.max()).scaled(0.5), ur.Slice.through(*rows):
+    triangle = ur.Polytope(pd.DataFrame([[1, 1], [-1, 0], [0, -1]], columns=[*numbers]), [1, 0, 0])
+    for domain in (
+        ur.Box(numbers.min(), numbers.max()).scaled(0.5),
+        ur.Slice.through(*rows),
+        triangle,
+    ):
         with pytest.raises(ur.DomainError, match="in that order"):
             ur.output_range(NET, domain)
     box = ur.Box(numbers.min().iloc[::-1], numbers.max())
     np.testing.assert_array_equal([box.lower, box.upper], [X.min(0), X.max(0)])
     regions = ur.partition(NET, box, workers=1)
     np.testing.assert_array_equal(regions.locate(FRAME), regions.locate(X))
+
+
+@pytest.mark.parametrize("prefix", [None, "pet"])
+def test_one_hot_columns_are_matched_to_the_classes(prefix):
+    net = NET.with_decision(class_names=["dog", "cat"])
+    pets = np.array(["dog", "cat", "cat"] * 2)
+    labels = pd.get_dummies(pets, prefix=prefix)
+    accuracy = (np.array(["dog", "cat"])[NET(X).argmax(1)] == pets).mean()
+    assert ur.census(net, X, labels, diameters=False, workers=1).accuracy == accuracy != 0.5

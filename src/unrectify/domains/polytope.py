@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from unrectify.domains import halfspaces
-from unrectify.domains.base import Domain
+from unrectify.domains.base import Domain, titles_among
 from unrectify.domains.box import AxisDomain, Box
 from unrectify.domains.first_cell import FirstCell
 from unrectify.domains.halfspaces import Programs, empty_error, flat_error
@@ -33,7 +33,8 @@ class Polytope(AxisDomain):
 
     def __init__(self, A: Any, b: Any) -> None:
         self.layout, self.A, self.b = _read(A, b)
-        size = self.A.shape[1]
+        size, titles = self.A.shape[1], titles_among(A)
+        self.titles = titles if titles and len(titles) == size else None
         self.axes, self.origin = np.arange(size), np.zeros(size)
         rows, limits = _normalised(self.A, self.b)
         is_side = np.count_nonzero(rows, axis=1) == 1

@@ -67,7 +67,7 @@ def with_labels(data: DataSet, labels: Any, titles: list[str] | None) -> DataSet
     if count == 1 and len(values) == net.output_size and could_be_regressor(net):
         values = values.T
     if titles and len(titles) == values.shape[1] > 1:
-        order = order_of_chosen(_class_names(net, values) or net.output_names, titles)
+        order = order_of_chosen(_class_names(net, titles) or net.output_names, titles)
         values, titles = values[:, order], [titles[position] for position in order]
     if len(values) == count and _are_targets(net, values):
         return _with_targets(data, values, titles)
@@ -125,11 +125,14 @@ def _with_targets(data: DataSet, values: np.ndarray, titles: list[str] | None) -
     return DataSet(net, data.rows, None, values.astype(np.float64), tuple(notes))
 
 
-def _class_names(net: Network, values: np.ndarray) -> list[str] | None:
-    """The titles that one-hot columns would have."""
-    if net.decision and net.decision.names and values.shape[1] == net.decision.count:
-        return [*map(str, net.decision.names)]
-    return None
+def _class_names(net: Network, titles: list[str]) -> list[str] | None:
+    """The titles that one-hot columns would have, with any prefix such as get_dummies adds."""
+    if not (net.decision and net.decision.names and len(titles) == net.decision.count):
+        return None
+    names = [*map(str, net.decision.names)]
+    prefixes = (titles[0].removesuffix(name) for name in names)
+    spellings = ([prefix + name for name in names] for prefix in prefixes)
+    return next((spelled for spelled in spellings if {*spelled} == {*titles}), names)
 
 
 def _label_columns(samples: Any, titles: list[str], labels: Any) -> list[int]:

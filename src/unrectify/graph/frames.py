@@ -39,6 +39,8 @@ def input_positions(
 
 def in_input_order(values: Any, names: Sequence[str] | None, side: str = "input") -> Any:
     """Titled ``values`` as an array with the inputs of these ``names``. Others stay as they are."""
+    if isinstance(values, list | tuple) and values and titles_of(values[0]):
+        return [in_input_order(row, names, side) for row in values]
     if (positions := input_positions(values, names, side)) is not None:
         return numbers_at(values, positions)
     return numbers_at(values, range(len(values.columns))) if is_frame(values) else values
