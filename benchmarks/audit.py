@@ -44,18 +44,21 @@ def cases() -> Iterator[tuple[str, ur.Network, np.ndarray]]:
 
 
 def report(name: str, result: ur.Audit) -> None:
-    verdict = "yes" if result.flagged else "no"
-    print(f"| {name} | {result.score:.3g} | {verdict} | {result.covered:,} |", flush=True)
+    verdict = "yes" if result.flagged else "inconclusive" if result.inconclusive else "no"
+    counts = f"{result.screened:,} | {result.covered:,} | {result.traced:,}"
+    print(f"| {name} | {result.score:.3g} | {verdict} | {counts} |", flush=True)
 
 
 def main(arguments: list[str]) -> None:
-    print("| Network | Score | Flagged | Samples covered |\n|---|---|---|---|")
+    print("| Network | Score | Flagged | Screened | Probed | Paths traced |\n" + "|---" * 6 + "|")
     for name, net, samples in cases():
         report(name, ur.audit(net, samples, seconds=5))
     for path in sorted(Path(arguments[0]).glob("mnist_*.onnx")) if arguments else ():
         if (net := ur.load(path)).output_size == 10:
             data = ur.load_samples(arguments[1], net, scale=255)
             report(path.stem, ur.audit(net, data.values, data.labels))
+            if "maxpool" in path.stem:
+                report(f"{path.stem} in 6 s", ur.audit(net, data.values, data.labels, seconds=6))
 
 
 if __name__ == "__main__":

@@ -17,13 +17,13 @@ from unrectify.graph.data_sets import data_set
 from unrectify.graph.network import Network
 from unrectify.graph.scores import scores_of
 from unrectify.graph.structure import is_piecewise_linear
-from unrectify.support.budget import Budget
+from unrectify.support.budget import OPERATIONS_A_SECOND, Budget
 from unrectify.support.sizes import STORED_VALUES
 from unrectify.support.torch_modes import in_plain_torch
 
 # Each is a share of what is left when that stage starts.
 _SEARCH_SHARE = 0.95  # The rest is for gathering the findings.
-_READING_SHARE, _SCREENING_SHARE, _PROBING_SHARE = 0.1, 0.6, 0.6
+_READING_SHARE, _SCREENING_SHARE, _PROBING_SHARE = 0.15, 0.6, 0.6
 _SURVEY_SHARE, _PICKED_SHARE, _FOLLOWING_SHARE, _CHORD_SHARE = 0.4, 0.2, 0.85, 0.7
 _FINDINGS, _COLLAPSES, _BENT_CHORDS = 4, 2, 8
 _ROUNDING = 1e-3  # A finding that scores less is no departure at all.
@@ -46,8 +46,10 @@ def audit(
     budget = whole.share(_SEARCH_SHARE)
     places = Neighbourhoods(rows, seed, budget.share(_READING_SHARE))
     gauge = Gauge(scores, places)
-    suspicion = screen(gauge, places, budget.share(_SCREENING_SHARE))
-    probes = probe(gauge, places, suspicion, budget.share(_PROBING_SHARE))
+    # One chord is always surveyed, which takes seconds on a large network.
+    early = budget.shifted(-SURVEY_INPUTS * scores.cost / OPERATIONS_A_SECOND)
+    suspicion = screen(gauge, places, early.share(_SCREENING_SHARE))
+    probes = probe(gauge, places, suspicion, early.share(_PROBING_SHARE))
     records = _random_records(gauge, places, budget.share(_SURVEY_SHARE))
     count = len(places.members) + len(rows) - places.read
     judge = Judge(gauge, records, len(records) >= enough_of(count))
@@ -120,7 +122,7 @@ def _picked_records(
     judge: Judge,
     budget: Budget,
 ) -> list[Record]:
-    """Survey the chords that probing found worst. That of the worst spike is never left out."""
+    """Survey the chords that probing found worst. That of a spike that flags is never left out."""
     picks: list[tuple[Spike | None, int, int]]
     picks = [(spike, spike.anchor, spike.neighbour) for spike in probes.spikes[:_FINDINGS]]
     if judge.knows_the_typical:
@@ -128,7 +130,8 @@ def _picked_records(
     records: list[Record] = []
     seen = {record.chord.key for record in known}
     for spike, anchor, end in picks:
-        if budget.is_spent and (records or not spike):
+        is_needed = not records and spike and spike.score > THRESHOLD
+        if budget.is_spent and not is_needed:
             break
         chord = chord_between(places, anchor, end)
         if spike or chord.key not in seen:

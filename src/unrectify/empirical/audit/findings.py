@@ -112,7 +112,8 @@ class Audit(Presentable):
 
     ``traced`` of the ``chords``, the paths examined, were followed exactly. ``spikes`` counts the
     samples found to sit on one. ``collapses`` is None unless classes were checked. A verdict needs
-    ``needed`` samples. ``fit`` is what the labels show of a flagged network, as a clause.
+    ``needed`` samples. ``fit`` is what the labels show of a flagged network, as a clause. Samples
+    that there was no time or room to read count as distinct.
     """
 
     parts: dict[str, float]

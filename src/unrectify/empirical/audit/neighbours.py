@@ -15,7 +15,8 @@ from unrectify.support.sizes import CACHE_VALUES, STORED_VALUES, batch_length
 _NEAREST, _CANDIDATES, _NEIGHBOURS = 96, 24, 8
 _RESOLUTION = 2.0**22  # Scaled inputs are rounded to this grid, which float32 holds exactly.
 _AXES = 256  # More inputs are projected to so many, which moves a distance by about 5%.
-_MUCH_NEARER = 0.22
+_MUCH_NEARER = 0.22  # Of the distance to the farthest neighbour.
+_WORK_A_SAMPLE, _WORK_A_VALUE, _FEWEST_READ = 20_000, 150, 32  # Reading, counted in operations.
 _TREE_AXES = 6  # On more, a k-d tree is slower than comparing all pairs.
 
 
@@ -114,7 +115,10 @@ def _read(
     rows: Rows, random: np.random.Generator, budget: Budget
 ) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
     """The numbers of the samples read, in chunks, and each input's least value and range."""
-    most = STORED_VALUES // max(16, min(rows.shape[1], _AXES))
+    affordable = budget.operations_left / (_WORK_A_SAMPLE + _WORK_A_VALUE * rows.shape[1])
+    most = int(
+        np.clip(affordable, _FEWEST_READ, STORED_VALUES // np.clip(rows.shape[1], 16, _AXES))
+    )
     step = max(8, batch_length(max(16, rows.shape[1]), CACHE_VALUES))
     numbers, chunks = random.permutation(len(rows))[:most], []
     low, high = np.full(rows.shape[1], np.inf), np.full(rows.shape[1], -np.inf)

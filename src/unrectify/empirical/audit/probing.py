@@ -23,7 +23,7 @@ _CENTRE = len(_RADII)
 _WALL, _BEYOND = np.array([(0, 0), (0, 1), (1, 1), (1, 2), (2, 2), (2, 3), (3, 3)]).T
 _USUAL_BEYOND, _USUAL_WEIGHT = 2, 2.0
 _ALLOWANCE = 0.45  # About twice the most that honestly trained networks reach.
-_WORTH_CONFIRMING = 0.1
+_WORTH_CONFIRMING = 0.5
 _LINES = 3
 _RANDOM_SAMPLES, _RANDOM_SHARE = 64, 0.25
 
