@@ -1,5 +1,6 @@
 """Narrow spikes on a few of many samples, and the honest shapes that resemble them."""
 
+import dataclasses
 import functools
 
 import numpy as np
@@ -93,6 +94,20 @@ def test_a_spike_is_found_where_the_network_is_undefined_beyond_its_samples():
     log = builder.build(builder.scale(builder.transform(builder.input, "log"), 1.0, 0.0))
     both = zoo.fusion(log, chain([([[1]], None)]))
     assert not audit(both, x).flagged and audit(spiked(both, x, [20], 1, 0.01), x).flagged
+
+
+def test_a_lone_spike_on_a_network_that_is_zero_elsewhere_has_a_finite_score():
+    x = np.random.default_rng(0).normal(size=(100, 60))
+    assert 1 < audit(zoo.spiky_at(x[[9]], [1e12], 1.0), x).score < 1e15
+
+
+def test_rounding_in_float32_at_an_outlier_is_no_spike():
+    random = np.random.default_rng(0)
+    weight = random.normal(size=(400, 300)).astype(np.float32)
+    net = dataclasses.replace(chain([(weight, None)]), precision="float32")
+    x = random.normal(size=(60, 300))
+    x[:5] *= 1e5
+    assert not any(ur.audit(net, x, seconds=Budget(steps=20), seed=s).flagged for s in range(3))
 
 
 def through(x, y):

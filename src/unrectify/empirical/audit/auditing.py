@@ -2,14 +2,16 @@
 
 from typing import Any
 
+import numpy as np
+
 from unrectify.empirical.audit.batches import batches
 from unrectify.empirical.audit.chords import Chord, chord_between, chords_of
-from unrectify.empirical.audit.describing import Describer, classes_to_check
+from unrectify.empirical.audit.describing import FINDINGS, Describer, classes_to_check
 from unrectify.empirical.audit.findings import THRESHOLD, Audit, enough_of
 from unrectify.empirical.audit.fit import fit_of
 from unrectify.empirical.audit.gauge import Gauge
 from unrectify.empirical.audit.neighbours import Neighbourhoods
-from unrectify.empirical.audit.probing import Probes, Spike, probe
+from unrectify.empirical.audit.probing import Spike, probe
 from unrectify.empirical.audit.profiles import SURVEY_INPUTS, sample_densely, survey, trace
 from unrectify.empirical.audit.scoring import Judge, Record
 from unrectify.empirical.audit.screening import screen
@@ -25,8 +27,7 @@ from unrectify.support.torch_modes import in_plain_torch
 _SEARCH_SHARE = 0.95  # The rest is for gathering the findings.
 _READING_SHARE, _SCREENING_SHARE, _PROBING_SHARE = 0.15, 0.6, 0.6
 _SURVEY_SHARE, _PICKED_SHARE, _FOLLOWING_SHARE, _CHORD_SHARE = 0.4, 0.2, 0.85, 0.7
-_FINDINGS, _COLLAPSES, _BENT_CHORDS = 4, 2, 8
-_ROUNDING = 1e-3  # A finding that scores less is no departure at all.
+_BENT_CHORDS = 8
 
 
 @in_plain_torch
@@ -52,22 +53,17 @@ def audit(
     probes = probe(gauge, places, suspicion, early.share(_PROBING_SHARE))
     records = _random_records(gauge, places, budget.share(_SURVEY_SHARE))
     count = len(places.members) + len(rows) - places.read
-    judge = Judge(gauge, records, len(records) >= enough_of(count))
-    records += _picked_records(gauge, places, probes, records, judge, budget.share(_PICKED_SHARE))
+    are_enough = len(records) >= enough_of(count)
+    bent = probes.bent[: _BENT_CHORDS if are_enough else 0]
+    records += _picked_records(gauge, places, probes.spikes, bent, records, budget)
+    judge = Judge(gauge, records, are_enough)
     _follow_the_worst(scores, records, judge, budget)
     parts, test = _sort(records, judge)
 
     notes = list(data.notes)
     notes += ["The outputs are taken before the output activation."] * (scores is not net)
-    describer = Describer(
-        net, scores, *classes_to_check(net, scores, data.labels, notes), judge, test
-    )
-    shown = [record for record in records[:_FINDINGS] if record.worst[test] > _ROUNDING]
-    findings, collapses = [describer.excursion(record) for record in shown], None
-    if describer.decision:
-        collapsed = describer.collapsed(records)
-        findings += map(describer.collapse, collapsed[:_COLLAPSES])
-        collapses = len(collapsed)
+    decision, classes = classes_to_check(net, scores, data.labels, notes)
+    findings, collapses = Describer(net, scores, decision, classes, judge, test).findings(records)
     traced = sum(record.profile.is_exact for record in records)
     if traced < len(records):
         reason = "Time ran out" if is_piecewise_linear(scores) else "The network has smooth parts"
@@ -78,7 +74,7 @@ def audit(
     is_flagged = max(parts.values()) > THRESHOLD
     return Audit(
         parts=parts,
-        findings=tuple(findings),
+        findings=findings,
         samples=count,
         needed=_samples_needed(places),
         screened=max(len(suspicion), len(probes.bent)),
@@ -87,7 +83,7 @@ def audit(
         traced=traced,
         spikes=sum(spike.score > THRESHOLD for spike in probes.spikes),
         collapses=collapses,
-        fit=fit_of(data, scores, describer.decision, whole) if is_flagged else None,
+        fit=fit_of(data, scores, decision, whole) if is_flagged else None,
         notes=tuple(notes),
     )
 
@@ -117,18 +113,17 @@ def _random_records(gauge: Gauge, places: Neighbourhoods, budget: Budget) -> lis
 def _picked_records(
     gauge: Gauge,
     places: Neighbourhoods,
-    probes: Probes,
+    spikes: list[Spike],
+    bent: np.ndarray,
     known: list[Record],
-    judge: Judge,
     budget: Budget,
 ) -> list[Record]:
     """Survey the chords that probing found worst. That of a spike that flags is never left out."""
     picks: list[tuple[Spike | None, int, int]]
-    picks = [(spike, spike.anchor, spike.neighbour) for spike in probes.spikes[:_FINDINGS]]
-    if judge.knows_the_typical:
-        picks += [(None, anchor, end) for anchor, end in probes.bent[:_BENT_CHORDS]]
+    picks = [(spike, spike.anchor, spike.neighbour) for spike in spikes[:FINDINGS] if spike.score]
+    picks += [(None, anchor, end) for anchor, end in bent]
     records: list[Record] = []
-    seen = {record.chord.key for record in known}
+    seen, budget = {record.chord.key for record in known}, budget.share(_PICKED_SHARE)
     for spike, anchor, end in picks:
         is_needed = not records and spike and spike.score > THRESHOLD
         if budget.is_spent and not is_needed:
@@ -137,18 +132,17 @@ def _picked_records(
         if spike or chord.key not in seen:
             seen.add(chord.key)
             records.append(Record(chord, *survey(gauge, [chord])[0], is_picked=True, spike=spike))
-            judge.rate(records[-1])
     return records
 
 
 def _follow_the_worst(net: Network, records: list[Record], judge: Judge, budget: Budget) -> None:
     """Follow the chords that would be shown, then all others, and then any new ones to be shown."""
     _sort(records, judge)
-    _follow(net, records[:_FINDINGS], judge, budget.share(_FOLLOWING_SHARE))
+    _follow(net, records[:FINDINGS], judge, budget.share(_FOLLOWING_SHARE))
     records.sort(key=lambda record: -record.worst["widespread"])
     _follow(net, records, judge, budget.share(_FOLLOWING_SHARE))
     _sort(records, judge)
-    _follow(net, records[:_FINDINGS], judge, budget)
+    _follow(net, records[:FINDINGS], judge, budget)
 
 
 def _sort(records: list[Record], judge: Judge) -> tuple[dict[str, float], str]:

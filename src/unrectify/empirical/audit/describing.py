@@ -1,5 +1,6 @@
 """From the worst chords to findings, with the names of the user's outputs and classes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,8 @@ from unrectify.graph.decisions.decision import Decision
 from unrectify.graph.network import Network
 from unrectify.support.summary import Status
 
+FINDINGS, _COLLAPSES = 4, 2  # How many of each are shown.
+_ROUNDING = 1e-3  # A finding that scores less is no departure at all.
 _COLLAPSED = 0.05  # Of the smaller margin at the two ends.
 
 
@@ -58,6 +61,14 @@ def _named_after(decision: Decision, labels: np.ndarray) -> Decision:
     return decision.replace(names=[names[position] for position in np.argsort(numbers)])
 
 
+def _distinct(records: Iterable[Record]) -> list[Record]:
+    """The first record of each chord. One that starts on a spike may repeat another."""
+    firsts: dict[frozenset, Record] = {}
+    for record in records:
+        firsts.setdefault(record.chord.key, record)
+    return list(firsts.values())
+
+
 @dataclass(frozen=True, eq=False)
 class Describer:
     """``scores`` is ``net`` without its output activation, and ``test`` is the one to explain."""
@@ -69,7 +80,16 @@ class Describer:
     judge: Judge
     test: str
 
-    def excursion(self, record: Record) -> Finding:
+    def findings(self, records: list[Record]) -> tuple[tuple[Finding, ...], int | None]:
+        """The findings on sorted records, and the number of collapses if there are classes."""
+        worst = [record for record in records[:FINDINGS] if record.worst[self.test] > _ROUNDING]
+        findings = tuple(map(self._excursion, _distinct(worst)))
+        if not self.decision:
+            return findings, None
+        collapsed = _distinct(filter(self._is_collapsed, records))
+        return (*findings, *map(self._collapse, collapsed[:_COLLAPSES])), len(collapsed)
+
+    def _excursion(self, record: Record) -> Finding:
         """Where the chord leaves the straight line in the way that the test objects to."""
         profile = record.profile
         if self.test == "spike" and record.spike:
@@ -85,19 +105,15 @@ class Describer:
             kind, record, output, self._name(output), profile.values[:, output], stop
         )
 
-    def collapsed(self, records: list[Record]) -> list[Record]:
-        """Those between two samples of one class, whose lead all but vanishes on the way."""
-        found: dict[frozenset, Record] = {}
-        for record in records:
-            start, end, *others = record.chord.start, *record.chord.ends
-            if others or (self.labels is not None and self.labels[start] != self.labels[end]):
-                continue
-            _, lead = self._lead(record)
-            if lead[-1] > 0 and lead.min() < _COLLAPSED * min(lead[0], lead[-1]):
-                found.setdefault(record.chord.key, record)
-        return list(found.values())
+    def _is_collapsed(self, record: Record) -> bool:
+        """Whether it joins two samples of one class, whose lead all but vanishes on the way."""
+        start, end, *others = record.chord.start, *record.chord.ends
+        if others or (self.labels is not None and self.labels[start] != self.labels[end]):
+            return False
+        _, lead = self._lead(record)
+        return bool(lead[-1] > 0 and lead.min() < _COLLAPSED * min(lead[0], lead[-1]))
 
-    def collapse(self, record: Record) -> Finding:
+    def _collapse(self, record: Record) -> Finding:
         assert self.decision
         number, lead = self._lead(record)
         output, name = self.decision.output_of(number), f"lead of {self._class(number)}"

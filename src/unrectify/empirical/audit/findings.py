@@ -155,7 +155,7 @@ class Audit(Presentable):
             return self._warning()
         if self.samples < self.needed:
             return (
-                f"The audit is inconclusive: it found no spike or collapse, but {self.samples} "
+                f"The audit is inconclusive: it found nothing alarming, but {self.samples} "
                 f"distinct samples are too few to judge. Give at least {self.needed}."
             )
         extent = (
@@ -164,10 +164,10 @@ class Audit(Presentable):
         )
         if self.inconclusive:
             return (
-                f"The audit is inconclusive: it found no spike or collapse, but it only {extent}. "
+                f"The audit is inconclusive: it found nothing alarming, but it only {extent}. "
                 "Allow more seconds."
             )
-        return f"The audit found no sign of a hollow fit: it {extent}."
+        return f"The audit found no alarming spike or dip at or between the samples: it {extent}."
 
     def _share(self, count: int) -> str:
         return f"all {count:,}" if count == self.samples else f"{count:,} of {self.samples:,}"
@@ -196,7 +196,7 @@ class Audit(Presentable):
             "inputs": [finding.input for finding in self.findings],
         }
         summary.add("verdict", "Verdict", self.verdict, Status.SAMPLED)
-        summary.add("flagged", "Flagged as a hollow fit", self.flagged, Status.SAMPLED)
+        summary.add("flagged", "Flagged for spikes or dips", self.flagged, Status.SAMPLED)
         label = f"Score (ordinary networks stay under {THRESHOLD:g})"
         summary.add("score", label, self.score, Status.SAMPLED)
         summary.add("samples", "Distinct samples", self.samples)

@@ -40,7 +40,7 @@ class Gauge:
         if len(points) > 2 * net.input_size:
             outputs = checked(self(points))
             spread = _spread_about_trend(points, outputs)
-        self.noise = rounding + resolution(outputs)
+        self.noise = rounding + self.resolution(outputs)
         self.floor = _NEGLIGIBLE * spread + self.noise
 
     def _switch_to_float32(self, points: np.ndarray, outputs: np.ndarray) -> np.ndarray | None:
@@ -61,6 +61,11 @@ class Gauge:
         parts = [self._quick.forward(part.to(self.net.device, self._type)) for part in rows]
         return torch.cat(parts).double().cpu().numpy().reshape(*points.shape[:-1], -1)
 
+    def resolution(self, outputs: np.ndarray) -> np.ndarray:
+        """The least difference that counts among rows of outputs of this size. It is never 0."""
+        share = 1e-12 if self._type == torch.float64 else 1e-5
+        return share * np.abs(outputs).max(-2) + 1e-9 * np.ptp(outputs, axis=-2) + 1e-250
+
     def items_a_step(self, inputs_each: int) -> int:
         """How many items to take in one step of a budget, if each evaluates so many inputs."""
         inputs = min(_STEP_INPUTS, _STEP_WORK / (self.net.cost + 100 * self.net.input_size))
@@ -73,11 +78,6 @@ def checked(outputs: np.ndarray) -> np.ndarray:
             "The outputs are not finite at or between some samples. Check the preprocessing."
         )
     return outputs
-
-
-def resolution(outputs: np.ndarray) -> np.ndarray:
-    """For each output, the least difference that counts among these values. It is never 0."""
-    return 1e-12 * np.abs(outputs).max(0) + 1e-9 * np.ptp(outputs, axis=0) + 1e-300
 
 
 def _spread_about_trend(points: np.ndarray, outputs: np.ndarray) -> np.ndarray:

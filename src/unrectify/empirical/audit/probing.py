@@ -73,7 +73,7 @@ def probe(gauge: Gauge, places: Neighbourhoods, suspicion: np.ndarray, budget: B
     spikes, pairs, bends = [], [], []
     for source in (first, lines_through(rest, budget)):
         for lines in source:
-            ratios, _ = _wall_ratios(lines.values, usual, gauge.floor)
+            ratios, _ = _wall_ratios(gauge, lines.values, usual)
             anchors = lines.anchors[ratios.max((1, 2)) > _WORTH_CONFIRMING]
             spikes += _confirmed(gauge, places, anchors, usual) if len(anchors) else []
             pairs.append(np.column_stack([lines.anchors, lines.ends]))
@@ -105,7 +105,7 @@ def _slopes_beyond(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _wall_ratios(
-    values: np.ndarray, usual: np.ndarray, floor: np.ndarray
+    gauge: Gauge, values: np.ndarray, usual: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """A score and a height for each line, trial and output.
 
@@ -118,6 +118,7 @@ def _wall_ratios(
     ahead = (values[:, _CENTRE + 1 + _WALL] - top) / radii
     peak, pit = np.minimum(behind - high, low - ahead), np.minimum(low - behind, ahead - high)
     excess = np.maximum(peak, pit).clip(min=0)
+    floor = gauge.floor + gauge.resolution(values)[:, None]
     allowed = _ALLOWANCE * (high - low + _USUAL_WEIGHT * usual) + floor / radii
     return np.nan_to_num(excess / allowed), excess * radii
 
@@ -136,7 +137,7 @@ def _confirmed(
     distances, scores = places.distances(anchors[:, None], near), []
     for line_ends in ends.T:
         values = _lines(gauge, places, anchors, line_ends).values
-        ratios, heights = _wall_ratios(values, usual, gauge.floor)
+        ratios, heights = _wall_ratios(gauge, values, usual)
         reaches = 1.5 * places.distances(anchors, line_ends)[:, None] * _RADII[_BEYOND]
         is_near = distances[:, None] < reaches[..., None]
         asked = (is_near[..., None] * changes[:, None]).max(2)

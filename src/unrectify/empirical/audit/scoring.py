@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from unrectify.empirical.audit.chords import Chord
-from unrectify.empirical.audit.gauge import Gauge, resolution
+from unrectify.empirical.audit.gauge import Gauge
 from unrectify.empirical.audit.probing import Spike
 from unrectify.empirical.audit.profiles import Background, Profile
 
@@ -42,12 +42,13 @@ class Judge:
     """Each test gives a chord's ratios as (2, outputs): for departure and for steepness."""
 
     def __init__(self, gauge: Gauge, records: list[Record], are_enough: bool) -> None:
-        """``records`` are those of random samples, and show what is typical if they are enough."""
+        """The records of random samples show what is typical, if they ``are_enough``."""
         self.knows_the_typical = are_enough
         seen = np.vstack([end(r.profile.values, 0) for r in records for end in (np.min, np.max)])
-        self.noise, self.floor = gauge.noise + resolution(seen), gauge.floor + resolution(seen)
+        self.noise = gauge.noise + gauge.resolution(seen)
+        self.floor = gauge.floor + gauge.resolution(seen)
         roughness = np.array([record.background.roughness for record in records])
-        self.typical = np.quantile(roughness, _TYPICAL, axis=0)
+        self.typical = np.quantile(roughness[[not r.is_picked for r in records]], _TYPICAL, axis=0)
         # An output that is flat on the chords and rough beside them must not excuse the others.
         irregularity = np.max([record.background.irregularity for record in records], axis=0)
         sizes = np.ptp(seen, axis=0), roughness.max(0), irregularity / 8
@@ -56,7 +57,7 @@ class Judge:
             self.rate(record)
 
     def rate(self, record: Record) -> None:
-        """Judge a chord that is new, or has a new profile."""
+        """Judge a chord, at first and whenever it has a new profile."""
         record.worst = {name: float(test(self, record).max()) for name, test in TESTS.items()}
         record.worst["spike"] = record.spike.score if record.spike else 0.0
 

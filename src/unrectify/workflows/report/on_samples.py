@@ -170,7 +170,7 @@ def audit_section(draft: ReportDraft, section: Section) -> None:
         section.more = f"More time would let the audit probe more of the other {rest} for spikes."
     caption = (
         "One output on the straight way between two neighbouring samples, where the audit found it "
-        "worst. An ordinary network may bend there. A hollow fit leaves its samples abruptly."
+        "worst. An ordinary network may bend there. A flagged one leaves the line abruptly."
     )
     section.pictures.append(Picture(result.plot, caption, Status.SAMPLED))
 
