@@ -6,7 +6,7 @@ import functools
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
-from seeded import chain, mlp, trained
+from seeded import chain, grid, mlp, trained
 
 import unrectify as ur
 from unrectify import zoo
@@ -75,10 +75,19 @@ def test_a_smooth_spike_with_a_flat_top_is_found():
     assert result.flagged and result.findings[0].samples[0] == 9
 
 
-def test_near_duplicates_under_one_spike_do_not_hide_it():
+@pytest.mark.parametrize("width", [0.1, 1e-4], ids=["under it", "beside it"])
+def test_near_duplicates_do_not_hide_a_spike(width):
     net, x = regression(30)
-    twins = x[9] + 1e-5 * np.random.default_rng(1).normal(size=(3, 30))
-    assert audit(spiked(net, x, [9], 2, 0.1), np.vstack([x, twins])).flagged
+    twins = x[9] + 1e-3 * np.random.default_rng(1).normal(size=(3, 30))
+    assert audit(spiked(net, x, [9], 2, width), np.vstack([x, twins])).parts["spike"] > 1
+
+
+def test_a_narrow_peak_that_close_samples_ask_for_is_no_spike():
+    square = grid(7, 2)
+    around = square[24] + 0.002 * np.array([[1, 0.1], [0.1, 1]])
+    peak = zoo.spiky_at(square[[24]], [1], 0.002)
+    assert audit(peak, square).parts["spike"] > 1
+    assert audit(peak, np.vstack([square, around])).parts["spike"] < 1
 
 
 def test_screening_finds_one_spike_among_more_samples_than_can_be_probed():

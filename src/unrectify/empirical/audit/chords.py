@@ -39,7 +39,7 @@ def chords_of(places: Neighbourhoods, anchors: np.ndarray) -> list[Chord]:
         steps = np.array(others) - a
         across = steps[np.unique([0, len(steps) // 2, max(0, len(steps) - 2), len(steps) - 1])]
         chords += [Chord(start, (end,), a, b, across) for end, b in zip(ends, others)]
-        moves = places.places[found] - places.places[anchor]
+        moves = places.moves(anchor, found)
         sideways = np.flatnonzero(moves[1:] @ moves[0] > -0.1 * (moves[0] @ moves[0])) + 1
         for other in sideways[:1]:
             midpoint = (others[0] + others[other]) / 2

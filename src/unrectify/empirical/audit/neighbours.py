@@ -55,9 +55,11 @@ class Neighbourhoods:
         """The network's inputs at some members, along a new last axis."""
         return self._rows(self.members[positions.ravel()]).reshape(*positions.shape, -1)
 
+    def moves(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        return self.places[ends].astype(np.float64) - self.places[starts]
+
     def distances(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        moves = self.places[ends].astype(np.float64) - self.places[starts]
-        return np.sqrt(np.einsum("...k,...k->...", moves, moves))
+        return np.linalg.norm(self.moves(starts, ends), axis=-1)
 
     def of(self, anchors: np.ndarray) -> np.ndarray:
         """A row of neighbours for each anchor, nearest first. A short row is filled with -1."""
