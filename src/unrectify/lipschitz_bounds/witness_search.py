@@ -19,7 +19,8 @@ from unrectify.support.budget import Budget
 
 _STEPS = 60
 _MOMENTUM = 0.7
-_HALVINGS = 14
+_HALVINGS, _BISECTIONS = 14, 16
+_CROSSING = 0.15  # Half the length of a segment across a cliff, as a share of the step along it.
 _ROUNDS_WITHOUT_GAIN = 10
 _WALKED_DIMENSIONS = 32
 _INSIDE = 1 - 1e-4
@@ -65,7 +66,7 @@ class WitnessSearch:
 
     def run(self, budget: Budget, target: float = math.inf) -> None:
         """Search in rounds, each from fresh starts, while they find more."""
-        plans: list[list[Any]] = [[self._climb, self._walk], [self._bisect, self._walk]]
+        plans: list[list[Any]] = [[self._climb, self._walk], [*[self._bisect] * _BISECTIONS, self._walk]]
         if self.size > _WALKED_DIMENSIONS:  # Random steps find little there.
             plans = [[self._climb] * min(3, self.population)]
         idle = 0
@@ -101,14 +102,25 @@ class WitnessSearch:
         return torch.nn.functional.one_hot(weights.abs().argmax(1), weights.shape[1]).double()
 
     def _bisect(self, pool: _Candidates | None, budget: Budget) -> _Candidates:
-        """Keep the half of each segment that rises more. That finds cliffs, however narrow."""
+        """Keep the half of each segment that rises more. That finds cliffs, however narrow.
+
+        A cliff is steepest in few places. So later segments cross it some way from the best points.
+        """
 
         def outputs(points: Tensor) -> Tensor:
             return self.net.forward(self._rows(self._coordinates(points)))
 
-        a, scales = self._random_starts(8 * self.population)
-        b = a + scales * self._normal(*a.shape) / 2
-        b = b.clamp(-1, 1) if self.domain else b
+        if pool is None:
+            a, scales = self._random_starts(8 * self.population)
+            b = a + scales * self._normal(*a.shape) / 2
+        else:
+            picks = torch.arange(2 * self.population) % len(pool.slopes)
+            scales = self._step_sizes(pool.points[picks], 1)
+            centres = pool.points[picks] + scales * self._normal(len(picks), self.size) / 2
+            uphill = pool.gradients[picks] * (as_tensor(self.domain.half) if self.domain else 1)
+            across = _CROSSING * scales * torch.nn.functional.normalize(uphill).nan_to_num(0, 0, 0)
+            a, b = centres - across, centres + across
+        a, b = (end.clamp(-1, 1) if self.domain else end for end in (a, b))
         at_a, at_b = outputs(a), outputs(b)
         for _halving in range(_HALVINGS):
             if not budget.step():
@@ -119,7 +131,7 @@ class WitnessSearch:
             a, at_a = a.where(first, middle), at_a.where(first, at_middle)
             b, at_b = middle.where(first, b), at_middle.where(first, at_b)
         seen, _ = self._measure(a, self._as_mixes(at_b - at_a))
-        return seen.top(max(1, self.population // 4))
+        return seen.top(max(1, self.population // 4), pool)
 
     def _climb(self, pool: _Candidates | None, budget: Budget) -> _Candidates:
         """Gradient ascent on the slope, from random points or from around the best so far."""
