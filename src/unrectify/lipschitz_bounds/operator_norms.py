@@ -23,6 +23,7 @@ from unrectify.support.sizes import BATCH_VALUES, CACHE_VALUES, batch_length
 
 _DENSE_VALUES = BATCH_VALUES // 2  # A matrix is held together with its magnitudes.
 _QUICK_WORK = 2e8  # So many operations are done whatever the budget.
+_MATRIX_SHARE = 1 / 16  # The most of a budget that the whole matrix of one convolution may take.
 _SHORT_CHAIN = 4
 _PLAIN = ops.Dense | ops.Scale | ops.Gather  # Alone, each has a tight norm without its matrix.
 
@@ -46,6 +47,10 @@ def chain_norms(chain: Sequence[Node], shape: Shape, budget: Budget = UNLIMITED)
     if not factors:
         return Norms(1.0, math.sqrt(size))
     is_small = is_measured_whole(chain, factors, size)
+    if len(factors) == 1 and isinstance(factors[0][0].op, ops.Conv):  # Its frequencies are quicker.
+        sides = size, chain[-1].size
+        work = 8 * max(sides) * min(sides) ** 2
+        is_small &= work < _QUICK_WORK + _MATRIX_SHARE * budget.operations_left
     whole = _dense_norms(chain, shape) if is_small and not budget.is_spent else None
     # In a long chain, the rounding of the product can outgrow the product of the norms.
     if whole and len(factors) <= _SHORT_CHAIN:

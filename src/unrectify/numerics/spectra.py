@@ -12,6 +12,7 @@ _LEAST_EIGENVALUE = 1e-290  # Cholesky does not underflow above this, and needs 
 _LARGEST_RATIO = 1e100  # Its square does not overflow.
 # A few small matrices are solved at once. Of more or larger ones, one in _SOLVED_ONE_IN is.
 _FEW, _SMALL, _SOLVED_ONE_IN = 64, 96, 16
+_KRYLOV_STEPS, _GUESS_MARGIN = 24, 1.02
 
 
 def diagonal(matrices: Tensor) -> Tensor:
@@ -45,6 +46,14 @@ def top_eigenvalue(matrices: Tensor, at_least: float = 0.0) -> float:
         likeliest = pending[matrix_norm(pending).argsort(descending=True)[: max(1, count)]]
         at_least = bound = max(bound, float(torch.linalg.eigvalsh(likeliest).max())) * (1 + nudge)
         nudge *= 2
+
+
+def likely_top_eigenvalue(matrix: Tensor) -> float:
+    """A quick guess from just above, for a large positive semidefinite matrix. It is no bound."""
+    basis = torch.linspace(1, 2, len(matrix), dtype=matrix.dtype)[:, None]
+    for _ in range(_KRYLOV_STEPS):
+        basis = torch.linalg.qr(torch.cat([basis, matrix @ basis[:, -1:]], 1))[0]
+    return _GUESS_MARGIN * float(torch.linalg.eigvalsh(basis.T @ matrix @ basis)[-1])
 
 
 def spectral_norm(matrices: Tensor, error: float = 0.0, at_least: float = 0.0) -> float:

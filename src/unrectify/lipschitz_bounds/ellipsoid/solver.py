@@ -29,7 +29,7 @@ from unrectify.lipschitz_bounds.ellipsoid.recursion import (
 )
 from unrectify.numerics.lbfgs import descend
 from unrectify.numerics.rounding import gamma
-from unrectify.numerics.spectra import diagonal, top_eigenvalue
+from unrectify.numerics.spectra import diagonal, likely_top_eigenvalue, top_eigenvalue
 from unrectify.propagation.jacobians import Slopes
 from unrectify.support.budget import Budget, BudgetSpentError
 
@@ -41,9 +41,10 @@ _GRACE_SECONDS = 0.01  # Even a block with a tiny share of the time is tuned a l
 _CAUTIONS = (0.0, 1e-3, 0.3)  # Shares by which D is raised beyond need, until a proof succeeds.
 # The powers of two that a proof applies are kept within the range of float64.
 _MAX_EXPONENT, _MAX_EXPONENT_GAP = 1000, 200
-_UNTUNED_MARGIN = 0.3
+_UNTUNED_MARGIN, _SKIPPED_MARGIN = 0.3, 0.2  # Above the top eigenvalue, and above a Schatten norm.
+_GUESSED_UNITS = 500  # With more, checking a guess at an eigenvalue is far quicker than solving.
 # A slow problem is tuned whole only if so many evaluations fit. One takes about as long as a proof.
-_SLOW_SECONDS, _WHOLE_EVALUATIONS, _PARTIAL_EVALUATIONS = 0.5, 3, 8
+_SLOW_SECONDS, _WHOLE_EVALUATIONS, _PARTIAL_EVALUATIONS = 0.5, 3, 5
 
 _Multipliers = dict[int, tuple[Tensor, float]]  # For each step's target, log D and its margin.
 
@@ -154,7 +155,7 @@ class Ellipsoid:
         is_finished = not self.count
         with contextlib.suppress(BudgetSpentError):
             if self.count and (skipped := self._steps_to_skip(tuning.seconds_left)) is not None:
-                self._first = max(self._first, skipped)
+                point = self._skipping(skipped, point, stages[0][0]) if skipped else point
                 point, is_finished = self._tune(point, stages, tuning)
                 is_finished &= not skipped
             for caution in _CAUTIONS:
@@ -174,8 +175,18 @@ class Ellipsoid:
         )
         shares = costs[::-1].cumsum()[::-1] / max(1, costs.sum())
         # The skipped steps are run once, without a gradient.
-        fits = (costs > 0) & ((0.5 + _PARTIAL_EVALUATIONS * shares) * slow < seconds)
+        fits = (costs > 0) & ((0.4 + _PARTIAL_EVALUATIONS * shares) * slow < seconds)
         return int(fits.argmax()) if fits.any() and not self.weights.stop else None
+
+    def _skipping(self, skipped: int, point: Tensor, squarings: int) -> Tensor:
+        """Run the first steps now, so that they do not count towards the pace of tuning."""
+        self._first, point = skipped, point.clone()
+        for step in self.program.steps[:skipped]:
+            if step.target in self.places:
+                point[self.places[step.target].start] = 1 + math.log(_SKIPPED_MARGIN)
+        with contextlib.suppress(InfeasibleError):
+            self.value(point, squarings)
+        return point
 
     def _tune(self, point: Tensor, stages: Any, tuning: Budget) -> tuple[Tensor, bool]:
         """The best point, and whether the last stage ran to its end."""
@@ -187,7 +198,7 @@ class Ellipsoid:
                 return point, False
             if stage.seconds_left < 10 * pace:  # Too few steps would remain to repay a fresh start.
                 stage, evaluations = tuning, 10 * evaluations
-            if self._best[1]:
+            if self._best[1] and squarings != stages[0][0]:
                 point = point.clone()
                 with contextlib.suppress(InfeasibleError):
                     self.value(point, squarings, rebase=True)
@@ -321,7 +332,10 @@ class Ellipsoid:
         for gram, shift in zip(grams, shifts):
             self.deadline.check()
             root = (shift * shape).rsqrt()
-            needed = top_eigenvalue(gram.g_of(step, units) * root.outer(root), needed)
+            scaled = gram.g_of(step, units) * root.outer(root)
+            if not self._best[1] and self.problem.plan.is_dense and len(units) > _GUESSED_UNITS:
+                needed = max(needed, likely_top_eigenvalue(scaled[0].nan_to_num(0, 0, 0)))
+            needed = top_eigenvalue(scaled, needed)
         d = shape * needed * (1 + max(margin, caution))
         return [shift * d for shift in shifts]
 
