@@ -111,6 +111,7 @@ OTHERS = {
     "ReduceL2": lambda x: x.Relu().ReduceL2([1]),
     "floored norm": lambda x: x.ReduceSumSquare([1]).Clip(1e-12).Sqrt(),
     "modulus": modulus,
+    "modulus of a sort": lambda x: modulus(SORTS["fours"](x)),
     "torch pool": lambda x: torch_pool(x, 2),
     "cubic pool": lambda x: torch_pool(x.Relu(), 3),
     "LpPool": lambda x: x.Reshape([1, 2, 2, 2]).LpPool(kernel_shape=[2, 1], p=3).Reshape([1, 4]),

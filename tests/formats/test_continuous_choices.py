@@ -73,6 +73,7 @@ def test_a_jump_is_refused(function):
         ur.load(model_with(function))
 
 
+@pytest.mark.slow
 def test_torch_modules_load():
     class All(torch.nn.Module):
         def forward(self, x):

@@ -37,13 +37,18 @@ _COVERED_DIMENSIONS = 3
 _FREE_LAYER_SHARE = 0.85
 _TUNING_SHARE, _TUNING_SECONDS = 0.5, 1.0
 _PROOFS_A_SPLIT = 10
+_FLOAT32_GAP = 5e-5
 _REFINING = "ellipsoid with branching"
 _COVER = "exact partition"
 
 
 def _target(task: Task) -> float:
-    """A witness with this gain makes the bracket exact, with a digit to spare."""
-    return task.upper.value / (1 + EXACT_GAP / 10)
+    """A witness with this gain makes the bracket exact, with a digit to spare.
+
+    Layers that are orthogonal in float32 leave a gap that no search of many switches closes.
+    """
+    is_stuck = task.upper.method == "norms along arcs" and _FEW < _switches(task) < math.inf
+    return task.upper.value / (1 + (_FLOAT32_GAP if is_stuck else EXACT_GAP / 10))
 
 
 def _witnesses(task: Task, budget: Budget) -> Bound:
@@ -246,9 +251,8 @@ def _run(stage: Stage, task: Task, budget: Budget) -> bool:
 
 def _most_promising(task: Task) -> str | None:
     """The method that more time would help most: the best so far, the ellipsoid, or the latest."""
-    is_open = not task.upper.is_tight and task.upper.value > task.witnesses.best.gain * (
-        1 + EXACT_GAP
-    )
+    gain = task.witnesses.best.gain
+    is_open = not task.upper.is_tight and gain * (1 + EXACT_GAP) < _target(task)
     names = [task.upper.method, "ellipsoid", *reversed(task.cut_short)]
     return next((name for name in names if is_open and name in task.cut_short), None)
 

@@ -66,7 +66,10 @@ class WitnessSearch:
 
     def run(self, budget: Budget, target: float = math.inf) -> None:
         """Search in rounds, each from fresh starts, while they find more."""
-        plans: list[list[Any]] = [[self._climb, self._walk], [*[self._bisect] * _BISECTIONS, self._walk]]
+        plans: list[list[Any]] = [
+            [self._climb, self._walk],
+            [*[self._bisect] * _BISECTIONS, self._walk],
+        ]
         if self.size > _WALKED_DIMENSIONS:  # Random steps find little there.
             plans = [[self._climb] * min(3, self.population)]
         idle = 0

@@ -32,7 +32,8 @@ _REFINED_OUTPUTS, _REFINING_EVALUATIONS = 32, 150
 _LEAST_PROOF_SECONDS, _STARTING_SECONDS = 1e-3, 0.02  # What even the smallest problem takes.
 _SLOW_PROOF_SECONDS = 0.5
 _EVEN_SHARE = 0.1  # Of the outputs' mean importance, what is added to each.
-_PROOFS_TO_TUNE = 10  # Tuning gains most of what it can in the time of so many proofs.
+# Tuning and proving gain most of what they can in the time of so many proofs.
+_DENSE_PROOFS, _OTHER_PROOFS = 10, 2
 
 
 class Block(NamedTuple):
@@ -78,10 +79,9 @@ def bound_on_restated(
     forms, ends = on_coordinates(forms, domain, ends, budget)
     choose = functools.partial(_choose_blocks, forms, forms.arcs.bottlenecks(), ends.is_plain)
     seconds, longest, found = budget.seconds_left, choose(math.inf), []
-    proofs = [block.plan.proof_seconds for block in longest if block.plan]
     quick_proof = max(_SLOW_PROOF_SECONDS, _QUICK_PROOF_SHARE * seconds)
-    blocks = longest if max(proofs, default=0) < seconds else choose(seconds)
-    if any(block.plan and block.plan.proof_seconds > quick_proof for block in blocks):
+    blocks = longest if _slowest_dense_proof(longest) < seconds else choose(seconds)
+    if _slowest_dense_proof(blocks) > quick_proof:
         later = choose((1 - _QUICK_SHARE) * seconds)
         blocks = choose(quick_proof)
         if _work(later) != _work(blocks):
@@ -89,13 +89,18 @@ def bound_on_restated(
             blocks = later
     found.append(_multiplied(forms, blocks, ends, budget))
     rows = [result.by_output for result in found if result.by_output is not None]
-    needed = _PROOFS_TO_TUNE * sum(proofs)
+    plans = [block.plan for block in longest if block.plan]
+    needed = sum(p.proof_seconds * (_DENSE_PROOFS if p.is_dense else _OTHER_PROOFS) for p in plans)
     return min(reversed(found), key=lambda result: result.value)._replace(
         tuned=found[-1].tuned,
         by_output=functools.reduce(torch.minimum, rows) if rows else None,
         is_finished=found[-1].is_finished and _work(blocks) == _work(longest),
         seconds_needed=needed if needed > seconds else None,
     )
+
+
+def _slowest_dense_proof(blocks: list[Block]) -> float:
+    return max((b.plan.proof_seconds for b in blocks if b.plan and b.plan.is_dense), default=0)
 
 
 def _work(blocks: list[Block]) -> list[float]:

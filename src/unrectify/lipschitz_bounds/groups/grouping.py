@@ -10,25 +10,35 @@ from unrectify.lipschitz_bounds.groups.norms import norm_ending_at
 _LONGEST_SPELLING = 40
 _SPARSE = ops.Reshape | ops.Gather | ops.Scale | ops.Resample | ops.Join
 
+# For some nodes, the operation that takes their place and the nodes that it reads.
+_Replacements = dict[int, tuple[ops.Operation, list[int]]]
+
 
 def grouped(net: Network) -> Network:
     """The same function with one node for each group activation and norm, or ``net`` if none.
 
     Slices of one tensor that are only put together again become one node too.
     """
-    found: dict[int, tuple[ops.Operation, list[int]]] = {}
+    net = _replaced(net, _group_activations(net))
+    # These reach back through moves, so they come after the activations that end in some.
+    matches = (norm_ending_at(net, node) or as_selection(net.nodes, node) for node in net.nodes)
+    return _replaced(net, {index: match for index, match in enumerate(matches) if match})
+
+
+def _group_activations(net: Network) -> _Replacements:
+    found: _Replacements = {}
     inside: set[int] = set()
     for node in reversed(net.nodes):
-        if node.index in inside:
-            continue
-        if match := norm_ending_at(net, node) or as_selection(net.nodes, node):
-            found[node.index] = match
-        elif isinstance(node.op, ops.Join):
+        if isinstance(node.op, ops.Join) and node.index not in inside:
             for source, body in _blocks_joined_at(net, node):
                 if op := _as_group_activation(net, source, body):
                     found[body[-1].index] = op, [source]
                     inside.update(member.index for member in body)
                     break
+    return found
+
+
+def _replaced(net: Network, found: _Replacements) -> Network:
     if not found:
         return net
     draft = Draft(net.nodes[0].shape, net.nodes[0].name)
