@@ -19,9 +19,11 @@ from unrectify.support.budget import Budget
 
 _STEPS = 60
 _MOMENTUM = 0.7
-_HALVINGS, _BISECTIONS = 14, 16
+_HALVINGS = 14
+_CLIFF_ROUNDS, _CROSSINGS, _CLIFF_GAIN = 15, 8, 1.002
 _CROSSING = 0.15  # Half the length of a segment across a cliff, as a share of the step along it.
 _ROUNDS_WITHOUT_GAIN = 10
+_FAR_AHEAD, _RETRIAL = 1.5, 8  # A plan that is so far behind gets one in so many rounds.
 _WALKED_DIMENSIONS = 32
 _INSIDE = 1 - 1e-4
 
@@ -62,21 +64,19 @@ class WitnessSearch:
         self.domain, self.size = witnesses.domain, witnesses.size
         self.population = witnesses.batch
         self.random = torch.Generator().manual_seed(0)
-        self._rounds = 0
+        self._rounds, self._reached = 0, [0.0, 0.0]  # The steepest slope that each plan has met.
 
     def run(self, budget: Budget, target: float = math.inf) -> None:
         """Search in rounds, each from fresh starts, while they find more."""
-        plans: list[list[Any]] = [
-            [self._climb, self._walk],
-            [*[self._bisect] * _BISECTIONS, self._walk],
-        ]
+        plans: list[list[Any]] = [[self._climb, self._walk], [self._find_cliffs, self._walk]]
         if self.size > _WALKED_DIMENSIONS:  # Random steps find little there.
             plans = [[self._climb] * min(3, self.population)]
         idle = 0
         while idle < _ROUNDS_WITHOUT_GAIN and self.witnesses.best.gain < target:
-            before, pool = self.witnesses.best.assured, None
-            for move in plans[self._rounds % len(plans)]:
+            before, pool, number = self.witnesses.best.assured, None, self._next_plan(len(plans))
+            for move in plans[number]:
                 pool = move(pool, budget)
+                self._reached[number] = max(self._reached[number], float(pool.slopes[0]))
                 if pool.slopes[0] > self.witnesses.best.assured and pool.slopes[0] > 0:
                     place = self._coordinates(pool.points[0]).numpy()
                     lengths = LENGTHS if self.population > 1 else 3
@@ -85,6 +85,14 @@ class WitnessSearch:
                     return
             idle = 0 if self.witnesses.best.assured > before + 1e-4 * abs(before) else idle + 1
             self._rounds += 1
+
+    def _next_plan(self, count: int) -> int:
+        """Plans take turns, unless one has found far steeper slopes. It then gets most rounds."""
+        turn, leader = self._rounds % count, self._reached.index(max(self._reached))
+        is_behind = (
+            self._rounds >= count and _FAR_AHEAD * self._reached[turn] < self._reached[leader]
+        )
+        return leader if is_behind and self._rounds % _RETRIAL >= count else turn
 
     def _normal(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self.random, dtype=torch.float64)
@@ -104,25 +112,31 @@ class WitnessSearch:
             return weights
         return torch.nn.functional.one_hot(weights.abs().argmax(1), weights.shape[1]).double()
 
-    def _bisect(self, pool: _Candidates | None, budget: Budget) -> _Candidates:
-        """Keep the half of each segment that rises more. That finds cliffs, however narrow.
+    def _find_cliffs(self, _: _Candidates | None, budget: Budget) -> _Candidates:
+        """Bisect random segments, and then short ones that cross the cliffs that those found.
 
-        A cliff is steepest in few places. So later segments cross it some way from the best points.
+        A cliff is steepest in a few scattered places, so each crossing is some way from the last.
         """
-
-        def outputs(points: Tensor) -> Tensor:
-            return self.net.forward(self._rows(self._coordinates(points)))
-
-        if pool is None:
-            a, scales = self._random_starts(8 * self.population)
-            b = a + scales * self._normal(*a.shape) / 2
-        else:
-            picks = torch.arange(2 * self.population) % len(pool.slopes)
+        starts, scales = self._random_starts(8 * self.population)
+        ends, kept = starts + scales * self._normal(*starts.shape) / 2, max(1, self.population // 4)
+        pool = self._bisect(starts, ends, budget).top(kept)
+        for _round in range(_CLIFF_ROUNDS):
+            picks, before = torch.arange(_CROSSINGS * kept) % kept, pool.slopes.mean()
             scales = self._step_sizes(pool.points[picks], 1)
             centres = pool.points[picks] + scales * self._normal(len(picks), self.size) / 2
             uphill = pool.gradients[picks] * (as_tensor(self.domain.half) if self.domain else 1)
             across = _CROSSING * scales * torch.nn.functional.normalize(uphill).nan_to_num(0, 0, 0)
-            a, b = centres - across, centres + across
+            pool = self._bisect(centres - across, centres + across, budget).top(kept, pool)
+            if budget.is_spent or not pool.slopes.mean() > _CLIFF_GAIN * before:
+                break
+        return pool
+
+    def _bisect(self, a: Tensor, b: Tensor, budget: Budget) -> _Candidates:
+        """Keep the half of each segment that rises more. That finds cliffs, however narrow."""
+
+        def outputs(points: Tensor) -> Tensor:
+            return self.net.forward(self._rows(self._coordinates(points)))
+
         a, b = (end.clamp(-1, 1) if self.domain else end for end in (a, b))
         at_a, at_b = outputs(a), outputs(b)
         for _halving in range(_HALVINGS):
@@ -133,8 +147,7 @@ class WitnessSearch:
             first = (at_middle - at_a).norm(2, 1, True) > (at_b - at_middle).norm(2, 1, True)
             a, at_a = a.where(first, middle), at_a.where(first, at_middle)
             b, at_b = middle.where(first, b), at_middle.where(first, at_b)
-        seen, _ = self._measure(a, self._as_mixes(at_b - at_a))
-        return seen.top(max(1, self.population // 4), pool)
+        return self._measure(a, self._as_mixes(at_b - at_a))[0]
 
     def _climb(self, pool: _Candidates | None, budget: Budget) -> _Candidates:
         """Gradient ascent on the slope, from random points or from around the best so far."""

@@ -28,6 +28,7 @@ _MOST_PRODUCTS = 1 << 24
 _WEIGHT_RANGE = 1e50
 _LARGEST_EXACT = 2.0**20  # Sums of products of such whole numbers are not rounded.
 _NEARLY_ORTHOGONAL = 1.01
+_IN_PLACE = ops.Input | ops.Scale | ops.Join | ops.Piecewise
 
 
 class _NoGroupsError(Exception):
@@ -143,7 +144,11 @@ def _measured(body: Network, outputs: _Form, planes: _Form) -> GroupActivation:
     constant = max(_norm(jacobian, sizes, error) for jacobian in (below, above))
     slopes = tuple(abs(jacobian) + 2 * error * sizes for jacobian in (below, above))
     in_relus = body
-    if outputs.is_exact and planes.is_exact:
+    # On images, a spelling that moves no values is kept, since the ellipsoid by frequency takes it.
+    is_in_place = (
+        all(isinstance(n.op, _IN_PLACE) for n in body.nodes) and len(body.nodes[0].shape) > 2
+    )
+    if outputs.is_exact and planes.is_exact and not is_in_place:
         kept, numbers = np.unique(leaders[sides != 0], return_inverse=True)
         merging = rows_of(numbers, np.ones(len(numbers)), len(kept))
         in_relus = _in_relus(body, below, bends[:, sides != 0] @ merging, planes.weights[kept])
