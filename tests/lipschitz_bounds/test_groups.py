@@ -20,9 +20,6 @@ from unrectify.lipschitz_bounds.methods.arc_norms import arc_norms
 from unrectify.lipschitz_bounds.methods.ellipsoid import ellipsoid
 from unrectify.lipschitz_bounds.task import Task
 from unrectify.propagation.intervals import domain_bounds
-from unrectify.robustness.contest import Contest
-from unrectify.robustness.lipschitz_radii import pair_constants
-from unrectify.robustness.metric import Metric
 from unrectify.support.budget import UNLIMITED, Budget
 
 
@@ -174,10 +171,10 @@ def test_stability_holds_at_every_level():
 
 @pytest.mark.parametrize(("norm", "layer"), [(2, orthogonal), (math.inf, averaging)])
 def test_a_certified_radius_uses_the_constant(norm, layer):
-    net = stack(SORTS["fours"], 6, layer)
-    contest, metric = Contest.of(net), Metric.of(net, norm)
-    constants = pair_constants(contest, metric, np.arange(3), Budget(steps=3))
-    assert constants[~np.eye(3, dtype=bool)].max() <= (math.sqrt(2) if norm == 2 else 2) + 1e-9
+    net, rows = stack(SORTS["fours"], 6, layer), np.random.default_rng(0).normal(size=(20, WIDTH))
+    second, first = np.sort(net(rows))[:, -2:].T
+    radii = ur.nearest_change(net, rows, norm=norm, seconds=Budget(steps=30)).lower
+    assert (radii >= (first - second) / (math.sqrt(2) if norm == 2 else 2) * (1 - 1e-6)).all()
 
 
 def test_a_plain_network_is_left_as_it_is():
