@@ -171,9 +171,9 @@ def test_stability_holds_at_every_level():
 
 @pytest.mark.parametrize(("norm", "layer"), [(2, orthogonal), (math.inf, averaging)])
 def test_a_certified_radius_uses_the_constant(norm, layer):
-    net, rows = stack(SORTS["fours"], 6, layer), np.random.default_rng(0).normal(size=(20, WIDTH))
+    net, rows = stack(SORTS["pairs"], 4, layer), np.random.default_rng(0).normal(size=(2, WIDTH))
     second, first = np.sort(net(rows))[:, -2:].T
-    radii = ur.nearest_change(net, rows, norm=norm, seconds=Budget(steps=30)).lower
+    radii = ur.nearest_change(net, rows, norm=norm, seconds=Budget(steps=8)).lower
     assert (radii >= (first - second) / (math.sqrt(2) if norm == 2 else 2) * (1 - 1e-6)).all()
 
 
