@@ -7,6 +7,7 @@ from unrectify.graph.scores import scores_of
 from unrectify.graph.structure import levels
 from unrectify.level_stability.conditions import stability
 from unrectify.lipschitz_bounds.bracket import Bracket
+from unrectify.lipschitz_bounds.groups.composites import GroupActivation
 from unrectify.lipschitz_bounds.groups.grouping import grouped
 from unrectify.lipschitz_bounds.schedule import lipschitz
 from unrectify.support.budget import Budget
@@ -88,8 +89,11 @@ def stability_section(draft: ReportDraft, section: Section) -> None:
     if levels(restated)[-1] != levels(net)[-1]:
         note = "A group activation, or a mere rearrangement, takes fewer levels than in the graph."
         section.summary.notes.append(note)
+    own = {node.name: node.op for node in net.nodes}
     by_name = {
-        node.name: result.levels[n - 1] for node, n in zip(restated.nodes, levels(restated)) if n
+        node.name: result.levels[n - 1]
+        for node, n in zip(restated.nodes, levels(restated))
+        if n and (own.get(node.name) is node.op or isinstance(node.op, GroupActivation))
     }
     labels = {
         "per_arc": "Quick bound on the slope up to this level",

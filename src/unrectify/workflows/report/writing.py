@@ -14,6 +14,7 @@ import numpy as np
 from unrectify.domains.domain import Domain, check_domain
 from unrectify.domains.properties import Property
 from unrectify.formats.onnx_import.reading import weight_files
+from unrectify.graph import ops
 from unrectify.graph.data_sets import data_set
 from unrectify.graph.decisions.choosing import ends_in_probabilities
 from unrectify.graph.network import Network, check_network
@@ -103,14 +104,16 @@ def _checked_spanning(spanning: Sequence[int], draft: ReportDraft) -> list[int]:
 def _as_reported(draft: ReportDraft) -> Network:
     """Outputs without names take those of their classes.
 
-    Unless the file, the user or the labels say otherwise, plain outputs are no classes if there is
-    only one, or if they are many more than classes usually are, as in a generator of images.
+    Unless the file, the user or the labels say otherwise, there are no classes where the output is
+    one plain value, or an image.
     """
     net = draft.net.with_names(outputs=draft.net.output_titles)
-    is_guess = net.decision and net.decision.assumed and draft.labels is None
-    is_image = net.output_size > _MOST_CLASSES and 10 * net.output_size > net.input_size
-    is_plain = (net.output_size == 1 or is_image) and not ends_in_probabilities(net.nodes)
-    return net.with_decision("none") if is_guess and is_plain else net
+    if not (net.decision and net.decision.assumed and draft.labels is None):
+        return net
+    is_value = net.output_size == 1 and not ends_in_probabilities(net.nodes)
+    is_large = net.output_size > max(_MOST_CLASSES, net.input_size / 10)
+    is_image = is_large and not any(isinstance(node.op, ops.Softmax) for node in net.nodes)
+    return net.with_decision("none") if is_value or is_image else net
 
 
 def _provenance(files: Sequence[Path], seed: int, limit: Portions, command: str | None) -> Summary:
