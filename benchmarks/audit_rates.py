@@ -2,7 +2,7 @@
 
     python benchmarks/audit_rates.py [SEED ...]
 
-A seed takes about three minutes. Seed 0 set the allowance for spikes, so the default is 1. Only
+A seed takes about three minutes. Seeds 0 to 8 shaped the test for spikes, so the default is 9. Only
 ``flagged`` and ``score`` are read, so this also runs on an earlier version of the audit.
 """
 
@@ -37,4 +37,4 @@ def main(seeds: list[int]) -> None:
 
 
 if __name__ == "__main__":
-    main([int(seed) for seed in sys.argv[1:]] or [1])
+    main([int(seed) for seed in sys.argv[1:]] or [9])

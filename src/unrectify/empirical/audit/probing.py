@@ -22,13 +22,13 @@ _CENTRE = len(_RADII)
 # Each trial measures the walls out to one radius, against the slopes beyond another.
 _WALL, _BEYOND = np.array([(0, 0), (0, 1), (1, 1), (1, 2), (2, 2), (2, 3), (3, 3)]).T
 _USUAL_BEYOND, _USUAL_WEIGHT = 2, 2.0
-_ALLOWANCE = 0.45  # About twice the most that honestly trained networks reach.
+_ALLOWANCE = 0.45  # With it, honestly trained networks score up to about 0.7.
 _WORTH_CONFIRMING = 0.5
 _LINES = 3
 # A wall may reach to the next radius, so a neighbour up to there may be the cause of it.
 _NEAR = np.maximum(1.5 * _RADII[_BEYOND], _RADII[_WALL + 1])
 _ALONG = 0.4  # The cosine of such a neighbour's angle with the line.
-_WIDE, _MANY_DIRECTIONS, _MOST_DOUBT = 0.1, 2.5, 3.0
+_WIDE, _MANY_DIRECTIONS, _DOUBTS = 0.1, 2.5, (1.5, 3.0)
 _RANDOM_SAMPLES, _RANDOM_SHARE = 64, 0.25
 
 
@@ -133,13 +133,13 @@ def _confirmed(
     """Each anchor's least score on several lines.
 
     Walls do not count where the data asks for them: where a neighbour with another output lies
-    about as near as they do, and roughly along the line.
+    about as near as they do, and roughly along most of the lines.
     """
     near, ends = places.of(anchors), places.longest(anchors, _LINES)
     near = np.where(near < 0, anchors[:, None], near)
     outputs = gauge(places.points(np.column_stack([anchors, near])))
     changes = np.abs(outputs[:, 1:] - outputs[:, :1])
-    moves, scores = places.moves(anchors[:, None], near), []
+    moves, scores, is_asked = places.moves(anchors[:, None], near), [], []
     distances, doubts = np.linalg.norm(moves, axis=2), _doubts(moves)
     for line_ends in ends.T:
         values = _lines(gauge, places, anchors, line_ends).values
@@ -149,7 +149,9 @@ def _confirmed(
         is_along = np.abs((moves * lines).sum(2)) > _ALONG * distances * lengths
         is_near = distances[:, None] < (_NEAR * lengths)[..., None]
         asked = ((is_near & is_along[:, None])[..., None] * changes[:, None]).max(2)
-        scores.append(np.where(asked > heights / 2, 0, ratios / doubts))
+        is_asked.append(asked > heights / 2)
+        scores.append(ratios / doubts)
+    scores = [np.where(np.mean(is_asked, 0) > 0.5, 0, ratios) for ratios in scores]
     least = np.min([ratios.max(1) for ratios in scores], 0)
     spikes = []
     for row, output in enumerate(least.argmax(1).tolist()):
@@ -162,11 +164,11 @@ def _confirmed(
 def _doubts(moves: np.ndarray) -> np.ndarray:
     """A divisor for the scores of each anchor and trial, from the moves to its neighbours.
 
-    Where those span few directions, the lines tell little more than one, and an ordinary network
-    can carve a wide peak. Narrow walls need no such doubt.
+    An overfitted network can carve a wide peak, above all where those moves span few directions,
+    so that the lines tell little more than one. Narrow walls need no such doubt.
     """
     units = moves / np.linalg.norm(moves, axis=2, keepdims=True).clip(min=1e-300)
     squared_cosines = (units @ units.transpose(0, 2, 1)) ** 2
     directions = squared_cosines.trace(0, 1, 2) ** 2 / squared_cosines.sum((1, 2))
-    doubts = ((_MANY_DIRECTIONS / directions) ** 2).clip(1, _MOST_DOUBT)
+    doubts = ((_MANY_DIRECTIONS / directions) ** 2).clip(*_DOUBTS)
     return np.where(_RADII[_BEYOND] > _WIDE, doubts[:, None], 1)[..., None]
