@@ -85,3 +85,12 @@ def test_a_false_bound_is_raised(monkeypatch):
     monkeypatch.setattr(searching.Searcher, "bound", lambda *_: -1.0)
     with pytest.raises(ur.InconsistencyError):
         output_range(mlp("mlp-2-16x2-1"), cube(2))
+
+
+def test_a_softmax_is_proven_to_stay_between_0_and_1_unless_it_is_scaled():
+    builder, box = ur.Builder(2), ur.Box([-1, -1], [1, 1])
+    shares = builder.transform(builder.dense(builder.input, [[9, 0], [0, 9], [-9, -9]]), "softmax")
+    plain = ur.output_range(builder.build(shares), box, seconds=Budget(steps=5))
+    assert (plain.lower >= 0).all() and (plain.upper <= 1).all()
+    net = builder.build(builder.scale(shares, -2.0))
+    assert (ur.output_range(net, box, seconds=Budget(steps=5)).lower < -1.9).all()

@@ -13,7 +13,7 @@ import torch
 
 from unrectify.domains.domain import Domain, check_domain
 from unrectify.graph import ops
-from unrectify.graph.decisions.tails import Line
+from unrectify.graph.decisions.tails import Line, Share
 from unrectify.graph.draft import Draft, Value, derive
 from unrectify.graph.names import Names
 from unrectify.graph.network import Network
@@ -138,17 +138,24 @@ def output_range(
 
 @dataclass(frozen=True)
 class _Source:
-    """An output is a ``unit``, or else a ``line`` of an increasing ``curve`` of one."""
+    """An output is a ``unit``, or else a ``line`` of an increasing ``curve`` of one.
+
+    A unit that ``is_probability`` comes from a softmax, and so lies between 0 and 1.
+    """
 
     unit: Unit
     curve: ops.Pointwise | None = None
     line: Line = field(default_factory=Line)
+    is_probability: bool = False
 
     @classmethod
     def of(cls, net: Network, output: int) -> "_Source":
         found = through_tail(net, tail_of(net), output)
         if found and isinstance(found[1], str):
             return cls(found[2], ops.Pointwise(found[1]), found[0])
+        match found:
+            case line, Share(op=ops.Softmax(log=False)), _ if line == Line():
+                return cls(Unit(len(net.nodes) - 1, output), is_probability=True)
         return cls(Unit(len(net.nodes) - 1, output))
 
     @property
@@ -158,7 +165,7 @@ class _Source:
     def mapped(self, lower: float, upper: float) -> list[float]:
         """Proven bounds on the output, from bounds on the unit."""
         if self.curve is None:
-            return [lower, upper]
+            return [max(lower, 0.0), min(upper, 1.0)] if self.is_probability else [lower, upper]
         ends = self.curve.value_range(*torch.tensor([[lower], [upper]], dtype=torch.float64))
         values = [float(end) for end in ends][:: self.direction]
         return [self._along_line(value, side) for value, side in zip(values, (-math.inf, math.inf))]
