@@ -167,6 +167,24 @@ def test_robustness_of_a_linear_classifier_is_in_each_columns_own_unit(tmp_path)
     assert "standard deviations" in said(report, "robustness")
 
 
+def test_the_two_sentences_on_robustness_agree_for_an_even_count(tmp_path):
+    builder, x = ur.Builder(1), np.array([[1.0], [2.0], [5.0], [9.0]])
+    net = builder.build(builder.dense(builder.input, [[1.0]]), decision=0.0)
+    report = ur.write_report(net, tmp_path / "r.json", x, [1] * 4, seconds=Budget(steps=500))
+    safe, lost = map(float, re.findall(r"\d\.\d+|5", said(report, "robustness")))
+    assert 4.99 < safe <= 5 <= lost < 5.01
+
+
+def test_the_page_notes_an_assumed_decision_once(tmp_path):
+    net, x = mlp("mlp-2-8x2-3"), np.random.default_rng(0).normal(size=(9, 2))
+    report = ur.write_report(
+        net, tmp_path / "r.html", x, net(x).argmax(1), seconds=Budget(steps=30)
+    )
+    (note,), page = net.decision.notes, (tmp_path / "r.html").read_text()
+    assert page.count(note) == 1 and note in report.to_json()["network"]["notes"]
+    assert report.findings[0].text.endswith("if its decision is the largest of outputs 0 to 2.")
+
+
 def test_a_regressor_gets_its_error_in_the_tables_terms_and_no_classes(tmp_path):
     pandas = pytest.importorskip("pandas")
     net, x = mlp("mlp-4-8x2-1"), np.random.default_rng(0).normal(size=(25, 4))
@@ -199,6 +217,18 @@ def test_three_inputs_get_their_surface(tmp_path):
     report = ur.write_report(octahedron(), tmp_path / "r.json", seconds=Budget(steps=2000))
     assert report.to_json()["surface"]["volume"] == pytest.approx(4 / 3 * 0.5**3)
     assert report.highlight.key == "surface" and "1 closed piece" in said(report, "surface")
+
+
+def test_the_census_is_drawn_only_for_several_layers(written, tmp_path):
+    x = np.random.default_rng(0).normal(size=(9, 3))
+    shallow = ur.write_report(octahedron(), tmp_path / "r.json", x, seconds=Budget(steps=30))
+    drawn = [
+        section.has_picture
+        for report in (written[0], shallow)
+        for section in report.sections
+        if section.key == "census" and section.summary
+    ]
+    assert drawn == [True, False]
 
 
 def test_ranges_slopes_and_the_surface_are_for_the_given_domain(tmp_path):

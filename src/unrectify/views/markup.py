@@ -11,13 +11,15 @@ from unrectify.views.wording import is_numeric, show, show_as
 
 # A browser may end a line at the minus of an exponent.
 _WITH_EXPONENT = re.compile(r"(-?\d[\d.]*e[-+]\d+)")
+_COMMAND = re.compile(r"`(unrectify [a-z -]+)`")
 
 
 def prose(value: object) -> Markup:
-    """The ``value`` as escaped text, in which no number can be broken across lines."""
+    """The ``value`` as escaped text, with numbers kept whole and our commands set as code."""
     parts = _WITH_EXPONENT.split(show(value))
     whole = Markup('<span class="whole">{}</span>')
-    return Markup().join(whole.format(part) if i % 2 else part for i, part in enumerate(parts))
+    text = Markup().join(whole.format(part) if i % 2 else part for i, part in enumerate(parts))
+    return Markup(_COMMAND.sub(r"<code>\1</code>", str(text)))
 
 
 @functools.cache

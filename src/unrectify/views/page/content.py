@@ -38,8 +38,8 @@ class Section:
     """One analysis: its statements, summary and pictures, or the ``reason`` why it does not apply.
 
     ``method`` tells a newcomer what is measured. Where the time cut the analysis short, ``more``
-    says what more of it could bring. ``json_only`` has the keys of the facts and tables that
-    the page leaves out, because they mean nothing without the theory.
+    says what more of it could bring. ``json_only`` has the keys of the facts and tables, and the
+    notes, that the page leaves out because they need the theory or are said elsewhere.
     """
 
     key: str
@@ -59,7 +59,8 @@ class Section:
             return None
         facts = [fact for fact in self.summary.facts if fact[0].key not in self.json_only]
         tables = [table for table in self.summary.tables if table.key not in self.json_only]
-        return replace(self.summary, facts=facts, tables=tables)
+        notes = [note for note in self.summary.notes if note not in self.json_only]
+        return replace(self.summary, facts=facts, tables=tables, notes=notes)
 
     @property
     def has_picture(self) -> bool:

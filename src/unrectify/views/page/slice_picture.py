@@ -217,7 +217,8 @@ def _caption(frame: Frame, content: Content, inset_scale: float | None, has_targ
         sentences.append("Outputs and slopes are taken before the output activation.")
     if decision:
         basis = "is assumed to be" if decision.assumed else "is"
-        sentences.append(f"The decision {basis} {decision.rule}.")
+        rule = decision.rule_with(content.network.output_names)
+        sentences.append(f"The decision {basis} {rule}.")
     if content.has_gaps:
         sentences.append("It is blank where an output is not finite.")
     if inset_scale:

@@ -161,7 +161,7 @@ def surface_section(draft: ReportDraft, section: Section) -> None:
             f"It was not finished in time. Raise {option('seconds')}, or use {command}."
         )
         return
-    section.summary = surface.summary()
+    section.summary, section.json_only = surface.summary(), ("domain", "betti", "euler")
     if not len(surface):
         draft.say(section, f"In {where}, there is no place where {what}.", Status.EXACT)
         return
@@ -188,6 +188,8 @@ def _surface(draft: ReportDraft, domain: Domain) -> tuple[Boundary, str]:
         return decision_boundary(net, domain, seconds=budget), "the class changes"
     unit = np.random.default_rng(draft.seed).uniform(-1, 1, (_LEVEL_PROBES, 3))
     values = net(domain.moved_inside(domain.inputs_at(unit)))[:, 0]
-    level = 0.0 if values.min() < 0 < values.max() else float(np.median(values))
+    crosses_zero = values.min() < 0 < values.max()
+    level = 0.0 if crosses_zero else float(np.median(values))
     surface = level_set(net, domain, level=level, seconds=budget)
-    return surface, f"{net.output_name(0)} crosses {brief(level)}"
+    why = "" if crosses_zero else " (about its median there)"
+    return surface, f"{net.output_name(0)} crosses {brief(level)}{why}"

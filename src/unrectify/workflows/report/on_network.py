@@ -1,6 +1,7 @@
 """The report's sections on what the network is made of, and on whether it was read correctly."""
 
 from unrectify.formats.runtime_check import check_against_runtime
+from unrectify.graph.scores import scores_of
 from unrectify.graph.structure import is_piecewise_linear
 from unrectify.propagation.patterns import switching_nodes
 from unrectify.support.summary import Status
@@ -16,7 +17,11 @@ def network_section(draft: ReportDraft, section: Section) -> None:
     net = draft.net
     section.summary = Inspection(net, violations_of(net), None, ()).summary()
     section.json_only = ("refinement_is_tree",)
-    kind = "is piecewise linear" if is_piecewise_linear(net) else "has smooth parts"
+    kind = "has smooth parts"
+    if is_piecewise_linear(net):
+        kind = "is piecewise linear"
+    elif is_piecewise_linear(scores_of(net)):
+        kind = "is piecewise linear but for its output activation"
     units = sum(node.size for node in switching_nodes(net))
     text = (
         f"The network maps {counted(net.input_size, 'input')} to "

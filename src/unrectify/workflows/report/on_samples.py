@@ -11,6 +11,7 @@ from unrectify.empirical.census.counting import census
 from unrectify.graph.arrays import finite_rows
 from unrectify.graph.decisions.labels import true_classes
 from unrectify.graph.prediction_errors import prediction_errors
+from unrectify.propagation.patterns import switching_nodes
 from unrectify.robustness.nearest import nearest_change
 from unrectify.support.budget import Budget
 from unrectify.support.errors import DataError
@@ -98,10 +99,12 @@ def _tell_accuracy(draft: ReportDraft, section: Section, chosen: np.ndarray) -> 
     summary.tables.append(Table("classes", columns, rows))
     is_poor = accuracy < _NEAR_CHANCE / decision.count
     hint = " That is near chance: check the preprocessing and the decision." if is_poor else ""
-    basis = ", if its decision is as assumed" if decision.assumed else ""
+    rule = decision.rule_with(net.output_names)
+    basis = f", if its decision is {rule}" if decision.assumed else ""
     text = f"The network is right on {accuracy:.2%} of {_extent(draft, chosen)}{basis}.{hint}"
     draft.say(section, text, Status.EXACT, is_poor)
-    draft.say(section, f"Its decision is {decision.rule_with(net.output_names)}.", None)
+    if not decision.assumed:
+        draft.say(section, f"Its decision is {rule}.", None)
 
 
 def robustness_section(draft: ReportDraft, section: Section, budget: Budget) -> None:
@@ -114,10 +117,7 @@ def robustness_section(draft: ReportDraft, section: Section, budget: Budget) -> 
     unit = "in the inputs' own units" if scale is None else "in standard deviations of each input"
     section.method = f"How far is each sample from another class? Distances are Euclidean, {unit}."
     section.summary = found.summary(chosen.tolist())
-    lower, upper = (
-        np.sort(found.lower)[len(chosen) // 2],
-        np.sort(found.upper)[(len(chosen) - 1) // 2],
-    )
+    lower, upper = np.sort([found.lower, found.upper])[:, len(chosen) // 2]
     tried = f"Of {_extent(draft, chosen)}"
     measure = "ℓ2" if scale is None else f"ℓ2, {unit}"
     if lower:
@@ -131,7 +131,7 @@ def robustness_section(draft: ReportDraft, section: Section, budget: Budget) -> 
         )
     if upper < math.inf:
         status = Status.PROVEN if found.witness_is_proven.all() else Status.SAMPLED
-        draft.say(section, f"At least half change it within {brief(upper, +1)}.", status)
+        draft.say(section, f"At least half can lose it within {brief(upper, +1)}.", status)
     if found.may_improve:
         command = either("unrectify.nearest_change", "`unrectify robustness`")
         section.more = (
@@ -189,12 +189,13 @@ def census_section(draft: ReportDraft, section: Section) -> None:
     regions = {row.name: row.regions for row in result.rows}
     dead = {row.name: row.dead for row in result.rows if row.dead is not None}
     text = (
-        f"With {_extent(draft, chosen)}, the network uses "
+        f"On {_extent(draft, chosen)}, the network uses "
         f"{counted(result.rows[-1].regions, 'region')} and has "
         f"{counted(sum(dead.values()), 'dead unit')}."
     )
     draft.say(section, text, Status.EXACT)
-    caption = "How the samples spread over ever more regions, node by node."
-    section.pictures.append(Picture(result.plot, caption, Status.EXACT))
+    if len(switching_nodes(draft.net)) > 1:  # One node gives no curve.
+        caption = "How the samples spread over ever more regions, node by node."
+        section.pictures.append(Picture(result.plot, caption, Status.EXACT))
     draft.measures.append(Measure("Regions that samples occupy", Status.EXACT, regions))
     draft.measures.append(Measure("Dead units", Status.EXACT, dead))

@@ -123,10 +123,12 @@ def _sampled(
 def _tell(draft: ReportDraft, section: Section, subject: Subject, content: Content) -> None:
     assert section.summary
     section.summary.add("where", "What is drawn", subject.where)
+    section.json_only = ("domain",)
     text, decision = what_it_shows(draft.net, content), content.network.decision
     if decision and decision.assumed and draft.labels is None and not is_by_side(decision):
         text += f", if its decision is {decision.rule_with(content.network.output_names)}"
-    draft.say(section, f"On {subject.where}, {text}.", content.status)
+    extent = ", as far as it is drawn" * subject.where.startswith("the plane")
+    draft.say(section, f"On {subject.where}{extent}, {text}.", content.status)
 
 
 def _stages(draft: ReportDraft, regions: Partition, label: str) -> dict[str, np.ndarray]:

@@ -40,7 +40,8 @@ def local_section(draft: ReportDraft, section: Section, budget: Budget) -> None:
 
 def _tell_bracket(draft: ReportDraft, section: Section, bracket: Bracket, where: str) -> None:
     section.method, section.summary = _SLOPE, bracket.summary()
-    section.json_only = ("paper", "witness_from", "witness_to")
+    on_witness = (note for note in section.summary.notes if "`witness`" in note)
+    section.json_only = ("paper", "witness_from", "witness_to", *on_witness)
     if scores_of(draft.net) is not draft.net:
         section.summary.notes.append("These figures include the output activation.")
     lower, upper = brief(bracket.lower, -1), brief(bracket.upper, +1)

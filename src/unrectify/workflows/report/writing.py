@@ -84,6 +84,7 @@ def write_report(
     hashed = [*dict.fromkeys(file.resolve() for file in inputs if file.is_file())]
     record = _provenance(hashed, seed, portions, command)
     sections = [*filled.values(), Section("reproduce", record.title, summary=record)]
+    _note_the_decision_once(draft.net, sections)
     heading = title or f"What {net.source.name if net.source else 'this network'} computes"
     findings, highlight = findings_of(filled), most_telling(draft, sections)
     report = Report(heading, draft.net, findings, sections, draft.measures, draft.holds, highlight)
@@ -114,6 +115,14 @@ def _as_reported(draft: ReportDraft) -> Network:
     is_large = net.output_size > max(_MOST_CLASSES, net.input_size / 10)
     is_image = is_large and not any(isinstance(node.op, ops.Softmax) for node in net.nodes)
     return net.with_decision("none") if is_value or is_image else net
+
+
+def _note_the_decision_once(net: Network, sections: Sequence[Section]) -> None:
+    """Every result with classes notes an assumed decision. The page keeps the first such note."""
+    for note in net.decision.notes if net.decision else ():
+        noting = [one for one in sections if one.summary and note in one.summary.notes]
+        for section in noting[1:]:
+            section.json_only += (note,)
 
 
 def _provenance(files: Sequence[Path], seed: int, limit: Portions, command: str | None) -> Summary:
