@@ -90,6 +90,15 @@ def test_every_public_name_imports_and_is_documented():
         ] == []
 
 
+def test_links_to_headings_lead_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for file, anchor in re.findall(r"\]\(([\w./]*)#([^)]+)", page.read_text(encoding="utf-8")):
+            text = (page.parent / (file or page.name)).read_text(encoding="utf-8")
+            headings = re.findall(r"^#+ (.*)", text.lower(), re.MULTILINE)
+            anchors = [re.sub(r"[^\w -]", "", words).replace(" ", "-") for words in headings]
+            assert anchor in anchors, f"{page.name}: {file}#{anchor}"
+
+
 def test_links_between_pages_lead_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):

@@ -8,9 +8,12 @@ import pypdfium2
 import pytest
 
 import unrectify as ur
+from unrectify.graph.draft import Draft
+from unrectify.graph.network import Port
 from unrectify.support.budget import Budget
 from unrectify.support.summary import Field, Status, Summary, Table
 from unrectify.views.page.content import Measure, Report, Section, Statement
+from unrectify.views.page.dag_layout import lay_out
 
 HOSTILE = "</script><img src=x onerror=document.title='owned'>"
 DEPTH = 40
@@ -95,6 +98,15 @@ def test_a_box_leads_to_the_row_that_it_is_named_after_and_back(deep, visit, opt
     page.locator(ROWS).nth(4).locator("td").first.click()
     assert page.locator(".box.chosen title").text_content() == "relu1"
     assert is_in_view(page, page.locator(".box.chosen"))
+
+
+def test_the_columns_of_a_table_share_one_box():
+    draft = Draft((13,))
+    columns = [draft.gather(draft.input, np.array([column])) for column in range(12, -1, -1)]
+    net = draft.finish([draft.concat(columns)], [Port("x", (1, 13))])
+    layout = lay_out(net)
+    assert len(net.nodes) == 15 and [len(box.nodes) for box in layout.boxes] == [1, 13, 1]
+    assert len({edge for strip in layout.strips for edge in strip.edges}) == 2
 
 
 def test_the_keyboard_reaches_boxes_and_rows(deep, visit):

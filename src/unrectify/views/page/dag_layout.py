@@ -76,6 +76,7 @@ def lay_out(net: Network) -> Layout:
         stops = dict.fromkeys([arc.source, *(n.index for n in arc.nodes[-1:]), arc.target])
         for start, end in itertools.pairwise(stops):
             sources[end].append(start)
+    _merge_moves(groups, sources)
     rows = defaultdict(list)
     for index in sorted(groups):  # A join gets a row of its own, below the arcs of its level.
         rows[level[index], len(net.nodes[index].inputs) > 1].append(index)
@@ -97,6 +98,23 @@ def lay_out(net: Network) -> Layout:
             for strip in strips[int(a.y // _ROW) : int(b.y // _ROW) + 1]:
                 strip.edges.append(_path(a, b))
     return Layout(strips, _MARGIN + columns * _COLUMN + _GUTTER)
+
+
+def _merge_moves(groups: dict[int, tuple[Node, ...]], sources: dict[int, list[int]]) -> None:
+    """Boxes that only move values between the same boxes become one, as for a table's columns."""
+    readers, alike = defaultdict(set), defaultdict(list)
+    for end, starts in sources.items():
+        for start in starts:
+            readers[start].add(end)
+    for index, nodes in sorted(groups.items()):
+        if all(_only_moves(node.op) for node in nodes):
+            alike[tuple(sources[index]), frozenset(readers[index])].append(index)
+    for (_, ends), (*others, last) in alike.items():
+        groups[last] = tuple(node for index in (*others, last) for node in groups.pop(index))
+        for index in others:
+            del sources[index]
+        for end in ends:
+            sources[end] = [start for start in sources[end] if start not in others]
 
 
 def _path(a: Box, b: Box) -> str:
