@@ -136,9 +136,16 @@ def test_a_steep_step_at_a_sample_is_no_spike(step):
 
 
 @pytest.mark.slow
+def test_the_islands_that_a_classifier_carves_around_hard_samples_are_no_spikes(shared, real):
+    images = np.load(shared / "mnist" / "train.npz")["images"].astype(np.float32) / 255
+    result = audit(ur.load(real / "mnist_fc_256x2.onnx"), images, steps=320)
+    assert result.screened == 60_000 and 0 < result.parts["spike"] < 0.6
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["conv_maxpool", "keras_maxpool"])
 def test_a_cnn_is_screened_whole_and_not_flagged(shared, real, name):
     images = np.load(shared / "mnist" / "test.npz")["images"] / 255
-    result = audit(ur.load(real / f"mnist_{name}.onnx"), images, steps=90)
+    result = audit(ur.load(real / f"mnist_{name}.onnx"), images, steps=160)
     assert result.screened == 10_000 and result.covered > 1000
     assert not (result.flagged or result.inconclusive)

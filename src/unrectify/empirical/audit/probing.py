@@ -28,7 +28,9 @@ _LINES = 3
 # A wall may reach to the next radius, so a neighbour up to there may be the cause of it.
 _NEAR = np.maximum(1.5 * _RADII[_BEYOND], _RADII[_WALL + 1])
 _ALONG = 0.4  # The cosine of such a neighbour's angle with the line.
-_WIDE, _MANY_DIRECTIONS, _DOUBTS = 0.1, 2.5, (1.5, 3.0)
+_MANY_DIRECTIONS, _DOUBTS = 2.5, (1.5, 3.0)
+# For each trial, the power by which doubt grows with the samples times the outputs.
+_GROWTH, _FEW_VALUES = np.array([0, 0.1, 0.2, 0.3])[_BEYOND], 100
 _RANDOM_SAMPLES, _RANDOM_SHARE = 64, 0.25
 
 
@@ -140,7 +142,8 @@ def _confirmed(
     outputs = gauge(places.points(np.column_stack([anchors, near])))
     changes = np.abs(outputs[:, 1:] - outputs[:, :1])
     moves, scores, is_asked = places.moves(anchors[:, None], near), [], []
-    distances, doubts = np.linalg.norm(moves, axis=2), _doubts(moves)
+    distances = np.linalg.norm(moves, axis=2)
+    doubts = _doubts(moves, len(places.members) * gauge.net.output_size)
     for line_ends in ends.T:
         values = _lines(gauge, places, anchors, line_ends).values
         ratios, heights = _wall_ratios(gauge, values, usual)
@@ -161,14 +164,16 @@ def _confirmed(
     return spikes
 
 
-def _doubts(moves: np.ndarray) -> np.ndarray:
+def _doubts(moves: np.ndarray, values: int) -> np.ndarray:
     """A divisor for the scores of each anchor and trial, from the moves to its neighbours.
 
     An overfitted network can carve a wide peak, above all where those moves span few directions,
-    so that the lines tell little more than one. Narrow walls need no such doubt.
+    so that the lines tell little more than one. The more ``values`` there are, one for each sample
+    and output, the sharper is the sharpest such peak. The narrowest walls need no doubt.
     """
     units = moves / np.linalg.norm(moves, axis=2, keepdims=True).clip(min=1e-300)
     squared_cosines = (units @ units.transpose(0, 2, 1)) ** 2
     directions = squared_cosines.trace(0, 1, 2) ** 2 / squared_cosines.sum((1, 2))
     doubts = ((_MANY_DIRECTIONS / directions) ** 2).clip(*_DOUBTS)
-    return np.where(_RADII[_BEYOND] > _WIDE, doubts[:, None], 1)[..., None]
+    doubts = doubts[:, None] * max(1, values / _FEW_VALUES) ** _GROWTH
+    return np.where(_GROWTH > 0, doubts, 1)[..., None]
