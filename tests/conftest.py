@@ -1,3 +1,4 @@
+import collections
 import os
 import shutil
 from pathlib import Path
@@ -10,6 +11,18 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+QUICK_SEEDS = 8
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that is repeated for many seeds runs the first few by default. The rest are slow."""
+    seen = collections.defaultdict(dict)
+    for item in items:
+        if "seed" in (values := item.callspec.params if hasattr(item, "callspec") else {}):
+            seeds = seen[item.function]
+            if seeds.setdefault(values["seed"], len(seeds)) >= QUICK_SEEDS:
+                item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

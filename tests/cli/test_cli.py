@@ -123,7 +123,8 @@ def test_a_verdict_says_what_it_covers(command, real, capsys):
 def test_whole_number_targets_are_no_classes(command):
     np.savez("sales.npz", x=np.random.default_rng(0).normal(size=(9, 4)), y=np.arange(9) * 10)
     result = command("census net.onnx --data sales.npz")
-    assert "accuracy" not in result and "targets were left out" in result["notes"][0]
+    assert "accuracy" not in result
+    assert "left out: they are not all the network's classes" in result["notes"][0]
 
 
 def test_explain_and_lipschitz(command):

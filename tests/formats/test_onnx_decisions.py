@@ -225,6 +225,7 @@ def test_the_tail_of_a_torch_module_is_read(outputs, tail):
     assert decided(scores_of(ur.load(module, x[:1]))).tolist() == module(x)[0].ravel().tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("outputs", "look_up"),
     [

@@ -150,6 +150,7 @@ def test_the_relu_form_is_the_same_function(seed):
     np.testing.assert_allclose(relu_form(net)(points), net(points), atol=1e-12)
 
 
+@pytest.mark.slow
 def test_little_memory_and_many_workers_give_the_same_constant():
     net, roomy, tight = mlp("mlp-8-12x2-2"), [], []
     truth = branched(net, progress=lambda state: roomy.append(state.cells_open))

@@ -154,6 +154,7 @@ def test_a_spike_narrower_than_the_tolerance_counts(b, domain):
     check_witness(net, domain, bracket)
 
 
+@pytest.mark.slow
 def test_a_spike_of_a_few_floats_counts():
     b = 1 - 1e-15
     bracket = ur.lipschitz(ur.zoo.spiky([0.0, 1.0, 0.0], b), ur.Box([0], [1]), seconds=ample())

@@ -64,6 +64,7 @@ def test_a_deep_identity(layers, shift):
     assert (bracket.lower, bracket.upper) == pytest.approx((1, 1))
 
 
+@pytest.mark.slow
 def test_a_long_control_loop():
     net = control_loop(150)
     settled, regions = net(np.zeros(2)), ur.partition(net, cube(2))

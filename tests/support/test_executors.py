@@ -84,6 +84,7 @@ def test_waiting_takes_no_step_but_a_spent_budget_ends_it():
         list(workers.run_jobs(slowly, 0, [1], 1, None, budget=budget))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["address", "name", "resources", "annotation"])
 def test_an_excluded_dask_worker_gets_neither_jobs_nor_the_network(client, way):
     names = client.run(lambda dask_worker: dask_worker.name)
@@ -105,6 +106,7 @@ def test_an_excluded_dask_worker_gets_neither_jobs_nor_the_network(client, way):
     assert client.run(holds, way) == {chosen: True, excluded: False}
 
 
+@pytest.mark.slow
 def test_every_dask_worker_gets_jobs(client):
     replies = workers.run_jobs(reply, "shared", range(40), 1, client)
     assert {pid for _, (pid, _, _) in replies} == set(client.run(os.getpid).values())
