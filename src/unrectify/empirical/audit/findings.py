@@ -16,7 +16,7 @@ _ENOUGH, _ENOUGH_PROBED_SHARE = 50, 0.01
 _COLUMNS = (
     Field("kind", "What happens"),
     Field("samples", "Between samples"),
-    Field("at", "Share of the way", every_digit=True),
+    Field("at", "Share of the way"),
     Field("output", "Output"),
     Field("name", "What is measured"),
     Field("value", "Value there", Status.EXACT),

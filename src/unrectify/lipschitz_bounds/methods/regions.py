@@ -18,7 +18,7 @@ from unrectify.regions.estimation.sizing import Sizer
 from unrectify.regions.partitioning import partition_in_time
 from unrectify.regions.proofs import rational
 from unrectify.regions.proofs.cover import cover
-from unrectify.support.budget import OPERATIONS_A_SECOND, Budget, BudgetSpentError
+from unrectify.support.budget import Budget, BudgetSpentError
 from unrectify.support.errors import LimitError, PrecisionError
 
 _OPERATIONS_A_REGION = 5e4  # The cover takes longer than these for each region.
@@ -41,7 +41,7 @@ def regions(task: Task, budget: Budget) -> Bound:
         return Bound()
     expected = Sizer(net, Resources(budget=budget)).rough_count(task.domain)
     if _OPERATIONS_A_REGION * expected > budget.operations_left:
-        task.cut_short["exact partition"] = _OPERATIONS_A_REGION * expected / OPERATIONS_A_SECOND
+        task.cut_short["exact partition"] = None  # The rough count is too rough to tell a time.
         return Bound()
     return _proven_largest_slope(net, task.domain, witnesses, budget)
 

@@ -11,7 +11,6 @@ from unrectify.empirical.census.counting import census
 from unrectify.graph.arrays import finite_rows
 from unrectify.graph.decisions.labels import true_classes
 from unrectify.graph.prediction_errors import prediction_errors
-from unrectify.propagation.patterns import switching_nodes
 from unrectify.robustness.nearest import nearest_change
 from unrectify.support.budget import Budget
 from unrectify.support.errors import DataError
@@ -24,7 +23,7 @@ from unrectify.workflows.report.draft import ReportDraft
 
 _NEAR_CHANCE = 1.3  # An accuracy below this many times that of guessing gets a warning.
 _ROBUST_SAMPLES = 10, 100  # The fewest and the most.
-_PASSES_A_SAMPLE = 1000  # About how many evaluations of the network one sample's search costs.
+_PASSES_A_SAMPLE = 2500  # About how many evaluations of the network one sample's search costs.
 _TABLE_COLUMNS = 200  # A flat input with more values is taken for an image or a signal.
 _MIXED_UNITS = 10  # Columns whose spreads differ by this factor are taken to have their own units.
 _SPREAD_SAMPLES = 10_000
@@ -194,7 +193,7 @@ def census_section(draft: ReportDraft, section: Section) -> None:
         f"{counted(sum(dead.values()), 'dead unit')}."
     )
     draft.say(section, text, Status.EXACT)
-    if len(switching_nodes(draft.net)) > 1:  # One node gives no curve.
+    if len({row.regions for row in result.dividing_rows}) > 1:  # Otherwise the curves are flat.
         caption = "How the samples spread over ever more regions, node by node."
         section.pictures.append(Picture(result.plot, caption, Status.EXACT))
     draft.measures.append(Measure("Regions that samples occupy", Status.EXACT, regions))
