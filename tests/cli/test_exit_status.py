@@ -131,6 +131,13 @@ def test_the_report_leads_with_the_verdict(command, level, status, words):
     assert words in Path("report.html").read_text(encoding="utf-8")
 
 
+def test_the_report_names_the_condition_that_is_met(command):
+    write_property("(or (<= Y_0 -1) (>= Y_0 1.5) (>= Y_0 7))")
+    status, content = command("report net.onnx --seconds 600")
+    assert status == VIOLATED
+    assert "which meets the unsafe condition y0 >= 1.5." in content["findings"][1]["text"]
+
+
 def test_the_report_decides_a_union_and_looks_at_the_violated_box(command):
     names = "".join(f"(declare-const {name} Real)" for name in ("X_0", "X_1", "Y_0"))
     box = "(and (>= X_0 {}) (<= X_0 {}) (>= X_1 0) (<= X_1 1))"

@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 
 from unrectify.domains.domain import Box, Domain
-from unrectify.domains.properties import Property
+from unrectify.domains.properties import Clause, Property
+from unrectify.domains.variables import Variables
 from unrectify.graph.arrays import finite_rows
 from unrectify.shapes.boundary import Boundary
 from unrectify.shapes.level_sets import decision_boundary, level_set
@@ -102,7 +103,21 @@ def _counterexample_words(verdict: Verdict) -> str:
     inputs = values(points[0], list(range(net.input_size)), net.input_name)
     where = f"At {inputs}," if net.input_size <= _SPOKEN_VALUES else "At the input drawn below,"
     replayed = " onnxruntime confirms the violation." if verdict.replayed else ""
-    return f"{where} the network gives {results[0]}.{replayed}"
+    return f"{where} the network gives {results[0]}{_clause_met(verdict)}.{replayed}"
+
+
+def _clause_met(verdict: Verdict) -> str:
+    """Words for the unsafe clause that the counterexample is deepest in, if there are several."""
+    assert verdict.violated_case is not None
+
+    def margin(clause: Clause) -> float:
+        of_inputs = 0 if clause.inputs is None else clause.inputs @ verdict.counterexample
+        return (clause.matrix @ verdict.outputs + clause.offset + of_inputs).min(initial=np.inf)
+
+    if len(clauses := verdict.prop.cases[verdict.violated_case].unsafe) < 2:
+        return ""
+    text = max(clauses, key=margin).text(Variables.of(verdict.network))
+    return f", which meets the unsafe condition {text}"
 
 
 def ranges_section(draft: ReportDraft, section: Section, budget: Budget) -> None:
