@@ -98,6 +98,7 @@ def assert_same(ours, theirs):
         np.testing.assert_allclose(*pair, rtol=1e-6, err_msg=f"figure {number}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 def test_torch_settings(mode, usual, tmp_path):
     with MODES[mode]():

@@ -58,11 +58,13 @@ def disguises():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", disguises())
 def test_disguises_do_not_help(name):
     assert ur.audit(*disguises()[name], seconds=ample()).flagged
 
 
+@pytest.mark.slow
 def test_the_score_has_no_units():
     x = np.random.default_rng(0).random((25, 2))
     for net, points in (
@@ -88,6 +90,7 @@ def test_a_class_that_collapses_between_its_samples():
     assert result.collapses == 4 and result.findings[-1].kind == "class collapse"
 
 
+@pytest.mark.slow
 def test_honest_fits_are_not_flagged():
     random = np.random.default_rng(0)
     x = random.uniform(-1, 1, (80, 2))

@@ -38,6 +38,7 @@ def assert_round_trip(net, path, centre=0.0, reloaded=1e-11):
     return again
 
 
+@pytest.mark.slow
 def test_real_networks(real, path, subtests):
     for source in sorted(real.rglob("*.onnx")):
         with subtests.test(source.name):

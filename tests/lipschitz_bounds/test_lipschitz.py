@@ -67,6 +67,7 @@ def test_a_single_layer(scale, norm):
     assert row.upper == pytest.approx(np.linalg.norm(weight[-1:], norm), rel=1e-9, abs=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("norm", NORMS)
 @pytest.mark.parametrize("kind", ["global", "box"])
 @pytest.mark.parametrize("depth", [2, 20])

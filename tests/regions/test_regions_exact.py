@@ -88,6 +88,7 @@ def test_random_dag(shape, dimension, seed, activations, width):
     assert set(map(tuple, partition.adjacency)) == pairs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_large_enough_to_refold(seed):
     steps = random_dag(seed, 1, 14, 8)
