@@ -92,3 +92,11 @@ def test_one_hot_columns_are_matched_to_the_classes(prefix):
     labels = pd.get_dummies(pets, prefix=prefix)
     accuracy = (np.array(["dog", "cat"])[NET(X).argmax(1)] == pets).mean()
     assert ur.census(net, X, labels, diameters=False, workers=1).accuracy == accuracy != 0.5
+
+
+def test_bounds_titled_by_class_names_go_to_their_outputs():
+    builder = ur.Builder(2)
+    net = builder.build(builder.relu(builder.input)).with_decision("largest", ["cat", "dog"])
+    box = ur.Box([0, 0], [1, 5])
+    prop = ur.Property.bounds(net, box, upper=pd.Series({"dog": 6.0, "cat": 2.0}))
+    assert sorted(map(str, prop.unsafe)) == ["y0 > 2", "y1 > 6"]

@@ -99,7 +99,7 @@ class Property(Presentable):
         Each is one number for all outputs, or one for each. An infinite end is free.
         """
         domains = _domains(domain, net)
-        low, high = (in_input_order(end, net.output_names, "output") for end in (lower, upper))
+        low, high = (in_input_order(end, net.output_titles, "output") for end in (lower, upper))
         return cls(domains, requirements.outside_of(low, high, net.output_size)).in_terms_of(net)
 
     @classmethod
