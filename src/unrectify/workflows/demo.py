@@ -25,7 +25,7 @@ from unrectify.zoo import spiky_at
 _POINTS_AN_ARM = 50
 _WIDTH, _BLOCKS, _STEPS = 16, 2, 600
 _ADAMW: Any = {"lr": 0.02, "weight_decay": 0.05, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
-_SECONDS = 5  # For each network's report.
+_SECONDS = {"spirals": 2.5, "spiky": 5}  # For each network's report.
 _COLUMNS = (
     Field("network", "Network"),
     Field("accuracy", "Accuracy", Status.EXACT),
@@ -112,7 +112,7 @@ def run_demo(folder: Path, progress: Callable[[str], None]) -> Summary:
     for name, net in networks.items():
         progress(f"Reporting on the {name} network")
         path, title = reports[name], f"What the {name} network computes"
-        facts = write(net, path, seconds=_SECONDS, title=title).to_json()
+        facts = write(net, path, seconds=_SECONDS[name], title=title).to_json()
         counts = facts["census"]["accuracy"], facts["slice"].get("regions")
         rows.append((name, *counts, facts["audit"]["score"], facts["audit"]["flagged"], str(path)))
     summary = Summary("Two networks that fit the same spirals")
