@@ -13,6 +13,13 @@ from unrectify.views.marks import spread_numbers
 _CONSIDERED = 2000
 _TRIED = 12
 _FEW_INPUTS = 8
+_MARGIN = 0.1  # Around the samples, as a share of their extent.
+
+
+def box_around(points: np.ndarray) -> Box:
+    low, high = points.min(0), points.max(0)
+    margin = _MARGIN * np.where(high > low, high - low, np.abs(high) + 1)
+    return Box(low - margin, high + margin)
 
 
 def default_domain(
@@ -21,10 +28,8 @@ def default_domain(
     """The domain, the numbers of the samples that span it, and words for it."""
     size, none = net.input_size, np.zeros(0, dtype=int)
     if rows is not None and size <= 2:
-        points = finite_rows(rows[spread_numbers(len(rows), _CONSIDERED)])
-        low, high = points.min(0), points.max(0)
-        margin = 0.1 * np.where(high > low, high - low, np.abs(high) + 1)
-        return Box(low - margin, high + margin), none, "a box around the samples"
+        box = box_around(finite_rows(rows[spread_numbers(len(rows), _CONSIDERED)]))
+        return box, none, "a box around the samples"
     if rows is not None:
         firsts = none if labels is None else np.unique(labels, return_index=True)[1]
         candidates = dict.fromkeys([*np.sort(firsts)[:_TRIED], *range(min(len(rows), _TRIED))])

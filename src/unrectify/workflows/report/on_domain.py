@@ -18,6 +18,7 @@ from unrectify.verification.ranges import output_range
 from unrectify.verification.verdicts import Verdict
 from unrectify.views.page.content import Picture, Section
 from unrectify.views.wording import brief, counted
+from unrectify.workflows.default_domain import box_around
 from unrectify.workflows.property_answer import answer
 from unrectify.workflows.report.draft import SHARES, ReportDraft
 
@@ -30,7 +31,6 @@ _SPOKEN_VALUES = 8  # A sentence lists no more inputs or outputs than these.
 _LONGEST_DEMAND = 160  # Letters.
 _LISTED_AXES = 64
 _RANGED_OUTPUTS, _SPOKEN_RANGES = 10, 3
-_MARGIN = 0.1  # Around the samples, as a share of their extent.
 _LEVEL_PROBES = 4096
 
 
@@ -190,10 +190,7 @@ def surface_section(draft: ReportDraft, section: Section) -> None:
 def _whole_box(draft: ReportDraft) -> tuple[Domain, str]:
     if draft.rows is None:
         return Box(-np.ones(3), np.ones(3)), "the box [-1, 1]³"
-    points = finite_rows(draft.rows[:])
-    low, high = points.min(0), points.max(0)
-    margin = _MARGIN * np.where(high > low, high - low, np.abs(high) + 1)
-    return Box(low - margin, high + margin), "a box around the samples"
+    return box_around(finite_rows(draft.rows[:])), "a box around the samples"
 
 
 def _surface(draft: ReportDraft, domain: Domain) -> tuple[Boundary, str]:
