@@ -36,6 +36,12 @@ SHARES = {
 }
 
 
+def more_time_could(gain: str, function: str, command: str) -> str:
+    """What more time could bring, and the function or command that does only that."""
+    tool = either(f"unrectify.{function}", f"`unrectify {command}`")
+    return f"More time could {gain}. {tool} gives all its time to that."
+
+
 @dataclass
 class ReportDraft:
     """``where`` has words for the ``domain``. Sections add ``measures``, to colour the graph by."""

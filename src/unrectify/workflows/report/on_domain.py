@@ -20,7 +20,7 @@ from unrectify.views.page.content import Picture, Section
 from unrectify.views.wording import brief, counted
 from unrectify.workflows.default_domain import box_around
 from unrectify.workflows.property_answer import answer
-from unrectify.workflows.report.draft import SHARES, ReportDraft
+from unrectify.workflows.report.draft import SHARES, ReportDraft, more_time_could
 
 _VERDICTS = {
     True: ("The property holds on all of {}.", Status.EXACT),
@@ -52,8 +52,7 @@ def property_section(draft: ReportDraft, section: Section) -> None:
     text = text.format(draft.prop.scope) + _demand(prop)
     draft.say(section, text, status, is_warning=not verdict.holds)
     if verdict.timed_out:
-        command = either("unrectify.verify", "`unrectify verify`")
-        section.more = f"More time could decide the property. {command} gives all its time to that."
+        section.more = more_time_could("decide the property", "verify", "verify")
     _adopt_domain(draft, verdict)
     if verdict.counterexample is not None:
         draft.counterexample = np.atleast_2d(verdict.counterexample)[0]
@@ -145,8 +144,7 @@ def ranges_section(draft: ReportDraft, section: Section, budget: Budget) -> None
         found = f"from {brief(ranges.lowest.min())} to {brief(ranges.highest.max())}"
         draft.say(section, f"The values that were found run {found}.", Status.SAMPLED)
     if not ranges.exact and budget.is_spent:
-        command = either("unrectify.output_range", "`unrectify range`")
-        section.more = f"More time could narrow the ranges. {command} gives all its time to that."
+        section.more = more_time_could("narrow the ranges", "output_range", "range")
     caption = (
         f"The outputs on {draft.where}. No input there takes an output outside its light bar, and "
         "the dark bar lies between two values that were found."

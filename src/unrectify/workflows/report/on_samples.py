@@ -15,11 +15,10 @@ from unrectify.robustness.nearest import nearest_change
 from unrectify.support.budget import Budget
 from unrectify.support.errors import DataError
 from unrectify.support.sizes import STORED_VALUES, batch_length
-from unrectify.support.spelling import either
 from unrectify.support.summary import Field, Status, Summary, Table
 from unrectify.views.page.content import Measure, Picture, Section
 from unrectify.views.wording import brief, counted
-from unrectify.workflows.report.draft import ReportDraft
+from unrectify.workflows.report.draft import ReportDraft, more_time_could
 
 _NEAR_CHANCE = 1.3  # An accuracy below this many times that of guessing gets a warning.
 _ROBUST_SAMPLES = 10, 100  # The fewest and the most.
@@ -132,11 +131,9 @@ def robustness_section(draft: ReportDraft, section: Section, budget: Budget) -> 
         status = Status.PROVEN if found.witness_is_proven.all() else Status.SAMPLED
         draft.say(section, f"At least half can lose it within {brief(upper, +1)}.", status)
     if found.may_improve:
-        command = either("unrectify.nearest_change", "`unrectify robustness`")
-        section.more = (
-            f"More time could prove larger safe distances for {(~found.exact).sum():,} of the "
-            f"{len(chosen):,} samples tried. {command} gives all its time to that."
-        )
+        which = f"{(~found.exact).sum():,} of the {len(chosen):,} samples tried"
+        gain = f"prove larger safe distances for {which}"
+        section.more = more_time_could(gain, "nearest_change", "robustness")
     caption = (
         "The share of the samples that stay right under every change of the input up to a given "
         "distance. The truth lies between the two lines."

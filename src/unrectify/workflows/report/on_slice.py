@@ -11,7 +11,6 @@ from unrectify.regions.partitioning import partition_in_time
 from unrectify.shapes.sampling.schedule import sample_view
 from unrectify.support import errors
 from unrectify.support.budget import Budget
-from unrectify.support.spelling import either
 from unrectify.support.summary import Status
 from unrectify.views.marks import marks_of
 from unrectify.views.page.content import Measure, Section
@@ -20,7 +19,7 @@ from unrectify.views.page.slice_frame import Frame
 from unrectify.views.page.slice_picture import Scene
 from unrectify.views.page.slice_wording import what_it_shows
 from unrectify.views.wording import counted, is_by_side
-from unrectify.workflows.report.draft import ReportDraft
+from unrectify.workflows.report.draft import ReportDraft, more_time_could
 from unrectify.workflows.report.slice_subject import Subject, subject_of
 
 _REGIONS = 20_000  # Keeps the page under 10 MB, and quick to draw.
@@ -111,8 +110,7 @@ def _sampled(
     if view.boundary is not None:
         draft.say(section, "The decision boundary in it is complete and exact.", Status.EXACT)
     elif budget.is_spent and view.spacing[1] < resolution / 2:
-        command = either("unrectify.sample_view", "`unrectify regions --sampled`")
-        section.more = f"More time could sharpen the slice. {command} gives all its time to that."
+        section.more = more_time_could("sharpen the slice", "sample_view", "regions --sampled")
     if view.inset:
         section.method, count = _METHOD, counted(len(view.inset), "linear region")
         centre = f"the middle of the picture, {100 * frame.scale:.2g}% as wide"

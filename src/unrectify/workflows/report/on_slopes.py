@@ -11,11 +11,10 @@ from unrectify.lipschitz_bounds.groups.composites import GroupActivation
 from unrectify.lipschitz_bounds.groups.grouping import grouped
 from unrectify.lipschitz_bounds.schedule import lipschitz
 from unrectify.support.budget import Budget
-from unrectify.support.spelling import either
 from unrectify.support.summary import Status
 from unrectify.views.page.content import Measure, Section
 from unrectify.views.wording import brief
-from unrectify.workflows.report.draft import ReportDraft
+from unrectify.workflows.report.draft import ReportDraft, more_time_could
 
 _GAIN_SAMPLES = 500
 _LOOSE = 100  # A bound this many times the steepest slope found gets a word of doubt.
@@ -54,12 +53,9 @@ def _tell_bracket(draft: ReportDraft, section: Section, bracket: Bracket, where:
     if bracket.upper < math.inf:
         draft.say(section, f"{limit}.", Status.PROVEN)
         if bracket.may_improve:
-            command = either("unrectify.lipschitz", "`unrectify lipschitz`")
+            gain = f"lower the limit of {upper} on the slope {where}, though never below {lower}"
             needs = f" Its next method needs about {seconds:g} s." if seconds else ""
-            section.more = (
-                f"More time could lower the limit of {upper} on the slope {where}, though never "
-                f"below {lower}. {command} gives all its time to that.{needs}"
-            )
+            section.more = more_time_could(gain, "lipschitz", "lipschitz") + needs
     else:
         cause = f", because of the node {bracket.obstacle!r}" if bracket.obstacle else ""
         text = f"{opening} no limit is proven on how fast the output changes{cause}."
